@@ -4,6 +4,7 @@ import os
 import re
 import zlib
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ import timm
 import torch
 import transformers
 from huggingface_hub.errors import GatedRepoError
-from torch import nn
+from torch import Tensor, nn
 from transformers import AutoConfig, AutoTokenizer, LlamaConfig, LlamaModel
 
 from language_rearrangement.errors import InputError, unknown
@@ -103,14 +104,17 @@ def _random_language_model(config: LlamaConfig, dtype: torch.dtype) -> tuple[Lla
     with torch.device("meta"):
         model = LlamaModel(config)
     model.rotary_emb = type(model.rotary_emb)(config)
-    # Weight by weight, so that a 7B model never exists whole in fp32.
-    with _fixed_seed():
-        weights = {
-            name: (
-                torch.randn(w.shape).mul_(config.initializer_range) if w.ndim > 1 else torch.ones(w.shape)
-            ).to(dtype)
-            for name, w in model.named_parameters()
-        }
+
+    def draw(name: str, like: Tensor) -> Tensor:
+        if like.ndim == 1:
+            return torch.ones(like.shape, dtype=dtype)
+        generator = torch.Generator().manual_seed(zlib.crc32(name.encode()))
+        return torch.randn(like.shape, generator=generator).mul_(config.initializer_range).to(dtype)
+
+    # Weight by weight, so that a 7B model never exists whole in fp32, and takes seconds on many cores.
+    shapes = dict(model.named_parameters())
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        weights = dict(zip(shapes, pool.map(draw, shapes, shapes.values()), strict=True))
     model.load_state_dict(weights, assign=True)
 
     def encode(text: str) -> list[int]:
