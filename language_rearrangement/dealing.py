@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from language_rearrangement.episodes.record import Episode, LazyEpisodes
+from language_rearrangement.episodes.record import Episode, scene_of
 
 EPISODES_PER_SCENE = 50
 """How long a simulator that loads scenes slowly stays in one."""
@@ -32,13 +32,11 @@ class Dealer:
         index, seed = rng.integers((len(self.episodes), 1 << 32)).tolist()
         if self._simulators:
             # A scene is as likely as its share of the episodes, so every episode stays equally likely.
-            scene, left = self.stays.pop(row % self._simulators, (self._scene_of(index), EPISODES_PER_SCENE))
-            while self._scene_of(index) != scene:
+            scene, left = self.stays.pop(
+                row % self._simulators, (scene_of(self.episodes, index), EPISODES_PER_SCENE)
+            )
+            while scene_of(self.episodes, index) != scene:
                 index = int(rng.integers(len(self.episodes)))
             if left > 1:
                 self.stays[row % self._simulators] = scene, left - 1
         return index, seed
-
-    def _scene_of(self, index: int) -> str:
-        episodes = self.episodes
-        return episodes.scene_of(index) if isinstance(episodes, LazyEpisodes) else episodes[index].scene

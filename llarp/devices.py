@@ -34,6 +34,10 @@ def choose_dtype(precision: str, device: torch.device) -> torch.dtype:
     return {"fp32": torch.float32, "bf16": torch.bfloat16}[precision]
 
 
+def cpu_has_bf16() -> bool:
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
 def send(array: NDArray[Any], device: torch.device) -> Tensor:
     """From pinned memory the host need not wait for the GPU's queue to drain."""
     tensor = torch.from_numpy(array)

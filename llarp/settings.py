@@ -8,11 +8,12 @@ from typing import TypeVar
 from language_rearrangement.catalogue import MAX_STEPS
 from language_rearrangement.errors import InputError, unknown
 from language_rearrangement.rewards import REWARDS
-from llarp import schema
+from llarp import saved_policy, schema
 from llarp.schema import setting
 
 PRESETS = {path.stem: path for path in sorted((Path(__file__).parent / "presets").glob("*.yaml"))}
 _WORLDS = ("builtin", "habitat")
+_BACKBONES = ("language", "layers", "pretrained", "vision")
 _MOST_SEED = 2**32 - 1
 _Training = TypeVar("_Training", bound="TrainSettings")
 
@@ -23,18 +24,31 @@ class PolicySettings:
         "HuggingFaceTB/SmolLM2-135M", "LLaMA-architecture model: hub id, folder, or random:SHAPE"
     )
     layers: int | None = setting(4, "how many of its first layers to use; null for all", least=1)
+    reader: str | None = setting(
+        "HuggingFaceTB/SmolLM2-360M-Instruct", "a whole LLaMA that plans once per instruction; null for none"
+    )
     vision: str = setting(
-        "timm/resnet18.a1_in1k", "vc1-base, vc1-large, or a timm model: name, hub id, folder, random:NAME"
+        "timm/resnet18.a1_in1k:stage0",
+        "vc1-base, vc1-large, or a timm name, hub id, folder or random:NAME; :stageN keeps that stage's patches",
     )
     vision_file: str | None = setting(None, "VC-1's checkpoint, if it is not to come from the hub")
-    image_size: int = setting(64, "side of the camera's frames, in pixels", least=16, most=2048)
+    image_size: int = setting(160, "side of the camera's frames, in pixels", least=16, most=2048)
     adapter_width: int = setting(256, "hidden width of the visual adapter", least=1)
+    grid: int = setting(
+        4, "the adapter pools a stage's patches into this many cells a side", least=1, most=64
+    )
     tokens_per_frame: int = setting(1, "more than 1 resamples the frame's patches into that many", least=1)
     lora_rank: int = setting(0, "more than 0 also trains LoRA on the queries and values", least=0)
     prompt: str = setting("{instruction}", "text for the language model, around {instruction}")
     head: str = setting("grounded", "the decoder", choices=("grounded", "flat"))
     head_width: int = setting(256, "hidden width of the decoder", least=1)
     own_state: bool = setting(True, "show the policy its past skills and whether its hand is full")
+    core: str = setting("transformer", "what takes in the steps", choices=("transformer", "lstm"))
+    pretrained: str = setting(
+        "all", "language weights to keep; the others are random", choices=("all", "embeddings", "none")
+    )
+    train_language: bool = setting(False, "train all of policy.language")
+    blind: bool = setting(False, "a control: every frame is black")
     cache_mb: int = setting(128, "bound on the instruction cache, and on the frame cache", least=0)
 
 
@@ -67,6 +81,12 @@ class PPOSettings:
 @dataclass(kw_only=True)
 class TaskSettings:
     reward: str = setting("paper", "the reward's variant", choices=tuple(REWARDS))
+    families: list[str] | None = setting(
+        None, "generate these, such as [move,three_moves]; by default the nine"
+    )
+    pool: int | None = setting(
+        2000, "train on this many episodes, each of which is read once; null for all", least=1
+    )
     require_stop: bool = setting(False, "the harder setting: call `stop`, and make no invalid move")
     patience: int | None = setting(
         16, "cut a training episode after this many steps with no subgoal", least=1
@@ -78,6 +98,8 @@ class RunSettings:
     dir: str | None = setting(None, "the run's folder; runs/PRESET by default")
     seed: int = setting(0, "of weights, episodes and sampling", least=0, most=_MOST_SEED)
     total_steps: int = setting(80_000, "environment steps to train for", least=1)
+    imitation_steps: int = setting(0, "so many of the first steps imitate the privileged planner", least=0)
+    start_from: str | None = setting(None, "a saved policy to train further; it brings its policy settings")
     checkpoint_every: int = setting(20, "updates between checkpoints", least=1)
     eval_episodes: int = setting(100, "per split, in the evaluation after training; 0 skips it", least=0)
 
@@ -100,6 +122,7 @@ class HabitatSettings:
 @dataclass(kw_only=True)
 class MachineSettings:
     world: str = setting("builtin", "the simulator", choices=_WORLDS)
+    env: str | None = setting(None, "a Gymnasium id in place of the benchmark, such as BabyAI-GoToObj-v0")
     device: str = setting("auto", "auto, cpu, cuda or cuda:N")
     precision: str = setting(
         "auto", "of the frozen models (bf16 on a GPU by default)", choices=("auto", "fp32", "bf16")
@@ -162,11 +185,25 @@ def _over_preset(kind: type[_Training], words: Sequence[str], defaults: dict[str
     """Words override `config=FILE`, which overrides `preset=NAME`."""
     given = _with_config_file(words)
     preset = str(given.pop("preset", "cpu"))
-    if preset not in PRESETS:
-        raise unknown("preset", preset, PRESETS)
-    settings = schema.build(kind, schema.read_yaml(PRESETS[preset]) | defaults | given)
+    chosen = _preset(preset) | defaults
+    settings = schema.build(kind, chosen | given)
+    if (start := settings.run.start_from) and Path(start).expanduser().exists():
+        saved = {f"policy.{key}": value for key, value in saved_policy.read(start).settings.items()}
+        settings, theirs = schema.build(kind, chosen | saved | given), schema.build(kind, saved)
+        if changed := [k for k in _BACKBONES if getattr(settings.policy, k) != getattr(theirs.policy, k)]:
+            raise InputError(
+                f"the policy in {start} was trained with another policy.{changed[0]}. Leave it so."
+            )
     settings.run.dir = settings.run.dir or f"runs/{preset}"
     return settings
+
+
+def _preset(name: str) -> dict[str, object]:
+    """A preset may itself start from another."""
+    if name not in PRESETS:
+        raise unknown("preset", name, PRESETS)
+    own = schema.read_yaml(PRESETS[name])
+    return (_preset(own.pop("preset")) if "preset" in own else {}) | own
 
 
 def eval_settings(words: Sequence[str]) -> EvalSettings:

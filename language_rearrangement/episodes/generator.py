@@ -8,7 +8,7 @@ from language_rearrangement.catalogue import ASSETS, CATEGORIES, SURFACES
 from language_rearrangement.episodes.families import FAMILIES, Draw, Sketch, wordings
 from language_rearrangement.episodes.record import Episode, LazyEpisodes, PlacedObject
 from language_rearrangement.episodes.scenes import BUILTIN_SCENES, JITTER, Scene, Scenes
-from language_rearrangement.episodes.splits import SPLITS
+from language_rearrangement.episodes.splits import SPLITS, Split
 from language_rearrangement.errors import InputError, unknown
 
 TRAINING_EPISODES = 150_000
@@ -18,10 +18,21 @@ _OBJECTS_PER_SCENE = (34, 40)
 
 
 def training_episodes(
-    count: int = TRAINING_EPISODES, seed: int = 0, scenes: Scenes = BUILTIN_SCENES
+    count: int = TRAINING_EPISODES,
+    seed: int = 0,
+    scenes: Scenes = BUILTIN_SCENES,
+    families: Sequence[str] | None = None,
 ) -> Sequence[Episode]:
-    """Episodes of the nine training families, apart from those that evaluate the `train` split."""
-    return _Generated(f"training/{seed}", "train", count, scenes)
+    """Episodes apart from those that evaluate: of the nine training families, or equally of `families`."""
+    split = SPLITS["train"]
+    if families is not None:
+        if not families:
+            raise InputError("name at least one family, or leave them out for the nine training families.")
+        for family in families:
+            if family not in FAMILIES:
+                raise unknown("family", family, FAMILIES)
+        split = split._replace(families=dict.fromkeys(families, 1))
+    return _Generated(f"training/{seed}", "train", split, count, scenes)
 
 
 def evaluation_episodes(
@@ -30,14 +41,14 @@ def evaluation_episodes(
     """Episodes of one of the eleven splits. Seed 0 is the benchmark; tune on another."""
     if split not in SPLITS:
         raise unknown("split", split, SPLITS)
-    return _Generated(f"{split}/{seed}", split, count, scenes)
+    return _Generated(f"{split}/{seed}", split, SPLITS[split], count, scenes)
 
 
 class _Generated(LazyEpisodes):
-    def __init__(self, prefix: str, split: str, count: int, scenes: Scenes) -> None:
+    def __init__(self, prefix: str, name: str, split: Split, count: int, scenes: Scenes) -> None:
         if count < 1:
             raise InputError(f"the number of episodes must be at least 1, not {count}.")
-        self._prefix, self._split, self._count, self._scenes = prefix, split, count, scenes
+        self._prefix, self._name, self._split, self._count, self._scenes = prefix, name, split, count, scenes
 
     def __len__(self) -> int:
         return self._count
@@ -48,11 +59,11 @@ class _Generated(LazyEpisodes):
     def _make(self, index: int) -> Episode:
         rng, family, scene_name = self._begin(index)
         scene = self._scenes.named(scene_name)
-        sketch = FAMILIES[family](Draw(rng, SPLITS[self._split].categories, scene.geometry))
+        sketch = FAMILIES[family](Draw(rng, self._split.categories, scene.geometry))
         wording = rng.choice(wordings()["training"].get(family) or wordings()["evaluation"][family])
         return Episode(
             id=f"{self._prefix}/{index}",
-            split=self._split,
+            split=self._name,
             family=family,
             instruction=sketch.sentence(wording),
             scene=scene_name,
@@ -64,7 +75,7 @@ class _Generated(LazyEpisodes):
         )
 
     def _begin(self, index: int) -> tuple[random.Random, str, str]:
-        rng, split = random.Random(f"{self._prefix}/{index}"), SPLITS[self._split]
+        rng, split = random.Random(f"{self._prefix}/{index}"), self._split
         (family,) = rng.choices(list(split.families), list(split.families.values()))
         return rng, family, rng.choice(self._scenes.held_out if split.new_layout else self._scenes.training)
 

@@ -91,6 +91,26 @@ class LazyEpisodes(Sequence[Episode]):
         )
 
 
+class Subset(LazyEpisodes):
+    """At most `count` of `episodes`, evenly spread."""
+
+    def __init__(self, episodes: Sequence[Episode], count: int) -> None:
+        self._episodes, self._count = episodes, min(count, len(episodes))
+
+    def __len__(self) -> int:
+        return self._count
+
+    def scene_of(self, index: int) -> str:
+        return scene_of(self._episodes, index * len(self._episodes) // self._count)
+
+    def _make(self, index: int) -> Episode:
+        return self._episodes[index * len(self._episodes) // self._count]
+
+
+def scene_of(episodes: Sequence[Episode], index: int) -> str:
+    return episodes.scene_of(index) if isinstance(episodes, LazyEpisodes) else episodes[index].scene
+
+
 def instance_names(assets: list[str]) -> list[str]:
     """Habitat's name for each object: the k-th of an asset is `<asset>_:000k`."""
     earlier: Counter[str] = Counter()

@@ -20,7 +20,7 @@ from llarp.policy.actor import Actor
 from llarp.policy.heads import Decision
 from llarp.policy.language import Instruction
 from llarp.policy.policy import Policy
-from llarp.policy.trajectory import Span, Trajectory
+from llarp.policy.trajectory import Span
 from llarp.policy.vision import Frame
 
 INSTRUCTION_TOKENS = 30
@@ -99,9 +99,7 @@ class PlainActor(Actor):
         if starting := [row for row in rows if previous_skills[row] is None]:
             self._start(starting, [observation["instruction"][row] for row in starting])
         features = policy.vision(send(observation["image"][rows], self._real_BT.device))
-        for row, its_features in zip(rows, features, strict=True):
-            holding = bool(observation["holding"][row])
-            self.trajectories[row].append(Frame("", its_features), holding, previous_skills[row] or 0)
+        self._append([Frame("", its_features) for its_features in features], observation, previous_skills)
 
         spans = self._latest(range(self._rows))
         tokens_BSD = policy.adapter([span.steps[0] for span in spans])
@@ -119,8 +117,7 @@ class PlainActor(Actor):
         words, real = self.policy.padded_instructions(texts)
         fresh: Any = DynamicCache()
         read = self.policy.described(self.policy.stock(words, real, fresh), words, real)
-        for row, text, instruction in zip(rows, texts, read, strict=True):
-            self.trajectories[row] = Trajectory(text, instruction, self._arguments)
+        self._begin(rows, texts, read)
         if self._stock is None:
             self._stock, self._real_BT = fresh, real
             return

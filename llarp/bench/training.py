@@ -29,7 +29,11 @@ _NEVER = Goal("OR", ())
 
 
 def compare(settings: BenchSettings, make_envs: MakeEnvs) -> dict[str, Any]:
-    settings = dataclasses.replace(settings, task=TaskSettings(patience=None))
+    # Plans are written once, before training, so they are no part of its speed.
+    unread = dataclasses.replace(settings.policy, reader=None)
+    settings = dataclasses.replace(settings, task=TaskSettings(patience=None), policy=unread)
+    if settings.policy.core != "transformer" or settings.env:
+        raise InputError("the benchmark compares transformer policies, on Language Rearrangement.")
     skills = [(skill.verb, skill.argument) for skill in SKILLS]
     policies = {}
     for name, kind in (("ours", Policy), ("baseline", PlainPolicy)):

@@ -1,6 +1,9 @@
 """The world and the episodes that a command's settings ask for."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
+
+from gymnasium.vector import VectorEnv
 
 from language_rearrangement import SPLITS, Episode, evaluation_episodes, read_episodes
 from language_rearrangement.envs import RearrangementVectorEnv
@@ -8,6 +11,7 @@ from language_rearrangement.errors import InputError, unknown
 from language_rearrangement.worlds import World
 from language_rearrangement.worlds.builtin import BuiltinWorld
 from language_rearrangement.worlds.habitat import HabitatWorld
+from llarp.gymnasium_envs import GymnasiumBatch
 from llarp.settings import EpisodesSettings, EvalSettings, MachineSettings, TrainSettings
 
 
@@ -26,14 +30,18 @@ def make_world(settings: MachineSettings) -> World:
     )
 
 
-def training_envs(settings: TrainSettings, episodes: Sequence[Episode]) -> Iterator[RearrangementVectorEnv]:
+def training_envs(settings: TrainSettings, episodes: Sequence[Episode]) -> Iterator[VectorEnv[Any, Any, Any]]:
     """One rank's environments, in `ppo.env_groups` batches."""
     rows, groups = settings.ppo.num_envs, settings.ppo.env_groups
     if groups > rows:
         raise InputError(f"ppo.env_groups is {groups}, but there are only ppo.num_envs={rows}.")
     for group in range(groups):
+        count = len(range(group, rows, groups))
+        if settings.env:
+            yield GymnasiumBatch(settings.env, count, image_size=settings.policy.image_size)
+            continue
         yield RearrangementVectorEnv(
-            len(range(group, rows, groups)),
+            count,
             episodes=episodes,
             world=make_world(settings),
             image_size=settings.policy.image_size,
@@ -41,6 +49,11 @@ def training_envs(settings: TrainSettings, episodes: Sequence[Episode]) -> Itera
             require_stop=settings.task.require_stop,
             patience=settings.task.patience,
         )
+
+
+def check_alone_with_env(**benchmark_settings: object) -> None:
+    if given := [key for key, is_set in benchmark_settings.items() if is_set]:
+        raise InputError(f"{given[0]} is for Language Rearrangement. Leave it out, or leave out env.")
 
 
 def habitat_gpu(settings: MachineSettings) -> int:

@@ -59,6 +59,8 @@ def evaluate(settings: EvalSettings, ranks: Ranks, console: Console, policy: "Po
             require_stop=require_stop,
         )
         with closing(env):
+            if policy and policy.reader:
+                policy.reader.prepare((e.instruction for e in ordered), console)
             agent = _policy_agent(policy, env) if policy else NAMED_AGENTS[name](env)
             ending = runner.play(agent, env, ordered)
             shown = track(

@@ -7,7 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from llarp.devices import start_fetching
 from llarp.policy.heads import Decision
+from llarp.policy.language import SHARPNESS, Instruction
+from llarp.policy.memory import PICK, Memory
 from llarp.policy.policy import Policy
 from llarp.policy.trajectory import Span, Trajectory
 from llarp.policy.transformer import DecodingCache
@@ -24,8 +27,9 @@ class Actor:
         self.trajectories: dict[int, Trajectory] = {}
         # Compiled decoding starts with room for a whole episode, since growing would compile it again.
         length = _USUAL_INSTRUCTION + _USUAL_EPISODE * policy.settings.tokens_per_frame if compile else 1
-        self._cache = DecodingCache(policy.language.model, rows, compile, length)
-        self._arguments = np.array([argument for _, argument in policy.skills])
+        self._cache = (
+            DecodingCache(policy.language.model, rows, compile, length) if policy.lstm is None else None
+        )
 
     @torch.no_grad()
     def observe(self, observation: Mapping[str, Any], previous_skills: Mapping[int, int | None]) -> Decision:
@@ -36,15 +40,14 @@ class Actor:
         rows = list(previous_skills)
         starting = [row for row in rows if previous_skills[row] is None]
         texts = [observation["instruction"][row] for row in starting]
-        for row, text, instruction in zip(
-            starting, texts, self.policy.language.instructions(texts), strict=True
-        ):
-            self.trajectories[row] = Trajectory(text, instruction, self._arguments)
-            self._cache.restart(row, instruction.past_TL2HE)
-        for row, frame in zip(rows, self.policy.vision.encode(observation["image"][rows]), strict=True):
-            self.trajectories[row].append(frame, bool(observation["holding"][row]), previous_skills[row] or 0)
+        self._begin(starting, texts, self.policy.language.instructions(texts))
+        self._append(self.policy.vision.encode(observation["image"][rows]), observation, previous_skills)
 
         spans = self._latest(rows)
+        if self._cache is None:
+            return self.policy.replay(spans)[0]
+        for row in starting:
+            self._cache.restart(row, self.trajectories[row].instruction.past_TL2HE)
         tokens = self.policy.adapter([span.steps[0] for span in spans])
         return self.policy.decide(self._cache.decode(rows, tokens), tokens, spans)
 
@@ -57,19 +60,50 @@ class Actor:
                 self.trajectories[row].instruction = instruction
         spans = self._latest(rows)
         decision, written = self.policy.replay(spans)
+        if self._cache is None:
+            return decision
         entries = torch.stack(written, dim=1)
         parts = entries.split([span.stop * self.policy.settings.tokens_per_frame for span in spans])
         for row, span, part in zip(rows, spans, parts, strict=True):
             self._cache.restart(row, torch.cat([span.trajectory.instruction.past_TL2HE, part]))
         return decision
 
+    @torch.no_grad()
     def restore(self, row: int, record: Mapping[str, Any], features: Tensor) -> None:
         """Take up a `Trajectory.snapshot`. Call `reconsider` before going on."""
         (instruction,) = self.policy.language.reread([(record["text"], record["batch"])])
-        self.trajectories[row] = trajectory = Trajectory(record["text"], instruction, self._arguments)
-        features = features.to(instruction.past_TL2HE)
-        for (digest, holding, previous_skill), its_features in zip(record["steps"], features, strict=True):
-            trajectory.append(Frame(digest, its_features.clone()), holding, previous_skill)
+        self._begin([row], [record["text"]], [instruction])
+        features = features.to(self.policy.verbs_AV.device)
+        for (digest, holding, previous, chances), its in zip(record["steps"], features, strict=True):
+            self.trajectories[row].append(
+                Frame(digest, its.clone()), holding, previous, np.array(chances, np.float32)
+            )
+
+    def _begin(self, rows: Sequence[int], texts: Sequence[str], instructions: Sequence[Instruction]) -> None:
+        reader, skills = self.policy.reader, self.policy.skill_table
+        plans = reader.plans(texts) if reader else [None] * len(texts)
+        named_BA = np.zeros((len(texts), len(self.policy.skills)), np.float32)
+        # The flat head has no use for them, and fetching makes the host wait for a GPU.
+        if texts and self.policy.settings.head == "grounded":
+            likeness_BA = torch.stack([instruction.likeness_TA.amax(dim=0) for instruction in instructions])
+            named_BA = np.exp(SHARPNESS * (start_fetching(likeness_BA)().numpy() - 1))
+        for row, text, instruction, plan, named in zip(
+            rows, texts, instructions, plans, named_BA, strict=True
+        ):
+            self.trajectories[row] = Trajectory(text, instruction, Memory(skills, plan, named))
+
+    def _append(
+        self,
+        frames: Sequence[Frame],
+        observation: Mapping[str, Any],
+        previous_skills: Mapping[int, int | None],
+    ) -> None:
+        chances_NA = np.ones((len(frames), len(self.policy.skills)), np.float32)
+        if self.policy.sight is not None:
+            odds = self.policy.sight(torch.stack([frame.features for frame in frames]))
+            chances_NA[:, self.policy.skill_table.of(PICK)] = start_fetching(odds.sigmoid())().numpy()
+        for (row, previous), frame, chances in zip(previous_skills.items(), frames, chances_NA, strict=True):
+            self.trajectories[row].append(frame, bool(observation["holding"][row]), previous or 0, chances)
 
     def _latest(self, rows: Sequence[int]) -> list[Span]:
         trajectories = (self.trajectories[row] for row in rows)

@@ -5,23 +5,29 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+from einops import rearrange
 from torch import Tensor, nn
+from torch.nn.functional import adaptive_avg_pool2d
 
 from llarp.devices import send
 from llarp.policy.trajectory import Step
 from llarp.settings import PolicySettings
 
 _WIDEST_RESAMPLER = 512
+_CELL_WIDTH = 16
 
 
 class Adapter(nn.Module):
     def __init__(self, settings: PolicySettings, features: torch.Size, token_width: int, skills: int) -> None:
         super().__init__()
         tokens, feature_width = settings.tokens_per_frame, features[-1]
-        self.resampler = None
+        self.resampler: nn.Module | None = None
         if tokens > 1:
             feature_width = min(settings.adapter_width, _WIDEST_RESAMPLER)
             self.resampler = _Resampler(features, tokens, feature_width)
+        elif len(features) > 1:
+            self.resampler = _Grid(features, settings.grid)
+            feature_width = _CELL_WIDTH * settings.grid**2
         self.frame = nn.Sequential(
             nn.Linear(feature_width, settings.adapter_width),
             nn.ReLU(),
@@ -36,6 +42,21 @@ class Adapter(nn.Module):
         if self.own_state is not None:
             tokens = tokens + self.own_state(steps)[:, None]
         return tokens
+
+
+class _Grid(nn.Module):
+    """One vector that keeps what is where: the patches, pooled into side by side cells."""
+
+    def __init__(self, features: torch.Size, side: int) -> None:
+        super().__init__()
+        self._side = side
+        self.cell = nn.Sequential(nn.Linear(features[-1], _CELL_WIDTH), nn.ReLU())
+
+    def forward(self, patches: Tensor) -> Tensor:
+        maps = rearrange(patches, "n (h w) c -> n c h w", h=math.isqrt(patches.shape[1]))
+        cells: Tensor = self.cell(rearrange(adaptive_avg_pool2d(maps, self._side), "n c h w -> n (h w) c"))
+        # What all cells share, such as the floor, would drown the few that differ.
+        return (cells - cells.mean(dim=1, keepdim=True)).flatten(1)[:, None]
 
 
 class _Resampler(nn.Module):

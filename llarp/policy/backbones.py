@@ -14,7 +14,7 @@ import torch
 import transformers
 from huggingface_hub.errors import GatedRepoError
 from torch import Tensor, nn
-from transformers import AutoConfig, AutoTokenizer, LlamaConfig, LlamaModel
+from transformers import AutoConfig, AutoTokenizer, LlamaConfig, LlamaForCausalLM, LlamaModel
 
 from language_rearrangement.errors import InputError, unknown
 
@@ -34,31 +34,72 @@ class Tokeniser(NamedTuple):
     """Plain text to tokens, with no special ones."""
     start: list[int]
 
+    def encode_after_word(self, text: str) -> list[int]:
+        """As `text` is split inside a sentence, which some tokenisers do differently from a start."""
+        return self.encode(f"the{text}")[len(self.encode("the")) :]
 
-def language_config(name: str, layers: int | None) -> LlamaConfig:
+
+def is_random(name: str) -> bool:
+    return name.startswith(_RANDOM)
+
+
+def split_stage(name: str) -> tuple[str, int | None]:
+    """A vision model's name, and the stage after which `NAME:stageN` cuts it."""
+    cut = re.fullmatch(r"(.+):stage(\d{1,2})", name)
+    return (cut[1], int(cut[2])) if cut else (name, None)
+
+
+def language_config(name: str, layers: int | None, setting: str = "policy.language") -> LlamaConfig:
     """The model's shape, cut to its first `layers`."""
     config: transformers.PreTrainedConfig
-    if name.startswith(_RANDOM):
+    if is_random(name):
         config = _random_config(name.removeprefix(_RANDOM))
     else:
-        with loading("language model", name, "policy.language"):
+        with loading("language model", name, setting):
             config = AutoConfig.from_pretrained(os.path.expanduser(name), trust_remote_code=False)
     if not isinstance(config, LlamaConfig):
-        raise InputError(f"{name} is a {config.model_type} model; policy.language needs a LLaMA one.")
+        raise InputError(f"{name} is a {config.model_type} model; {setting} needs a LLaMA one.")
     if layers is not None and layers > config.num_hidden_layers:
         raise InputError(f"policy.layers is {layers}, but the model has {config.num_hidden_layers}.")
     config.num_hidden_layers = layers or config.num_hidden_layers
     return config
 
 
-def load_language_model(name: str, layers: int | None, dtype: torch.dtype) -> tuple[LlamaModel, Tokeniser]:
-    config, source = language_config(name, layers), os.path.expanduser(name)
-    if name.startswith(_RANDOM):
+def load_language_model(
+    name: str, layers: int | None, dtype: torch.dtype, pretrained: str = "all"
+) -> tuple[LlamaModel, Tokeniser]:
+    """`pretrained` says which of the weights to keep: all, embeddings or none. The others are random."""
+    config = language_config(name, layers)
+    if is_random(name):
         return _random_language_model(config, dtype)
-    with loading("language model", name, "policy.language"):
+    model, tokeniser = load_pretrained(LlamaModel, name, "policy.language", config=config, dtype=dtype)
+    if pretrained != "all":
+        _randomise(model, keep="embed_tokens" if pretrained == "embeddings" else None)
+    return model, tokeniser
+
+
+def load_causal_model(
+    name: str, dtype: torch.dtype, random_layers: bool
+) -> tuple[LlamaForCausalLM, Tokeniser]:
+    """All layers, and the output embeddings."""
+    config = language_config(name, None, "policy.reader")
+    if is_random(name):
+        with torch.device("meta"):
+            whole = LlamaForCausalLM(config)
+        whole.model, tokeniser = _random_language_model(config, dtype)
+        whole.lm_head.weight = whole.model.embed_tokens.weight
+        return whole, tokeniser
+    whole, tokeniser = load_pretrained(LlamaForCausalLM, name, "policy.reader", config=config, dtype=dtype)
+    if random_layers:
+        _randomise(whole.model, keep="embed_tokens")
+    return whole, tokeniser
+
+
+def load_pretrained(kind: Any, name: str, setting: str, **options: Any) -> tuple[Any, Tokeniser]:
+    source = os.path.expanduser(name)
+    with loading("language model", name, setting):
         tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
-        loaded: Any = LlamaModel.from_pretrained(source, config=config, dtype=dtype, output_loading_info=True)
-    model, report = loaded
+        model, report = kind.from_pretrained(source, output_loading_info=True, **options)
     if report["missing_keys"]:
         raise InputError(f"{name} lacks weights, such as {min(report['missing_keys'])}.")
 
@@ -68,8 +109,19 @@ def load_language_model(name: str, layers: int | None, dtype: torch.dtype) -> tu
     return model, Tokeniser(encode, [] if tokenizer.bos_token_id is None else [tokenizer.bos_token_id])
 
 
-def load_vision_model(name: str, image_size: int) -> nn.Module:
-    """A timm model without its classifier."""
+def identity(name: str) -> object:
+    """Changes whenever the model behind `name` does."""
+    revision = getattr(language_config(name, None, "policy.reader"), "_commit_hash", None)
+    folder = Path(name).expanduser()
+    files = sorted(path for path in folder.glob("*") if path.is_file())
+    return [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in files] or (
+        name,
+        revision,
+    )
+
+
+def load_vision_model(name: str, image_size: int, stage: int | None = None) -> nn.Module:
+    """A timm model without its classifier, or else cut after `stage`."""
     source = name.removeprefix(_RANDOM).removeprefix("timm/")
     if (folder := Path(name).expanduser()).is_dir():
         source = f"local-dir:{folder}"
@@ -81,7 +133,8 @@ def load_vision_model(name: str, image_size: int) -> nn.Module:
         with torch.device("meta"):
             fixed_size = timm.create_model(source).pretrained_cfg.get("fixed_input_size")  # type: ignore[union-attr,operator]
         size: dict[str, Any] = {"img_size": image_size} if fixed_size else {}
-        return timm.create_model(source, pretrained=not name.startswith(_RANDOM), num_classes=0, **size)
+        cut = {"num_classes": 0} if stage is None else {"features_only": True, "out_indices": [stage]}
+        return timm.create_model(source, pretrained=not is_random(name), **cut, **size)
 
 
 def _random_config(shape: str) -> LlamaConfig:
@@ -102,25 +155,31 @@ def _random_config(shape: str) -> LlamaConfig:
 
 def _random_language_model(config: LlamaConfig, dtype: torch.dtype) -> tuple[LlamaModel, Tokeniser]:
     with torch.device("meta"):
-        model = LlamaModel(config)
+        model = LlamaModel(config).to(dtype)  # type: ignore[arg-type]
     model.rotary_emb = type(model.rotary_emb)(config)
-
-    def draw(name: str, like: Tensor) -> Tensor:
-        if like.ndim == 1:
-            return torch.ones(like.shape, dtype=dtype)
-        generator = torch.Generator().manual_seed(zlib.crc32(name.encode()))
-        return torch.randn(like.shape, generator=generator).mul_(config.initializer_range).to(dtype)
-
-    # Weight by weight, so that a 7B model never exists whole in fp32, and takes seconds on many cores.
-    shapes = dict(model.named_parameters())
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        weights = dict(zip(shapes, pool.map(draw, shapes, shapes.values()), strict=True))
-    model.load_state_dict(weights, assign=True)
+    _randomise(model)
 
     def encode(text: str) -> list[int]:
         return [zlib.crc32(word.encode()) % config.vocab_size for word in re.findall(r"\w+|\S", text.lower())]
 
     return model, Tokeniser(encode, [0])
+
+
+def _randomise(model: LlamaModel, keep: str | None = None) -> None:
+    """The same weights every time, drawn one by one so that a 7B model never exists whole in fp32."""
+
+    def draw(name: str, like: Tensor) -> Tensor:
+        if like.ndim == 1:
+            return torch.full(like.shape, "norm" in name, dtype=like.dtype)
+        generator = torch.Generator().manual_seed(zlib.crc32(name.encode()))
+        return (
+            torch.randn(like.shape, generator=generator).mul_(model.config.initializer_range).to(like.dtype)
+        )
+
+    old = {name: weight for name, weight in model.named_parameters() if name.partition(".")[0] != keep}
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        drawn = dict(zip(old, pool.map(draw, old, old.values()), strict=True))
+    model.load_state_dict(drawn, strict=False, assign=True)
 
 
 @contextmanager

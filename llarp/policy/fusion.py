@@ -15,8 +15,8 @@ def fuse_projections(model: LlamaModel) -> None:
     layer: Any
     for layer in model.layers:
         for owner, parts in ((layer.self_attn, _attention_parts(layer)), (layer.mlp, _mlp_parts(layer))):
-            # LoRA's layers are not plain ones, and stay apart.
-            if all(isinstance(part, nn.Linear) for part in parts):
+            # LoRA's layers, and trained ones, stay apart.
+            if all(isinstance(part, nn.Linear) and not part.weight.requires_grad for part in parts):
                 owner.joined = _joined(parts)
 
 

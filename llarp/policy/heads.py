@@ -1,6 +1,6 @@
 """Decoders: from the language model's hidden states to a distribution over skills, and a value.
 
-Shapes: N steps, B episodes, T instruction tokens, A skills, V verbs, D model width, M recall marks.
+Shapes: N steps, B episodes, T instruction tokens, A skills, V verbs, D model width, M marks.
 """
 
 import math
@@ -11,17 +11,21 @@ import numpy as np
 import torch
 from einops import einsum
 from torch import Tensor, nn
-from torch.nn.functional import layer_norm, logsigmoid
+from torch.nn.functional import layer_norm
 from torch.nn.utils.rnn import pad_sequence
 
 from llarp.devices import send
-from llarp.policy.trajectory import RECALL_MARKS, Span
+from llarp.policy.language import SHARPNESS, Instruction
+from llarp.policy.memory import Mark
+from llarp.policy.trajectory import Span, Step
 from llarp.settings import PolicySettings
 
 _KEY_WIDTH = 32
-_SHARPNESS = 16.0
-"""Turns a cosine into a logit: an argument that is named outweighs one that is half alike."""
-_RECALL_GAIN = 3.0
+_MARK_GAIN, _GATE_GAIN = 3.0, 2.0
+"""These weights have to travel several nats, so they move faster than the rest."""
+_NAME_BONUS = 2.0
+"""Makes up for attention that starts out spread over a whole sentence."""
+_NO_ADVICE = 1e-6
 
 
 class Decision(NamedTuple):
@@ -44,10 +48,10 @@ class FlatHead(nn.Module):
 
 
 class GroundedHead(nn.Module):
-    """Chooses a verb, then its argument: either one that the instruction names, or freely.
+    """Chooses a verb, then its argument, from three kinds of evidence that it learns to weigh.
 
-    To find the named one, each verb attends over the instruction, and an argument scores by how like
-    its name the attended words are. That carries over to names that training never asked for.
+    They are the reader's plan, the names among the words that the verb attends to, and a free choice, as a
+    search needs. The marks of the episode so far then raise or lower each argument.
     """
 
     verbs_AV: Tensor
@@ -58,54 +62,69 @@ class GroundedHead(nn.Module):
         self.register_buffer("verbs_AV", verbs_AV, persistent=False)
         self._own_state = settings.own_state
         self.trunk = _trunk(3 * model_width, width)
-        self.from_recall = nn.Linear(verbs * RECALL_MARKS + 1, 3 * model_width, bias=False)
+        self.from_memory = nn.Linear(3 * verbs * len(Mark) + 1, width, bias=False)
         self.verb = _output(width, verbs)
         self.queries = _output(width, verbs * _KEY_WIDTH, gain=0.3)
         self.keys = nn.Linear(model_width, _KEY_WIDTH, bias=False)
         self.free_choice = _output(width, skills)
-        self.follows_words = _output(width, verbs)
-        self.recall_weights = _output(width, 2 * verbs * RECALL_MARKS)
+        self.evidence_weights = _output(width, 3 * verbs)
+        self.mark_weights = _output(width, len(Mark) * verbs)
         self.critic = _output(width, 1, gain=0.1)
-        nn.init.normal_(self.from_recall.weight, std=0.5)
+        nn.init.normal_(self.from_memory.weight, std=0.1)
 
     def forward(self, hidden_ND: Tensor, tokens_ND: Tensor, spans: Sequence[Span]) -> Decision:
-        device, verbs = hidden_ND.device, self.verbs_AV.shape[1]
+        device, steps = hidden_ND.device, [step for span in spans for step in span.steps]
         instructions = [span.trajectory.instruction for span in spans]
         episode_N = send(np.array([b for b, span in enumerate(spans) for _ in span.steps]), device)
-        lengths = [len(instruction.hidden_TD) for instruction in instructions]
-        lengths_B = send(np.array(lengths), device)
-        words = torch.cat([instruction.hidden_TD for instruction in instructions])
         # Unlike plain indexing, index_select adds up its gradients in a fixed order.
         gist_ND = torch.stack([instruction.gist_D for instruction in instructions]).index_select(0, episode_N)
-        recall_NAM, holding_N = self._recall(spans, device)
+        marks_NAM = send(np.stack([step.marks_AM for step in steps]), device) * self._own_state
+        advice_NA = send(np.stack([step.advice_A for step in steps]), device)
 
         inputs = torch.cat([_standard(x) for x in (hidden_ND, tokens_ND, gist_ND)], dim=1)
-        per_verb = einsum(recall_NAM, self.verbs_AV, "n a m, a v -> n v m").log1p().flatten(1)
-        state = self.trunk(inputs + self.from_recall(torch.cat([per_verb, holding_N[:, None]], dim=1)))
+        state = self.trunk[1:](self.trunk[0](inputs) + self.from_memory(self._summary(steps, marks_NAM)))
 
-        keys_NTK = pad_sequence(list(self.keys(words).split(lengths)), batch_first=True).index_select(
-            0, episode_N
+        named_NA = self._named(state, instructions, episode_N)
+        evidence_3NA = torch.stack(
+            [(advice_NA + _NO_ADVICE).log(), named_NA, self._within_verbs(self.free_choice(state)) - 1]
         )
-        queries_NVK = self.queries(state).unflatten(1, (verbs, _KEY_WIDTH))
-        attention_NTV = keys_NTK @ queries_NVK.transpose(1, 2) / math.sqrt(_KEY_WIDTH)
-        padding_NT = torch.arange(max(lengths), device=device) >= lengths_B[episode_N, None]
-        attention_NTA = (attention_NTV @ self.verbs_AV.T).masked_fill(padding_NT[..., None], -math.inf)
-        likeness_NTA = pad_sequence([i.likeness_TA for i in instructions], batch_first=True)[episode_N]
-        named_NA = (attention_NTA + _SHARPNESS * likeness_NTA).logsumexp(dim=1)
-
-        weights = _RECALL_GAIN * self.recall_weights(state).unflatten(1, (2, RECALL_MARKS, verbs))
-        recalled_2NA = einsum(weights @ self.verbs_AV.T, recall_NAM, "n way m a, n a m -> way n a")
-        named, free = self._within_verbs(torch.stack([named_NA, self.free_choice(state)]) + recalled_2NA)
-        follows_NA = self.follows_words(state) @ self.verbs_AV.T + 1
-        argument_NA = torch.logaddexp(logsigmoid(follows_NA) + named, logsigmoid(-follows_NA) + free)
+        weights_3NA = self.evidence_weights(state).unflatten(1, (3, -1)).transpose(0, 1) @ self.verbs_AV.T
+        weights_NMA = self.mark_weights(state).unflatten(1, (len(Mark), -1)) @ self.verbs_AV.T
+        recalled_NA = _MARK_GAIN * einsum(weights_NMA, marks_NAM, "n m a, n a m -> n a")
+        argument_NA = self._within_verbs(
+            (evidence_3NA + _GATE_GAIN * weights_3NA).logsumexp(dim=0) + recalled_NA
+        )
         verb_NA = self.verb(state).log_softmax(dim=1) @ self.verbs_AV.T
         return Decision(verb_NA + argument_NA, self.critic(state)[:, 0])
 
-    def _recall(self, spans: Sequence[Span], device: torch.device) -> tuple[Tensor, Tensor]:
-        steps = [step for span in spans for step in span.steps]
-        recall = send(np.stack([step.recall_AM for step in steps]), device)
-        holding = send(np.array([step.holding for step in steps]), device)
-        return recall.float() * self._own_state, holding.float() * self._own_state
+    def _summary(self, steps: Sequence[Step], marks_NAM: Tensor) -> Tensor:
+        """For each verb and mark: how many skills have it, and how much the best with and without it matter."""
+        matters_NA1 = send(np.stack([step.matters_A for step in steps]), marks_NAM.device)[..., None]
+        holding_N1 = send(np.array([[step.holding] for step in steps]), marks_NAM.device)
+        counts = einsum(marks_NAM, self.verbs_AV, "n a m, a v -> n v m").log1p()
+        weighed = torch.cat([marks_NAM, 1 - marks_NAM], dim=2) * matters_NA1
+        verb_NAM = self.verbs_AV.argmax(dim=1)[:, None].expand_as(weighed)
+        best = counts.new_zeros(*counts.shape[:2], 2 * len(Mark)).scatter_reduce_(
+            1, verb_NAM, weighed, "amax"
+        )
+        return (
+            torch.cat([counts.flatten(1), 2 * best.flatten(1).sqrt(), 3 * holding_N1], dim=1)
+            * self._own_state
+        )
+
+    def _named(self, state: Tensor, instructions: Sequence[Instruction], episode_N: Tensor) -> Tensor:
+        """The log of the attention that each argument's name gets from its verb."""
+        lengths = [len(instruction.hidden_TD) for instruction in instructions]
+        keys = self.keys(torch.cat([instruction.hidden_TD for instruction in instructions]))
+        keys_NTK = pad_sequence(list(keys.split(lengths)), batch_first=True).index_select(0, episode_N)
+        queries_NVK = self.queries(state).unflatten(1, (-1, _KEY_WIDTH))
+        attention_NTV = keys_NTK @ queries_NVK.transpose(1, 2) / math.sqrt(_KEY_WIDTH)
+        lengths_N1 = send(np.array(lengths), state.device)[episode_N, None]
+        padding_NT = torch.arange(max(lengths), device=state.device) >= lengths_N1
+        attention_NTV = attention_NTV.masked_fill(padding_NT[..., None], -1e4).log_softmax(dim=1)
+        likeness_BTA = pad_sequence([i.likeness_TA for i in instructions], batch_first=True)
+        naming_NTA = SHARPNESS * (likeness_BTA.index_select(0, episode_N) - 1)
+        return (attention_NTV @ self.verbs_AV.T + naming_NTA).logsumexp(dim=1) + _NAME_BONUS
 
     def _within_verbs(self, logits: Tensor) -> Tensor:
         """A log-softmax over the skills of each verb, along the last axis."""

@@ -4,27 +4,29 @@ Shapes: T instruction tokens, A skills, D model width, W tokens in the longest s
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import layer_norm, normalize, pad
+from torch.nn.functional import layer_norm, normalize
 
 from language_rearrangement.errors import InputError
 from llarp.devices import send
 from llarp.policy import transformer
-from llarp.policy.backbones import load_language_model
+from llarp.policy.backbones import Tokeniser, load_language_model
 from llarp.policy.cache import Cache
 from llarp.policy.onednn import prepack
 from llarp.settings import PolicySettings
 
+SHARPNESS = 16.0
+"""Turns a likeness into a log weight: a name that is there outweighs one that is half alike."""
 _SLOT = "{instruction}"
 
 
 class Instruction(NamedTuple):
     past_TL2HE: Tensor
-    """Keys and values. The instruction comes first, so short of LoRA nothing trained has a say in them."""
+    """Keys and values. The instruction comes first, so in a frozen model nothing trained has a say."""
     hidden_TD: Tensor
     gist_D: Tensor
     likeness_TA: Tensor
@@ -39,25 +41,37 @@ class Instruction(NamedTuple):
 
 class Language(nn.Module):
     typical_D: Tensor
-    arguments_WAD: Tensor
+    names_AW: Tensor
+    shares_AW: Tensor
 
     def __init__(self, settings: PolicySettings, arguments: Sequence[str], dtype: torch.dtype) -> None:
         super().__init__()
         if settings.prompt.count(_SLOT) != 1:
             raise InputError(f"policy.prompt must hold {_SLOT} once, and {settings.prompt!r} does not.")
+        if settings.lora_rank and settings.train_language:
+            raise InputError("choose one of policy.lora_rank and policy.train_language.")
         self._prompt = settings.prompt
-        model, self.tokeniser = load_language_model(settings.language, settings.layers, dtype)
-        self.model = model.requires_grad_(False).eval()
+        model, self.tokeniser = self._load(settings, torch.float32 if settings.train_language else dtype)
+        self.model = model.requires_grad_(settings.train_language).eval()
         prepack(self.model)
-        self.is_trained = settings.lora_rank > 0
-        if self.is_trained:
+        if settings.lora_rank:
             _add_lora(self.model, settings.lora_rank)
+        self.is_trained = settings.train_language or settings.lora_rank > 0
         self.checkpoint_activations = False
-        self.width: int = model.config.hidden_size
+        embeddings = model.get_input_embeddings().weight.detach()
+        self.width: int = embeddings.shape[1]
         self.cache: Cache[Instruction] = Cache(0 if self.is_trained else settings.cache_mb << 20)
-        typical = model.embed_tokens.weight.mean(dim=0, dtype=torch.float32)
-        self.register_buffer("typical_D", typical, persistent=False)
-        self.register_buffer("arguments_WAD", self._embed_arguments(arguments), persistent=False)
+        self.register_buffer("typical_D", embeddings.mean(dim=0, dtype=torch.float32), persistent=False)
+
+        # Each argument's tokens, last first, with weights that sum to a mean.
+        names = [self.tokeniser.encode_after_word(f" {argument}".rstrip())[::-1] for argument in arguments]
+        width = max(1, *map(len, names))
+        padded = torch.tensor([name + [0] * (width - len(name)) for name in names])
+        lengths = torch.tensor([[len(name)] for name in names])
+        self.register_buffer("names_AW", padded, persistent=False)
+        self.register_buffer(
+            "shares_AW", (torch.arange(width) < lengths) / lengths.clamp_min(1), persistent=False
+        )
 
     def tokens(self, instruction: str) -> list[int]:
         return self.tokeniser.start + self.tokeniser.encode(self._prompt.replace(_SLOT, instruction))
@@ -89,37 +103,45 @@ class Language(nn.Module):
         """`instructions` without the cache."""
         sentences = [self.tokens(text) for text in texts]
         lengths = [len(sentence) for sentence in sentences]
-        if not 0 < min(lengths) <= max(lengths) <= (limit := self.model.config.max_position_embeddings):
+        if not 0 < min(lengths) <= max(lengths) <= (limit := self._most_tokens()):
             raise InputError(f"an instruction must have from 1 to {limit} tokens for this language model.")
-        embeddings = self.model.embed_tokens(send(np.concatenate(sentences), self.model.device))
-        hidden, written = transformer.extend(
-            self.model, embeddings, lengths, None, self.checkpoint_activations
+        # One look-up, because with trained embeddings each one costs a gradient the size of the table.
+        tokens = torch.cat([send(np.concatenate(sentences), self.model.device), self.names_AW.flatten()])
+        embeddings, names = self.model.get_input_embeddings()(tokens).split(
+            [sum(lengths), self.names_AW.numel()]
         )
-        pasts = torch.stack(written, dim=1).split(lengths)
-        parts = zip(pasts, hidden.split(lengths), embeddings.split(lengths), strict=True)
+        hidden, pasts = self._encode(embeddings, lengths)
+        words = layer_norm(hidden, (self.width,)).split(lengths)
+        parts = zip(pasts.split(lengths), words, self._likeness(embeddings, names, lengths), strict=True)
         batch = tuple(texts)
-        return [self.describe(past.clone(), *rest)._replace(batch=batch) for past, *rest in parts]
+        return [Instruction(p.clone(), w.clone(), w.mean(dim=0), like, batch) for p, w, like in parts]
 
     def describe(self, past_TL2HE: Tensor, hidden_TD: Tensor, embeddings_TD: Tensor) -> Instruction:
-        words = layer_norm(hidden_TD, (self.width,))
-        return Instruction(past_TL2HE, words, words.mean(dim=0), self._likeness(embeddings_TD))
+        """For hidden states that were computed elsewhere."""
+        words, names = layer_norm(hidden_TD, (self.width,)), self.model.embed_tokens(self.names_AW.flatten())
+        return Instruction(
+            past_TL2HE, words, words.mean(dim=0), *self._likeness(embeddings_TD, names, [len(words)])
+        )
 
-    def _likeness(self, embeddings_TD: Tensor) -> Tensor:
-        cosines_WTA = self._direction(embeddings_TD) @ self.arguments_WAD.transpose(1, 2)
-        shifted = [pad(c, (0, 0, back, 0))[: len(embeddings_TD)] for back, c in enumerate(cosines_WTA)]
-        return torch.stack(shifted).sum(dim=0)
+    def _load(self, settings: PolicySettings, dtype: torch.dtype) -> tuple[Any, Tokeniser]:
+        return load_language_model(settings.language, settings.layers, dtype, settings.pretrained)
 
-    def _embed_arguments(self, arguments: Sequence[str]) -> Tensor:
-        """Each argument's tokens, last first, weighted so that they sum to a mean."""
-        # After another word, a name is split into tokens as it would be inside a sentence.
-        lead = len(self.tokeniser.encode("the"))
-        names = [self.tokeniser.encode(f"the {argument}".strip())[lead:] for argument in arguments]
-        embedded = torch.zeros(max(1, *map(len, names)), len(names), self.width)
-        for skill, name in enumerate(names):
-            embedded[: len(name), skill] = self._direction(self.model.embed_tokens.weight[name[::-1]]) / len(
-                name
-            )
-        return embedded
+    def _most_tokens(self) -> int:
+        return int(self.model.config.max_position_embeddings)
+
+    def _encode(self, embeddings_ND: Tensor, lengths: list[int]) -> tuple[Tensor, Tensor]:
+        """Each token's hidden state, and its keys and values."""
+        hidden, written = transformer.extend(
+            self.model, embeddings_ND, lengths, None, self.checkpoint_activations
+        )
+        return hidden, torch.stack(written, dim=1)
+
+    def _likeness(self, embeddings_ND: Tensor, names: Tensor, lengths: list[int]) -> list[Tensor]:
+        names_AWD = self._direction(names).unflatten(0, self.names_AW.shape) * self.shares_AW[..., None]
+        cosines_WNA = self._direction(embeddings_ND) @ names_AWD.permute(1, 2, 0)
+        position_N1 = send(np.concatenate([np.arange(length) for length in lengths]), names.device)[:, None]
+        shifted = [c.roll(back, dims=0) * (position_N1 >= back) for back, c in enumerate(cosines_WNA)]
+        return [part.clone() for part in torch.stack(shifted).sum(dim=0).split(lengths)]
 
     def _direction(self, embeddings: Tensor) -> Tensor:
         # All embeddings share one large component, which would make every pair of words look alike.

@@ -3,10 +3,13 @@
 Stock layers rearrange their weights at every call, which is most of the cost of a small batch.
 """
 
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+from llarp.devices import cpu_has_bf16
 
 
 def prepack(model: nn.Module) -> None:
@@ -30,6 +33,11 @@ def use_stock_kernels(model: nn.Module) -> None:
             layer.__class__ = type(layer).__bases__[-1]
 
 
+@cache
+def _dtypes() -> tuple[torch.dtype, ...]:
+    return (torch.float32, torch.bfloat16) if cpu_has_bf16() else (torch.float32,)
+
+
 class _Packed:
     """Copies of a layer's weight in oneDNN's layout, made on first use and never saved or copied."""
 
@@ -39,7 +47,7 @@ class _Packed:
 
     def applies_to(self, x: Tensor) -> bool:
         frozen = not self.weight.requires_grad
-        return frozen and x.is_cpu and x.dtype == torch.float32 and not torch.compiler.is_compiling()
+        return frozen and x.is_cpu and not torch.compiler.is_compiling() and x.dtype in _dtypes()
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"forward_weight": None, "backward_weight": None}

@@ -8,6 +8,7 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors.torch
@@ -17,18 +18,20 @@ from torch import Tensor, nn
 
 from language_rearrangement import storage
 from language_rearrangement.errors import InputError
-from llarp import schema
-from llarp.devices import choose_device, choose_dtype, send
+from llarp import saved_policy, schema
+from llarp.devices import choose_device, choose_dtype, cpu_has_bf16, send
 from llarp.policy import transformer
 from llarp.policy.adapter import Adapter
+from llarp.policy.backbones import split_stage
 from llarp.policy.fusion import fuse_projections
 from llarp.policy.heads import HEADS, Decision
 from llarp.policy.language import Language
+from llarp.policy.memory import PICK, Skills
+from llarp.policy.reader import Reader
+from llarp.policy.sight import Sight
 from llarp.policy.trajectory import Span
 from llarp.policy.vision import Vision
 from llarp.settings import PolicySettings
-
-FORMAT_VERSION = 1
 
 
 class Policy(nn.Module):
@@ -55,11 +58,37 @@ class Policy(nn.Module):
         chosen = choose_device(device)
         dtype = choose_dtype(precision, chosen)
         self.vision = Vision(settings, dtype)
-        self.language = Language(settings, [argument for _, argument in skills], dtype)
+        self.skill_table = Skills(self.skills)
+        arguments = [argument for _, argument in skills]
+        self.lstm: nn.Module | None = None
+        if settings.core == "lstm":
+            from llarp.baselines import lstm
+
+            self.language = lstm.language_kind(settings.language)(settings, arguments, dtype)
+            self.lstm = lstm.Lstm(self.language.width, settings.head_width)
+        else:
+            self.language = Language(settings, arguments, dtype)
         self.adapter = Adapter(settings, self.vision.shape, self.language.width, len(skills))
         self.head = HEADS[settings.head](settings, self.language.width, membership)
+
+        # Plans and sight are about moving objects, and only the grounded head can use them.
+        guided = settings.head == "grounded" and self.skill_table.move_objects
+        self.sight: Sight | None = None
+        if guided and self.vision.is_cut and settings.own_state:
+            self.sight = Sight(self.vision.shape[-1], int(self.skill_table.of(PICK).sum()))
+        self.reader: Reader | None = None
+        if guided and settings.reader:
+            fast = (
+                torch.bfloat16 if precision == "auto" and chosen.type == "cpu" and cpu_has_bf16() else dtype
+            )
+            self.reader = Reader(
+                settings.reader, self.skill_table, chosen, fast, settings.pretrained != "all"
+            )
+        self.history: list[dict[str, Any]] = []
+        """One record for each run that has trained these weights. See docs/formats.md."""
         self.to(chosen)
-        fuse_projections(self.language.model)
+        if self.lstm is None:
+            fuse_projections(self.language.model)
 
     def forward(self, spans: Sequence[Span]) -> Decision:
         """The decision at every step of `spans`, in order."""
@@ -76,6 +105,9 @@ class Policy(nn.Module):
         tokens_NSD = self.adapter([step for span in spans for step in span.trajectory.steps[: span.stop]])
         wanted = [step >= span.start for span in spans for step in range(span.stop)]
         index, per_step = send(np.flatnonzero(wanted), tokens_NSD.device), tokens_NSD.shape[1]
+        if self.lstm is not None:
+            hidden_N1D = self.lstm(tokens_NSD.mean(dim=1), spans)[:, None]
+            return self.decide(hidden_N1D, tokens_NSD.index_select(0, index), spans), []
         hidden_ND, written = transformer.extend(
             self.language.model,
             tokens_NSD.flatten(0, 1),
@@ -97,6 +129,10 @@ class Policy(nn.Module):
     def trained_parameters(self) -> dict[str, nn.Parameter]:
         return {name: weight for name, weight in self.named_parameters() if weight.requires_grad}
 
+    def deciding_parameters(self) -> list[nn.Parameter]:
+        """The trained weights that reward shapes: all but the sight's, which come last."""
+        return [w for name, w in self.trained_parameters().items() if not name.startswith("sight.")]
+
     @torch.no_grad()
     def load_trained(self, weights: Mapping[str, Tensor], source: str | Path) -> None:
         parameters = self.trained_parameters()
@@ -113,32 +149,31 @@ class Policy(nn.Module):
         storage.write_atomically(folder / "model.safetensors", safetensors.torch.save(weights))
         settings = dataclasses.asdict(self.settings)
         # A backbone in a local folder must be found from any working directory.
-        for key in ("language", "vision", "vision_file"):
-            if settings[key] and os.path.exists(settings[key]):
+        for key in ("language", "reader", "vision", "vision_file"):
+            if settings[key] and os.path.exists(split_stage(settings[key])[0]):
                 settings[key] = os.path.abspath(settings[key])
         config = {
-            "format_version": FORMAT_VERSION,
+            "format_version": saved_policy.FORMAT_VERSION,
             "settings": settings,
             "skills": self.skills,
+            "history": self.history,
         }
         storage.write_atomically(folder / "config.json", json.dumps(config, indent=1))
 
     @classmethod
     def from_pretrained(cls, path: str | Path, *, device: str = "cpu", precision: str = "auto") -> "Policy":
         """Load a folder that `save_pretrained` wrote, or the policy of a run's folder."""
-        folder = Path(path).expanduser()
-        if (folder / "policy").is_dir():
-            folder /= "policy"
-        config_path, weights_path = folder / "config.json", folder / "model.safetensors"
-        for needed in (config_path, weights_path):
-            if not needed.is_file():
-                raise InputError(f"{folder} holds no saved policy: {needed.name} is missing.")
-        config = storage.parse_versioned(config_path.read_bytes(), config_path, FORMAT_VERSION)
-        try:
-            weights = safetensors.torch.load_file(weights_path)
-            given, skills = dict(config["settings"]), [(str(v), str(a)) for v, a in config["skills"]]
-        except (SafetensorError, KeyError, TypeError, ValueError) as error:
-            raise InputError(f"the policy in {folder} is damaged: {error!r}.") from error
-        policy = cls(schema.build(PolicySettings, given), skills, device=device, precision=precision)
-        policy.load_trained(weights, weights_path)
+        saved = saved_policy.read(path)
+        policy = cls(
+            schema.build(PolicySettings, saved.settings), saved.skills, device=device, precision=precision
+        )
+        policy.load_saved(saved)
         return policy
+
+    def load_saved(self, saved: saved_policy.SavedPolicy) -> None:
+        try:
+            weights = safetensors.torch.load_file(saved.weights)
+        except SafetensorError as error:
+            raise InputError(f"the policy in {saved.weights.parent} is damaged: {error!r}.") from error
+        self.load_trained(weights, saved.weights)
+        self.history = list(saved.history)

@@ -4,16 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from llarp.policy.language import Instruction
+from llarp.policy.memory import Floats, Memory
 from llarp.policy.vision import Frame
-
-RECALL_MARKS = 5
-_USED, _USED_WITH_THIS_HAND, _CHANGED_THE_HAND, _USED_LAST, _SHARES_LAST_ARGUMENT = range(RECALL_MARKS)
 
 
 class Step(NamedTuple):
@@ -21,31 +17,29 @@ class Step(NamedTuple):
     holding: bool
     previous_skill: int
     """-1 on an episode's first step."""
-    recall_AM: NDArray[np.bool_]
-    """For each skill, marks that sum up the policy's own earlier use of it."""
+    chances_A: Floats
+    """Of each pick working, as the policy's sight judged at the time. The rest is `Memory.recall`'s."""
+    marks_AM: Floats
+    advice_A: Floats
+    matters_A: Floats
 
 
 @dataclass
 class Trajectory:
     text: str
     instruction: Instruction
-    arguments_A: NDArray[np.str_]
+    memory: Memory
     steps: list[Step] = field(default_factory=list)
 
-    def append(self, frame: Frame, holding: bool, previous_skill: int) -> None:
-        recall = np.zeros((len(self.arguments_A), RECALL_MARKS), bool)
+    def append(self, frame: Frame, holding: bool, previous_skill: int, chances_A: Floats) -> None:
         if self.steps:
-            recall[:, :_USED_LAST] = self.steps[-1].recall_AM[:, :_USED_LAST]
-            recall[previous_skill, [_USED, _USED_WITH_THIS_HAND, _USED_LAST]] = True
-            recall[:, _SHARES_LAST_ARGUMENT] = self.arguments_A == self.arguments_A[previous_skill]
-            if holding != self.steps[-1].holding:
-                recall[:, _USED_WITH_THIS_HAND] = False
-                recall[previous_skill, _CHANGED_THE_HAND] = True
-        self.steps.append(Step(frame, holding, previous_skill if self.steps else -1, recall))
+            self.memory.note(previous_skill, self.steps[-1].holding, holding)
+        previous = previous_skill if self.steps else -1
+        self.steps.append(Step(frame, holding, previous, chances_A, *self.memory.recall(chances_A)))
 
     def snapshot(self) -> tuple[dict[str, Any], Tensor]:
         """JSON values and features, from which `Actor.restore` makes this trajectory again."""
-        steps = [(step.frame.digest, step.holding, step.previous_skill) for step in self.steps]
+        steps = [(s.frame.digest, s.holding, s.previous_skill, s.chances_A.tolist()) for s in self.steps]
         record = {"text": self.text, "batch": self.instruction.batch, "steps": steps}
         return record, torch.stack([step.frame.features for step in self.steps])
 

@@ -10,14 +10,19 @@ from einops import rearrange
 from numpy.typing import NDArray
 from timm.data.config import resolve_model_data_config
 from torch import Tensor, nn
+from torch.nn.functional import adaptive_avg_pool2d, adaptive_max_pool2d
 
 from language_rearrangement.errors import InputError
 from llarp.devices import send
 from llarp.policy import vc1
-from llarp.policy.backbones import load_vision_model
+from llarp.policy.backbones import load_vision_model, split_stage
 from llarp.policy.cache import Cache
 from llarp.policy.onednn import prepack
 from llarp.settings import PolicySettings
+
+COLOURS = 3
+"""From a cut encoder, a patch's last features are its mean colour."""
+_PATCH_PIXELS = 8
 
 
 class Frame(NamedTuple):
@@ -31,9 +36,12 @@ class Vision(nn.Module):
 
     def __init__(self, settings: PolicySettings, dtype: torch.dtype) -> None:
         super().__init__()
-        name, size = settings.vision, settings.image_size
+        (name, stage), size = split_stage(settings.vision), settings.image_size
         self._is_vc1, self._dtype = name in vc1.ARCHITECTURES, dtype
         self._wants_patches = settings.tokens_per_frame > 1
+        self.is_cut, self._is_blind = stage is not None, settings.blind
+        if self._is_vc1 and self.is_cut:
+            raise InputError(f"VC-1 is used whole. Set policy.vision={name}.")
         if self._is_vc1:
             encoder, data = vc1.load_vc1(name, settings.vision_file), {"mean": vc1.MEAN, "std": vc1.DEVIATION}
         elif settings.vision_file:
@@ -41,7 +49,7 @@ class Vision(nn.Module):
                 "policy.vision_file is for VC-1. Give other models as a folder in policy.vision."
             )
         else:
-            encoder = load_vision_model(name, size)
+            encoder = load_vision_model(name, size, stage)
             data = resolve_model_data_config(encoder)
         self.encoder: Any = encoder.requires_grad_(False).eval()
         self.encoder.to(dtype).to(memory_format=torch.channels_last)
@@ -52,7 +60,7 @@ class Vision(nn.Module):
         self._frame_shape = (size, size, 3)
         try:
             self.shape: torch.Size = self(torch.zeros(1, *self._frame_shape, dtype=torch.uint8)).shape[1:]
-            """Of one frame's features: (width), or (patches, width) for a resampler."""
+            """Of one frame's features: (width), or (patches, width) for a resampler or a cut encoder."""
         except (RuntimeError, AssertionError) as error:
             raise InputError(f"{name} cannot take policy.image_size={size}: {error}") from error
 
@@ -66,6 +74,8 @@ class Vision(nn.Module):
         if self._is_vc1:
             pixels = vc1.resize_and_crop(pixels)
         pixels = ((pixels - self.mean) / self.deviation).to(self._dtype)
+        if self.is_cut:
+            return self._patches(pixels)
         features: Tensor = (
             self.encoder.forward_features(pixels) if self._wants_patches else self.encoder(pixels)
         )
@@ -74,12 +84,25 @@ class Vision(nn.Module):
         channels_last = getattr(self.encoder, "output_fmt", None) == "NHWC"
         return rearrange(features, "n h w c -> n (h w) c" if channels_last else "n c h w -> n (h w) c")
 
+    def _patches(self, pixels: Tensor) -> Tensor:
+        side = max(pixels.shape[-1] // _PATCH_PIXELS, 1)
+        (maps,) = self.encoder(pixels)
+        if getattr(self.encoder, "output_fmt", None) == "NHWC":
+            maps = rearrange(maps, "n h w c -> n c h w")
+        pooled = adaptive_max_pool2d(maps, side).asinh()
+        return rearrange(
+            torch.cat([pooled, adaptive_avg_pool2d(pixels, side)], dim=1), "n c h w -> n (h w) c"
+        )
+
     def encode(self, frames: NDArray[np.uint8]) -> list[Frame]:
         if frames.shape[1:] != self._frame_shape or frames.dtype != np.uint8:
             raise InputError(
                 f"the policy takes uint8 frames of shape {self._frame_shape}, not {frames.dtype} "
                 f"{frames.shape[1:]}. Make the environment with image_size={self._frame_shape[0]}."
             )
+
+        if self._is_blind:
+            frames = np.zeros_like(frames)
 
         def compute(positions: list[int]) -> list[Tensor]:
             # Copies, so that one cached row does not keep its whole batch alive.

@@ -8,9 +8,11 @@ run:
   checkpoint_every: 200
 task:
   patience: null
+  pool: null
 policy:
   language: huggyllama/llama-7b
   layers: null
+  reader: null
   vision: vc1-base
   image_size: 256
   adapter_width: 4096

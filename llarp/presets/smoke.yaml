@@ -3,10 +3,13 @@ run:
   total_steps: 512
   checkpoint_every: 2
   eval_episodes: 2
+task:
+  pool: 100
 policy:
   language: random:tiny
   layers: null
-  vision: random:test_resnet
+  reader: random:tiny
+  vision: random:test_resnet:stage0
   image_size: 32
   adapter_width: 32
   head_width: 32

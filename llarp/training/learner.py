@@ -14,7 +14,7 @@ from llarp.policy.actor import Actor
 from llarp.policy.policy import Policy
 from llarp.ranks import Ranks
 from llarp.settings import TrainSettings
-from llarp.training import checkpoints, metrics, ppo
+from llarp.training import checkpoints, looking, metrics, ppo
 from llarp.training.checkpoints import Checkpoint, under
 from llarp.training.rollout import Collector, collect
 
@@ -25,6 +25,7 @@ _LEAST_ROLLOUT_SHARE = 0.25
 class Progress:
     updates: int = 0
     steps: int = 0
+    imitation_steps: int = 0
     seconds: float = 0.0
 
 
@@ -56,9 +57,10 @@ class Learner:
     def iterate(self) -> metrics.Metrics:
         """Collect a rollout and learn from it."""
         settings, progress, rng = self.settings, self.progress, self._rng(1)
+        imitating = progress.steps < settings.run.imitation_steps
         began, steps = time.perf_counter(), 0
         while not steps:  # In a very short rollout, every row may only be restarting.
-            rollout = collect(self.collectors, settings.ppo.rollout_steps, rng, self._lateness())
+            rollout = collect(self.collectors, settings.ppo.rollout_steps, rng, self._lateness(), imitating)
             if settings.ppo.wait_for_share < 1:
                 self._ranks.count(1)
                 self._rollouts_ended += self._ranks.size
@@ -66,16 +68,20 @@ class Learner:
         collected = time.perf_counter()
 
         share_left = max(1 - progress.steps / settings.run.total_steps, 0) if settings.ppo.anneal else 1
-        self.optimiser.param_groups[0]["lr"] = settings.ppo.learning_rate * share_left
+        for group, speed in zip(self.optimiser.param_groups, (1, looking.SPEED), strict=False):
+            group["lr"] = settings.ppo.learning_rate * speed * share_left
         learning = ppo.update(self.policy, self.optimiser, rollout.segments, settings.ppo, rng, self._ranks)
+        learning |= looking.update(self.policy, self.optimiser, rollout.segments, rng, self._ranks)
         ended = time.perf_counter()
 
         progress.updates += 1
         progress.steps += steps
+        progress.imitation_steps += steps * imitating
         progress.seconds += ended - began
         return {
             "update": progress.updates,
             "steps": progress.steps,
+            "imitation_steps": progress.imitation_steps,
             "seconds": progress.seconds,
             "steps_per_second": steps / (ended - began),
             "collect_seconds": collected - began,

@@ -1,7 +1,10 @@
-"""Generalised advantage estimation and the clipped PPO update, over the steps of all ranks."""
+"""Generalised advantage estimation and the clipped PPO update, over the steps of all ranks.
+
+On demonstrations, their negative log-likelihood takes the clipped objective's place.
+"""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -37,9 +40,12 @@ class Losses(NamedTuple):
 
 
 def make_optimiser(policy: Policy, settings: PPOSettings) -> torch.optim.Optimizer:
-    weights = policy.trained_parameters().values()
+    """Its second group, if there is one, is for `llarp.training.looking`."""
+    groups: list[dict[str, Any]] = [{"params": policy.deciding_parameters()}]
+    if policy.sight is not None:
+        groups.append({"params": list(policy.sight.parameters())})
     return torch.optim.AdamW(
-        weights, settings.learning_rate, eps=1e-5, weight_decay=settings.weight_decay, fused=True
+        groups, settings.learning_rate, eps=1e-5, weight_decay=settings.weight_decay, fused=True
     )
 
 
@@ -53,7 +59,7 @@ def update(
 ) -> dict[str, float]:
     """Learn from one rollout. Returns the means of `Losses`, and the critic's explained variance."""
     pool = examples(segments, settings, ranks)
-    weights = list(policy.trained_parameters().values())
+    weights = policy.deciding_parameters()
     totals, steps = np.zeros(len(Losses._fields)), 0
     for _ in range(settings.epochs):
         for batch in minibatches(pool, settings.minibatches, rng):
@@ -102,7 +108,7 @@ def set_gradients(
 
     Returns the sums of `Losses` over those steps, and their number.
     """
-    weights = list(policy.trained_parameters().values())
+    weights = policy.deciding_parameters()
     sizes = [weight.numel() for weight in weights]
     # The gradients and the tallies are views of one buffer, so that a single exchange adds up all of them.
     buffer = torch.zeros(sum(sizes) + len(Losses._fields) + 1, device=weights[0].device)
@@ -139,6 +145,8 @@ def losses(policy: Policy, batch: Sequence[Example], settings: PPOSettings) -> L
 
     clipped = ratio.clamp(1 - settings.clip, 1 + settings.clip)
     policy_loss = -torch.minimum(ratio * advantage, clipped * advantage)
+    if batch[0].segment.demonstrated:
+        policy_loss = -(log_ratio + before)
     value_loss = 0.5 * (values - returns).square()
     probabilities_NA = log_probabilities_NA.exp()
     entropy = -(probabilities_NA * log_probabilities_NA).sum(dim=1)

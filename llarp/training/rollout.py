@@ -21,6 +21,8 @@ class Segment:
 
     trajectory: Trajectory
     start: int
+    demonstrated: bool = False
+    """The planner chose its skills, and not the policy."""
     skills: list[int] = field(default_factory=list)
     log_probabilities: list[float] = field(default_factory=list)
     values: list[float] = field(default_factory=list)
@@ -56,6 +58,7 @@ def collect(
     length: int,
     rng: np.random.Generator,
     is_late: Callable[[int], bool] = lambda _: False,
+    demonstrate: bool = False,
 ) -> Rollout:
     """Step every row `length` times under the current weights, or until `is_late(steps so far)`.
 
@@ -67,7 +70,7 @@ def collect(
     collectors[0].actor.policy.vision.remember_only(step.frame for t in playing for step in t.steps)
 
     rollout = Rollout()
-    turns = [collector.turns(rollout, rng) for collector in collectors]
+    turns = [collector.turns(rollout, rng, demonstrate) for collector in collectors]
     for done in range(length + 1):
         for turn in turns:
             next(turn)
@@ -99,7 +102,7 @@ class Collector:
     def trajectories(self) -> dict[int, Trajectory]:
         return {row: self.actor.trajectories[row] for row in self._playing}
 
-    def turns(self, rollout: Rollout, rng: np.random.Generator) -> Iterator[None]:
+    def turns(self, rollout: Rollout, rng: np.random.Generator, demonstrate: bool) -> Iterator[None]:
         """Yields whenever a decision has been asked for: once at the start, then after every step."""
         latest: dict[int, Segment] = {}
         if self._playing:
@@ -108,11 +111,14 @@ class Collector:
             yield
             self.settle()
             skills = (self._log_probabilities + rng.gumbel(size=self._log_probabilities.shape)).argmax(axis=1)
+            if demonstrate:
+                tasks = self.env.tasks  # type: ignore[attr-defined]
+                skills[self._playing] = [tasks[row].planner_skill() for row in self._playing]
             observation, rewards, terminated, truncated, info = self.env.step(skills)
             previous: dict[int, int | None] = dict.fromkeys(range(self.env.num_envs))
             for row, trajectory in self.trajectories().items():
                 if row not in latest or latest[row].trajectory is not trajectory:
-                    latest[row] = Segment(trajectory, start=len(trajectory.steps) - 1)
+                    latest[row] = Segment(trajectory, len(trajectory.steps) - 1, demonstrate)
                     rollout.segments.append(latest[row])
                 previous[row] = skill = int(skills[row])
                 latest[row].skills.append(skill)

@@ -2,7 +2,7 @@
 
 import signal
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,11 +10,14 @@ import torch
 from gymnasium.vector import VectorEnv
 from rich.console import Console
 
+from language_rearrangement.episodes.splits import TRAINING_FAMILIES
+from language_rearrangement.errors import InputError
+from llarp import saved_policy
 from llarp.policy.policy import Policy
 from llarp.ranks import Ranks
 from llarp.settings import TrainSettings
 from llarp.training import checkpoints, metrics
-from llarp.training.learner import Learner
+from llarp.training.learner import Learner, Progress
 from llarp.training.run_folder import RunFolder
 
 _STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name)]
@@ -23,6 +26,7 @@ _STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR
 def train(
     settings: TrainSettings,
     envs: Sequence[VectorEnv[Any, Any, Any]],
+    instructions: Iterable[str],
     folder: RunFolder,
     ranks: Ranks,
     console: Console,
@@ -34,14 +38,36 @@ def train(
         settings.policy, envs[0].metadata["skills"], device=settings.device, precision=settings.precision
     )
     learner = Learner(settings, policy, envs, ranks)
-    _start(learner, folder, ranks, console)
+    if saved := ranks.on_first(lambda: checkpoints.newest_whole(folder.checkpoints)):
+        checkpoint = checkpoints.decode(saved)
+        earlier_runs = checkpoint.state["earlier_runs"]
+    else:
+        earlier_runs = _first_weights(policy, run.start_from, ranks)
+    if policy.reader:
+        policy.reader.prepare(instructions, console)
+    if saved:
+        learner.restore(checkpoint)
+        console.print(f"Resuming {folder.path} from step {learner.progress.steps:,}.")
+        for change in folder.changes:
+            console.print(f"  {change}")
+    else:
+        learner.begin()
     progress, stop = learner.progress, 0
+
+    def save_policy() -> None:
+        policy.history = [*earlier_runs, _this_run(settings, progress)]
+        ranks.on_first(lambda: policy.save_pretrained(folder.policy))
 
     def save() -> None:
         checkpoint = learner.snapshot()
+        checkpoint.state["earlier_runs"] = earlier_runs
         ranks.on_first(lambda: checkpoints.save(folder.checkpoints, progress.updates, checkpoint))
-        ranks.on_first(lambda: policy.save_pretrained(folder.policy))
+        save_policy()
 
+    ranks.on_first(lambda: folder.begin(progress.updates))
+    if saved:
+        # The run may have been killed between writing a checkpoint and writing its policy.
+        save_policy()
     with _noting_signals() as received, metrics.progress_display(console, run.total_steps) as show:
         while progress.steps < run.total_steps and not stop:
             record = learner.iterate()
@@ -54,26 +80,34 @@ def train(
     return policy, stop
 
 
-def _start(learner: Learner, folder: RunFolder, ranks: Ranks, console: Console) -> None:
-    if saved := ranks.on_first(lambda: checkpoints.newest_whole(folder.checkpoints)):
-        learner.restore(checkpoints.decode(saved))
-        console.print(f"Resuming {folder.path} from step {learner.progress.steps:,}.")
-        for change in folder.changes:
-            console.print(f"  {change}")
-    else:
-        learner.begin()
-        _share_weights(learner.policy, ranks)
-    ranks.on_first(lambda: folder.begin(learner.progress.updates))
-    if saved:
-        # The run may have been killed between writing a checkpoint and writing its policy.
-        ranks.on_first(lambda: learner.policy.save_pretrained(folder.policy))
+def _this_run(settings: TrainSettings, progress: Progress) -> dict[str, Any]:
+    """Its entry in the policy's history."""
+    generated = not (settings.env or settings.episodes)
+    return {
+        "seed": settings.run.seed,
+        "steps": progress.steps,
+        "imitation_steps": progress.imitation_steps,
+        "seconds": progress.seconds,
+        "source": settings.env or settings.episodes or "generated",
+        "families": (settings.task.families or list(TRAINING_FAMILIES)) if generated else None,
+    }
 
 
 @torch.no_grad()
-def _share_weights(policy: Policy, ranks: Ranks) -> None:
-    """Equal seeds do not make equal weights on unlike processors, so everyone takes rank 0's."""
+def _first_weights(policy: Policy, start_from: str | None, ranks: Ranks) -> list[dict[str, Any]]:
+    """Everyone takes rank 0's, since equal seeds give unlike processors other weights. Returns their history."""
+
+    def load() -> None:
+        if start_from:
+            saved = saved_policy.read(start_from)
+            if saved.skills != policy.skills:
+                raise InputError(f"the policy in {start_from} was trained with other skills than these.")
+            policy.load_saved(saved)
+
+    ranks.on_first(load)
     for weight in policy.trained_parameters().values():
         ranks.add_up(weight.zero_() if ranks.rank else weight)
+    return policy.history
 
 
 @contextmanager

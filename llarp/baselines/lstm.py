@@ -1,0 +1,67 @@
+"""The paper's recurrent baselines: the language model only embeds the sentence, and an LSTM takes the steps.
+
+Shapes: N steps, B episodes, S steps of the longest one, D model width.
+"""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+from transformers import AutoConfig, T5EncoderModel
+
+from language_rearrangement.errors import InputError
+from llarp.devices import send
+from llarp.policy.backbones import Tokeniser, is_random, load_pretrained, loading
+from llarp.policy.language import Language
+from llarp.policy.trajectory import Span
+from llarp.settings import PolicySettings
+
+_MOST_T5_TOKENS = 1024
+
+
+class Lstm(nn.Module):
+    def __init__(self, model_width: int, width: int) -> None:
+        super().__init__()
+        self.layer = nn.LSTM(2 * model_width, width, batch_first=True)
+        self.output = nn.Linear(width, model_width)
+
+    def forward(self, tokens_ND: Tensor, spans: Sequence[Span]) -> Tensor:
+        """The state at the steps of `spans`, given the tokens of all steps up to their ends."""
+        steps_BSD = pad_sequence(list(tokens_ND.split([span.stop for span in spans])), batch_first=True)
+        gist_B1D = torch.stack([span.trajectory.instruction.gist_D for span in spans])[:, None]
+        inputs = [nn.functional.layer_norm(steps_BSD, steps_BSD.shape[-1:]), gist_B1D.expand_as(steps_BSD)]
+        states = self.layer(torch.cat(inputs, dim=2))[0].flatten(0, 1)
+        longest = steps_BSD.shape[1]
+        wanted = np.concatenate([b * longest + np.arange(s.start, s.stop) for b, s in enumerate(spans)])
+        hidden: Tensor = self.output(states.index_select(0, send(wanted, states.device)))
+        return hidden
+
+
+def language_kind(name: str) -> type[Language]:
+    if is_random(name):
+        return Language
+    with loading("language model", name, "policy.language"):
+        config = AutoConfig.from_pretrained(os.path.expanduser(name), trust_remote_code=False)
+    return _T5Language if config.model_type == "t5" else Language
+
+
+class _T5Language(Language):
+    def _load(self, settings: PolicySettings, dtype: torch.dtype) -> tuple[Any, Tokeniser]:
+        if settings.layers or settings.lora_rank or settings.pretrained != "all":
+            raise InputError(
+                "a T5 encoder is used whole: set policy.layers=null policy.lora_rank=0 policy.pretrained=all."
+            )
+        return load_pretrained(T5EncoderModel, settings.language, "policy.language", dtype=dtype)
+
+    def _most_tokens(self) -> int:
+        return _MOST_T5_TOKENS
+
+    def _encode(self, embeddings_ND: Tensor, lengths: list[int]) -> tuple[Tensor, Tensor]:
+        real = send(np.arange(max(lengths)) < np.array(lengths)[:, None], embeddings_ND.device)
+        padded = pad_sequence(list(embeddings_ND.split(lengths)), batch_first=True)
+        hidden = self.model(inputs_embeds=padded, attention_mask=real).last_hidden_state[real]
+        return hidden.float(), hidden.new_zeros(len(hidden), 0)

@@ -1,0 +1,33 @@
+"""What a saved policy's folder says of it. Reading that needs no torch."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from language_rearrangement import storage
+from language_rearrangement.errors import InputError
+
+FORMAT_VERSION = 1
+
+
+class SavedPolicy(NamedTuple):
+    settings: dict[str, Any]
+    skills: list[tuple[str, str]]
+    history: list[dict[str, Any]]
+    weights: Path
+
+
+def read(path: str | Path) -> SavedPolicy:
+    """`path` is a policy's folder, or a run's."""
+    folder = Path(path).expanduser()
+    if (folder / "policy").is_dir():
+        folder /= "policy"
+    config_path, weights_path = folder / "config.json", folder / "model.safetensors"
+    for needed in (config_path, weights_path):
+        if not needed.is_file():
+            raise InputError(f"{folder} holds no saved policy: {needed.name} is missing.")
+    config = storage.parse_versioned(config_path.read_bytes(), config_path, FORMAT_VERSION)
+    try:
+        skills = [(str(verb), str(argument)) for verb, argument in config["skills"]]
+        return SavedPolicy(dict(config["settings"]), skills, list(map(dict, config["history"])), weights_path)
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"the policy in {folder} is damaged: {error!r}.") from error
