@@ -1,53 +1,79 @@
 """Many texts that go on from one prompt, which is computed once and never copied.
 
-Shapes: N new and T earlier tokens of all texts together, L layers, H heads, E head width, D model width.
+Shapes: B texts, R of them being extended, N new tokens in all, S new and T own tokens in one, P prompt tokens,
+2 for keys and values, H key heads, G query heads for each, E head width.
 """
 
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
+from einops import rearrange
 from torch import Tensor
+from torch.nn.functional import pad
 from transformers import LlamaModel
 
 from llarp.devices import send
 from llarp.policy import transformer
 
-_SHARED = -1
+_GROWTH = 16
 
 
 @torch.no_grad()
 def read_prompt(model: LlamaModel, tokens: Sequence[int]) -> list[Tensor]:
-    """Each layer's keys and values T2HE."""
-    return transformer.extend(model, model.embed_tokens(send(np.array(tokens), model.device)), [len(tokens)])[
-        1
-    ]
+    """Each layer's keys and values 2HPE."""
+    written = transformer.extend(
+        model, model.embed_tokens(send(np.array(tokens), model.device)), [len(tokens)]
+    )[1]
+    return [entries.permute(1, 2, 0, 3).float().contiguous() for entries in written]
 
 
 class Continuations:
-    """All texts lie in one sequence, and a mask lets each see the prompt and itself."""
-
-    def __init__(self, model: LlamaModel, prompt: Sequence[Tensor], count: int) -> None:
-        self._model, self._layers_T2HE = model, list(prompt)
-        self._owner_T = np.full(len(prompt[0]), _SHARED)
-        self._lengths = np.full(count, len(prompt[0]))
+    def __init__(self, model: LlamaModel, prompt_2HPE: Sequence[Tensor], count: int) -> None:
+        self._model, self._prompt_2HPE = model, prompt_2HPE
+        _, heads, self._start, width = prompt_2HPE[0].shape
+        self._own_2HBTE = [layer.new_zeros(2, heads, count, 0, width) for layer in prompt_2HPE]
+        self._lengths = np.zeros(count, np.int64)
 
     @torch.no_grad()
     def extend(self, tokens: Mapping[int, Sequence[int]]) -> Tensor:
         """Append to some of the texts, and return the hidden state at the end of each of those."""
         model, device = self._model, self._model.device
-        rows, counts = list(tokens), [len(part) for part in tokens.values()]
-        owner_N = np.repeat(rows, counts)
-        position_N = np.concatenate([self._lengths[row] + np.arange(len(tokens[row])) for row in rows])
+        rows, counts = np.array(list(tokens)), np.array([len(part) for part in tokens.values()])
+        column_RS = self._lengths[rows, None] + np.arange(counts.max())
+        index, offset = np.nonzero(np.arange(counts.max()) < counts[:, None])
         self._lengths[rows] += counts
-        earlier, self._owner_T = len(self._owner_T), np.concatenate([self._owner_T, owner_N])
-        related = (self._owner_T == _SHARED) | (self._owner_T == owner_N[:, None])
-        mask = transformer.attention_mask(model, send(np.tril(related, earlier)[None], device))
+        longest = int(self._lengths[rows].max())
+        if (short := longest - self._own_2HBTE[0].shape[3]) > 0:
+            self._own_2HBTE = [pad(own, (0, 0, 0, short + _GROWTH)) for own in self._own_2HBTE]
+        row_R, hidden_RST = send(rows, device), send(np.arange(longest) > column_RS[..., None], device)
+        index_N, offset_N, column_N = send(np.stack([index, offset, column_RS[index, offset]]), device)
 
         def attend(layer: int, queries_NHE: Tensor, entries_N2HE: Tensor) -> Tensor:
-            self._layers_T2HE[layer] = entries = torch.cat([self._layers_T2HE[layer], entries_N2HE])
-            return transformer.attention(queries_NHE[None], entries.permute(1, 2, 0, 3)[:, None], mask)[0]
+            self._own_2HBTE[layer][:, :, row_R[index_N], column_N] = entries_N2HE.permute(1, 2, 0, 3).float()
+            own = self._own_2HBTE[layer][:, :, row_R, :longest]
+            queries = own.new_zeros(*column_RS.shape, *queries_NHE.shape[1:])
+            queries[index_N, offset_N] = queries_NHE.float() * queries_NHE.shape[-1] ** -0.5
+            return _attention(queries, self._prompt_2HPE[layer], own, hidden_RST)[index_N, offset_N].to(
+                model.dtype
+            )
 
         embeddings = model.embed_tokens(send(np.concatenate(list(tokens.values())), device))
         ends = send(np.cumsum(counts) - 1, device)
-        return transformer.run_layers(model, embeddings, send(position_N, device), attend, wanted=ends)
+        return transformer.run_layers(model, embeddings, self._start + column_N, attend, wanted=ends)
+
+
+def _attention(queries: Tensor, prompt_2HPE: Tensor, own_2HRTE: Tensor, hidden_RST: Tensor) -> Tensor:
+    """One softmax over the prompt and a text's own tokens, with a single product for all texts' share of the prompt."""
+    queries = rearrange(queries, "r s (h g) e -> h r s g e", h=prompt_2HPE.shape[1]).contiguous()
+    shape = *queries.shape[:-1], -1
+    on_prompt = (queries.flatten(1, 3) @ prompt_2HPE[0].mT).view(shape)
+    on_own = (
+        (queries.flatten(2, 3) @ own_2HRTE[0].mT).view(shape).masked_fill_(hidden_RST[:, :, None], -torch.inf)
+    )
+    weights = torch.cat([on_prompt, on_own], dim=-1).softmax(dim=-1)
+    on_prompt, on_own = weights.split([on_prompt.shape[-1], on_own.shape[-1]], dim=-1)
+    mixed = (on_prompt.flatten(1, 3) @ prompt_2HPE[1]).view(shape) + (
+        on_own.flatten(2, 3) @ own_2HRTE[1]
+    ).view(shape)
+    return rearrange(mixed, "h r s g e -> r s (h g) e")

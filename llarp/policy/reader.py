@@ -20,7 +20,7 @@ from llarp.policy.memory import Plan, Skills
 MOST_PLANS = 200_000
 _METHOD = 1
 """Raise it when the same model and prompt would give another plan."""
-_BATCH_CHARACTERS = 2400
+_BATCH_CHARACTERS = 3000
 _log = logging.getLogger(__name__)
 
 
@@ -46,7 +46,7 @@ class Reader:
         """Read ahead in large batches, which is many times faster, and then let go of the model."""
         batches: list[list[str]] = []
         size = _BATCH_CHARACTERS
-        for text in dict.fromkeys(texts):
+        for text in sorted(dict.fromkeys(texts), key=len):
             if self._stored(text) is None:
                 if size >= _BATCH_CHARACTERS:
                     batches.append([])
