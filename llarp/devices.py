@@ -34,6 +34,12 @@ def choose_dtype(precision: str, device: torch.device) -> torch.dtype:
     return {"fp32": torch.float32, "bf16": torch.bfloat16}[precision]
 
 
+def choose_reading_dtype(precision: str, device: torch.device) -> torch.dtype:
+    """For a model that no gradient passes through. A CPU with its own bf16 instructions doubles its speed."""
+    native = precision == "auto" and device.type == "cpu" and cpu_has_bf16()
+    return torch.bfloat16 if native else choose_dtype(precision, device)
+
+
 def cpu_has_bf16() -> bool:
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 

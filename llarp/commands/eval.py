@@ -1,28 +1,30 @@
 """`llarp eval`."""
 
+import dataclasses
+import time
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from gymnasium.vector import VectorEnv
 from rich.console import Console
 from rich.progress import track
 
 from language_rearrangement import Episode, storage
 from language_rearrangement.envs import RearrangementVectorEnv
-from language_rearrangement.errors import InputError, unknown
-from llarp.commands.environments import chosen_episodes, make_world
+from language_rearrangement.worlds import World
+from llarp import gymnasium_envs
+from llarp.commands.environments import check_alone_with_env, chosen_episodes, make_world
 from llarp.evaluation import animation, results, runner, statistics
-from llarp.evaluation.agents import NAMED_AGENTS, Agent
-from llarp.evaluation.runner import Played
+from llarp.evaluation.entrants import Entrant, entrant_for
+from llarp.evaluation.runner import Case, Played
 from llarp.ranks import Ranks, joined
 from llarp.settings import EvalSettings
 
 if TYPE_CHECKING:
     from llarp.policy.policy import Policy
-
-_UNSEEN_IMAGE_SIZE = 16
-"""For agents that never look."""
 
 
 def run(settings: EvalSettings, console: Console) -> None:
@@ -33,57 +35,72 @@ def run(settings: EvalSettings, console: Console) -> None:
 
 def evaluate(settings: EvalSettings, ranks: Ranks, console: Console, policy: "Policy | None" = None) -> None:
     """`policy` stands in for `settings.policy` if that is loaded already."""
-    if not (name := settings.policy):
-        raise InputError(f"say what to evaluate: policy=FOLDER, or one of {', '.join(NAMED_AGENTS)}.")
+    began = time.perf_counter()
+    entrant = entrant_for(settings, policy)
+    settings = dataclasses.replace(settings, env=entrant.env, require_stop=entrant.require_stop)
     world = make_world(settings)
-    episodes = list(chosen_episodes(settings, world))
-    if policy is None and name not in NAMED_AGENTS:
-        policy = _load_policy(name, settings)
-    has_stop = policy is not None and ("stop", "") in policy.skills
-    require_stop = has_stop if settings.require_stop is None else settings.require_stop
-    if policy is not None and require_stop != has_stop:
-        raise InputError(f"the policy was trained with require_stop={has_stop}. Leave it so.")
-    out = Path(settings.out).expanduser() if settings.out else _default_out(name)
-    ranks.on_first(lambda: storage.make_folder(out))
+    episodes = _episodes(settings, world)
+    out = Path(settings.out).expanduser() if settings.out else _default_out(str(settings.policy))
 
     # Sorted, so that a simulator seldom has to change scene.
     share = sorted(range(len(episodes)), key=lambda index: episodes[index].scene)[ranks.rank :: ranks.size]
-    mine = {}
-    if ordered := [episodes[index] for index in share]:
-        env = RearrangementVectorEnv(
-            min(settings.num_envs, world.most_rows or settings.num_envs, len(ordered)),
-            episodes=ordered,
-            shuffle=False,
-            world=world,
-            image_size=policy.settings.image_size if policy else _UNSEEN_IMAGE_SIZE,
-            require_stop=require_stop,
-        )
-        with closing(env):
-            if policy and policy.reader:
-                policy.reader.prepare((e.instruction for e in ordered), console)
-            agent = _policy_agent(policy, env) if policy else NAMED_AGENTS[name](env)
-            ending = runner.play(agent, env, ordered)
-            shown = track(
-                ending, "Evaluating", len(ordered), console=console, disable=not console.is_terminal
-            )
-            mine = {share[number]: played for number, played in shown}
-    played = _gathered(mine, episodes, ranks)
+    ordered = [episodes[index] for index in share]
+    # A rank with no episodes to play still needs an environment, to know its skills.
+    with closing(_environment(settings, world, ordered or episodes[:1], entrant)) as env:
+        agent = entrant.make_agent(env, [episode.instruction for episode in ordered], console)
+        ranks.on_first(lambda: storage.make_folder(out))
+        ending = runner.play(agent, env, ordered)
+        shown = track(ending, "Evaluating", len(ordered), console=console, disable=not console.is_terminal)
+        played = _gathered({share[number]: result for number, result in shown}, episodes, ranks)
+    counts: Counter[str] = Counter()
+    for theirs in ranks.gather(getattr(agent, "counts", {})):
+        counts.update(theirs)
     if ranks.rank > 0:
         return
 
     summary = {
-        "agent": name,
-        "privileged": name == "planner",
-        "world": world.name,
+        **entrant.describe(),
+        "world": settings.env or world.name,
         "source": settings.episodes or f"generated with seed {settings.seed}",
-        "require_stop": require_stop,
+        "require_stop": settings.require_stop,
+        "seconds": time.perf_counter() - began,
+        "chat": dict(counts) or None,
         **statistics.summarise(played),
     }
-    results.write_results(out, played, summary)
+    results.write_results(out, played, summary, env.metadata["skills"])
     console.print(results.results_table(summary))
-    if showcase := animation.showcase(played, settings.gif_episodes):
-        animation.write_gif(out / "episodes.gif", showcase, world, require_stop)
+    if showcase := animation.showcase(played, 0 if settings.env else settings.gif_episodes):
+        animation.write_gif(out / "episodes.gif", showcase, world, bool(settings.require_stop))
     console.print(f"Wrote results.json, episodes.jsonl{' and episodes.gif' * bool(showcase)} to {out}.")
+
+
+def _episodes(settings: EvalSettings, world: World) -> Sequence[Case]:
+    if not settings.env:
+        return list(chosen_episodes(settings, world))
+    check_alone_with_env(
+        world=settings.world != "builtin",
+        episodes=settings.episodes,
+        splits=settings.splits,
+        require_stop=settings.require_stop,
+    )
+    return gymnasium_envs.trials(settings.env, settings.count, settings.seed)
+
+
+def _environment(
+    settings: EvalSettings, world: World, episodes: Sequence[Case], entrant: Entrant
+) -> VectorEnv[Any, Any, Any]:
+    rows = min(settings.num_envs, world.most_rows or settings.num_envs, len(episodes))
+    if settings.env:
+        seeds = [episode.seed for episode in episodes]
+        return gymnasium_envs.GymnasiumBatch(settings.env, rows, image_size=entrant.image_size, seeds=seeds)
+    return RearrangementVectorEnv(
+        rows,
+        episodes=[episode for episode in episodes if isinstance(episode, Episode)],
+        shuffle=False,
+        world=world,
+        image_size=entrant.image_size,
+        require_stop=bool(settings.require_stop),
+    )
 
 
 def _default_out(name: str) -> Path:
@@ -91,24 +108,8 @@ def _default_out(name: str) -> Path:
     return Path("runs/eval", folder.parent.name if folder.name == "policy" else folder.name)
 
 
-def _gathered(mine: dict[int, Played], episodes: Sequence[Episode], ranks: Ranks) -> list[Played]:
+def _gathered(mine: dict[int, Played], episodes: Sequence[Case], ranks: Ranks) -> list[Played]:
     """Every rank's results, in the order of `episodes`."""
-    records = [(index, p.skills, p.valid, p.rewards, p.success) for index, p in mine.items()]
+    records = [(index, p.skills, p.valid, p.rewards, p.success, p.most_steps) for index, p in mine.items()]
     everyones = sorted(record for part in ranks.gather(records) for record in part)
     return [Played(episodes[index], *outcome) for index, *outcome in everyones]
-
-
-def _load_policy(name: str, settings: EvalSettings) -> "Policy":
-    if not Path(name).expanduser().exists():
-        raise InputError(f"there is no folder {name!r}, and it is an {unknown('agent', name, NAMED_AGENTS)}")
-    from llarp.policy.policy import Policy
-
-    return Policy.from_pretrained(name, device=settings.device, precision=settings.precision)
-
-
-def _policy_agent(policy: "Policy", env: RearrangementVectorEnv) -> Agent:
-    from llarp.evaluation.policy_agent import PolicyAgent
-
-    if policy.skills != env.metadata["skills"]:
-        raise InputError("the policy was trained with other skills than this benchmark's.")
-    return PolicyAgent(policy, env.num_envs)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from gymnasium.vector import VectorEnv
 
 from language_rearrangement.envs import RearrangementVectorEnv
 
@@ -23,7 +24,7 @@ class Agent(Protocol):
 
 
 class RandomAgent:
-    def __init__(self, env: RearrangementVectorEnv) -> None:
+    def __init__(self, env: VectorEnv[Any, Any, Any]) -> None:
         self._skills = len(env.metadata["skills"])
 
     def act(self, turn: Turn) -> list[int]:
@@ -38,6 +39,3 @@ class PlannerAgent:
 
     def act(self, turn: Turn) -> list[int]:
         return [self._env.tasks[row].planner_skill() for row in turn.previous_skills]
-
-
-NAMED_AGENTS: dict[str, type[RandomAgent | PlannerAgent]] = {"planner": PlannerAgent, "random": RandomAgent}

@@ -9,7 +9,7 @@ import imageio.v3 as iio
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from language_rearrangement import storage
+from language_rearrangement import Episode, storage
 from language_rearrangement.catalogue import SKILLS_WITH_STOP
 from language_rearrangement.envs import RearrangementEnv
 from language_rearrangement.worlds import Frames, World
@@ -30,7 +30,7 @@ def showcase(results: Sequence[Played], count: int) -> list[Played]:
 
 def write_gif(path: Path, shown: Sequence[Played], world: World, require_stop: bool) -> None:
     """Plays the recorded skills again, to draw larger frames than the agent may have seen."""
-    episodes = [played.episode for played in shown]
+    episodes = [played.episode for played in shown if isinstance(played.episode, Episode)]
     env = RearrangementEnv(
         episodes=episodes, shuffle=False, world=world, image_size=_SIZE, require_stop=require_stop
     )

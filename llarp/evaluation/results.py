@@ -1,7 +1,7 @@
 """An evaluation's files, and its table in the terminal."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +10,18 @@ from rich.table import Table
 from rich.text import Text
 
 from language_rearrangement import AGGREGATES, storage
-from language_rearrangement.catalogue import SKILLS_WITH_STOP
+from language_rearrangement.episodes.splits import TRAINING_FAMILIES
 from llarp.evaluation.runner import Played
 from llarp.evaluation.statistics import efficiency
 
 FORMAT_VERSION = 1
 
 
-def write_results(folder: Path, results: Sequence[Played], summary: Mapping[str, Any]) -> None:
-    lines = "".join(json.dumps(_record(played)) + "\n" for played in results)
+def write_results(
+    folder: Path, results: Sequence[Played], summary: Mapping[str, Any], skills: Sequence[tuple[str, str]]
+) -> None:
+    names = [" ".join(skill).strip() for skill in skills]
+    lines = "".join(json.dumps(_record(played, names)) + "\n" for played in results)
     storage.write_atomically(folder / "episodes.jsonl", lines)
     content = {"format_version": FORMAT_VERSION, **summary}
     storage.write_atomically(folder / "results.json", json.dumps(content, indent=1) + "\n")
@@ -36,12 +39,25 @@ def results_table(summary: Mapping[str, Any]) -> Table:
     for name in AGGREGATES:
         if summary[name] is not None:
             table.add_row(name, "", f"{summary[name]:.1%}")
-    if flawed := sum(score["flawed"] for score in summary["splits"].values()):
-        table.caption = f"* {flawed} episodes have a goal that differs from their sentence."
+    table.caption = Text("\n".join(_caveats(summary)))
     return table
 
 
-def _record(played: Played) -> dict[str, Any]:
+def _caveats(summary: Mapping[str, Any]) -> Iterator[str]:
+    if flawed := sum(score["flawed"] for score in summary["splits"].values()):
+        yield f"* {flawed} episodes have a goal that differs from their sentence."
+    if summary["privileged"]:
+        yield "Privileged: this agent reads the simulator's state."
+    if "imitation" in (summary["learned_from"] or ""):
+        yield f"Learned from {summary['learned_from']}."
+    trained_on = {family for run in summary["training"] for family in run.get("families") or ()}
+    if seen := sorted(trained_on - set(TRAINING_FAMILIES)):
+        yield f"Trained on {', '.join(seen)}: no longer a test of generalisation."
+    if summary["chat"]:
+        yield ", ".join(f"{event.replace('_', ' ')}: {count}" for event, count in summary["chat"].items())
+
+
+def _record(played: Played, skill_names: Sequence[str]) -> dict[str, Any]:
     episode = played.episode
     return {
         "format_version": FORMAT_VERSION,
@@ -54,7 +70,7 @@ def _record(played: Played) -> dict[str, Any]:
         "success": played.success,
         "steps": len(played.skills),
         "efficiency": efficiency(played),
-        "skills": [str(SKILLS_WITH_STOP[skill]) for skill in played.skills],
+        "skills": [skill_names[skill] for skill in played.skills],
         "valid": played.valid,
         "rewards": played.rewards,
     }

@@ -7,21 +7,25 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import VectorEnv
 
-from language_rearrangement import Episode
+from language_rearrangement import MAX_STEPS, Episode
 from llarp.evaluation.agents import Agent, Turn
+from llarp.gymnasium_envs import Trial
+
+Case = Episode | Trial
 
 
 @dataclass
 class Played:
-    episode: Episode
+    episode: Case
     skills: list[int] = field(default_factory=list)
     valid: list[bool] = field(default_factory=list)
     rewards: list[float] = field(default_factory=list)
     success: bool = False
+    most_steps: int = MAX_STEPS
 
 
 def play(
-    agent: Agent, env: VectorEnv[Any, Any, Any], episodes: Sequence[Episode]
+    agent: Agent, env: VectorEnv[Any, Any, Any], episodes: Sequence[Case]
 ) -> Iterator[tuple[int, Played]]:
     """Yields (index, result) as episodes end. `env` must deal out `episodes` in order."""
     observation, info = env.reset(seed=0)
@@ -33,7 +37,7 @@ def play(
         for row, number in enumerate(info["episode_number"].tolist()):
             # Past the last episode the environment starts over, and those rows idle.
             if row not in playing and not ended[row] and number < len(episodes):
-                playing[row] = Played(episodes[number])
+                playing[row] = Played(episodes[number], most_steps=env.metadata["max_episode_steps"])
                 rngs[row] = np.random.default_rng(episodes[number].seed)
         skills = np.zeros(env.num_envs, np.int64)
         if playing:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import NormalDist, fmean
 from typing import Any
 
-from language_rearrangement import AGGREGATES, MAX_STEPS, SPLITS
+from language_rearrangement import AGGREGATES, SPLITS
 from llarp.evaluation.runner import Played
 
 _Z95 = NormalDist().inv_cdf(0.975)
@@ -18,7 +18,7 @@ def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
 
 
 def efficiency(played: Played) -> float:
-    return 1 - len(played.skills) / MAX_STEPS if played.success else 0.0
+    return 1 - len(played.skills) / played.most_steps if played.success else 0.0
 
 
 def summarise(results: Sequence[Played]) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from torch import Tensor, nn
 from language_rearrangement import storage
 from language_rearrangement.errors import InputError
 from llarp import saved_policy, schema
-from llarp.devices import choose_device, choose_dtype, cpu_has_bf16, send
+from llarp.devices import choose_device, choose_dtype, choose_reading_dtype, send
 from llarp.policy import transformer
 from llarp.policy.adapter import Adapter
 from llarp.policy.backbones import split_stage
@@ -78,9 +78,7 @@ class Policy(nn.Module):
             self.sight = Sight(self.vision.shape[-1], int(self.skill_table.of(PICK).sum()))
         self.reader: Reader | None = None
         if guided and settings.reader:
-            fast = (
-                torch.bfloat16 if precision == "auto" and chosen.type == "cpu" and cpu_has_bf16() else dtype
-            )
+            fast = choose_reading_dtype(precision, chosen)
             self.reader = Reader(
                 settings.reader, self.skill_table, chosen, fast, settings.pretrained != "all"
             )

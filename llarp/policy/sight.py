@@ -1,4 +1,4 @@
-"""Judges from a frame's patches whether each pick would work. See `llarp.training.looking`.
+"""Judges from a frame's patches whether each pick would work. `llarp.training.looking` trains it.
 
 Shapes: N frames, P patches, C features of a patch, O objects (one for each pick).
 """
@@ -10,23 +10,31 @@ from torch import Tensor, nn
 
 _WIDTH = 128
 _FIRST_GUESS = 0.25
+_GAIN = 3.0
+"""Lets the few weights that turn a score into odds keep up with the rest."""
+_LOWEST_SCORE, _MIDDLING_SCORE = -6.0, -2.0
 
 
 class Sight(nn.Module):
     def __init__(self, features: int, objects: int) -> None:
         super().__init__()
+        self.moments_2C = nn.Parameter(torch.stack([torch.zeros(features), torch.ones(features)]))
+        """The features' mean and mean square. They are measured, and no gradient reaches them."""
         self.names = nn.Sequential(nn.Linear(features, _WIDTH), nn.ReLU(), nn.Linear(_WIDTH, objects))
-        """For a patch, the log odds of each object against none."""
         # Trust starts at nothing, so an object that training never picks gets the first guess everywhere.
-        self.trust = nn.Parameter(torch.zeros(objects))
-        self.guess = nn.Parameter(torch.full([objects], math.log(_FIRST_GUESS / (1 - _FIRST_GUESS))))
+        self.trust_O = nn.Parameter(torch.zeros(objects))
+        self.bias_O = nn.Parameter(torch.zeros(objects))
 
     def forward(self, patches_NPC: Tensor) -> Tensor:
         """The log odds NO that each pick works."""
-        with torch.no_grad():
-            best_NO = self.log_probabilities(patches_NPC)[..., :-1].amax(dim=1)
-        return self.guess + self.trust * (best_NO.clamp_min(-6) + 2)
+        return self.odds(self.log_probabilities(patches_NPC)[..., :-1].amax(dim=1))
 
     def log_probabilities(self, patches: Tensor) -> Tensor:
-        """Of each object, and last of none."""
-        return nn.functional.pad(self.names(patches.float()), (0, 1)).log_softmax(dim=-1)
+        """That a patch shows each object, and last that it shows none."""
+        mean, square = self.moments_2C.detach()
+        standard = (patches.float() - mean) * ((square - mean.square()).clamp_min(0) + 1e-2).rsqrt()
+        return nn.functional.pad(self.names(standard), (0, 1)).log_softmax(dim=-1)
+
+    def odds(self, best_NO: Tensor) -> Tensor:
+        evidence = self.bias_O + self.trust_O * (best_NO.clamp_min(_LOWEST_SCORE) - _MIDDLING_SCORE)
+        return math.log(_FIRST_GUESS / (1 - _FIRST_GUESS)) + _GAIN * evidence

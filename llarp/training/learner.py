@@ -41,6 +41,7 @@ class Learner:
         self.settings, self.policy, self._ranks = settings, policy, ranks
         policy.language.checkpoint_activations = settings.ppo.checkpoint_activations
         self.optimiser = ppo.make_optimiser(policy, settings.ppo)
+        self._looking = looking.Looking(policy, policy.sight, self.optimiser, ranks) if policy.sight else None
         self.collectors = [
             Collector(env, actor(policy, env.num_envs, compile=settings.compile)) for env in envs
         ]
@@ -71,7 +72,8 @@ class Learner:
         for group, speed in zip(self.optimiser.param_groups, (1, looking.SPEED), strict=False):
             group["lr"] = settings.ppo.learning_rate * speed * share_left
         learning = ppo.update(self.policy, self.optimiser, rollout.segments, settings.ppo, rng, self._ranks)
-        learning |= looking.update(self.policy, self.optimiser, rollout.segments, rng, self._ranks)
+        if self._looking:
+            learning |= self._looking.update(rollout.segments, rng)
         ended = time.perf_counter()
 
         progress.updates += 1
@@ -101,6 +103,8 @@ class Learner:
             }
         groups, features = zip(*(collector.snapshot() for collector in self.collectors), strict=True)
         mine = {f"{group}/{row}": part for group, rows in enumerate(features) for row, part in rows.items()}
+        if self._looking:
+            mine |= {f"sight/{key}": part for key, part in self._looking.snapshot().items()}
         state = {"groups": groups, "instructions": self.policy.language.snapshot()}
         by_rank = []
         for rank, content in enumerate(self._ranks.gather_bytes(checkpoints.encode(Checkpoint(state, mine)))):
@@ -120,6 +124,8 @@ class Learner:
 
         rank = self._ranks.rank
         groups = state["ranks"][rank]["groups"] if rank < len(state["ranks"]) else []
+        if self._looking and groups:
+            self._looking.restore(under(f"frames/{rank}/sight/", tensors))
         if [len(group["returns"]) for group in groups] != [c.env.num_envs for c in self.collectors]:
             self.begin()
             return

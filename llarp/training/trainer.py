@@ -88,7 +88,8 @@ def _this_run(settings: TrainSettings, progress: Progress) -> dict[str, Any]:
         "steps": progress.steps,
         "imitation_steps": progress.imitation_steps,
         "seconds": progress.seconds,
-        "source": settings.env or settings.episodes or "generated",
+        "env": settings.env,
+        "episodes": settings.episodes,
         "families": (settings.task.families or list(TRAINING_FAMILIES)) if generated else None,
     }
 

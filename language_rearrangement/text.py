@@ -1,0 +1,39 @@
+"""Observations in words, for agents that cannot see. Privileged: they read the simulator's state."""
+
+from language_rearrangement.catalogue import CATEGORIES, PLACE_NAMES, RECEPTACLES, SKILLS_WITH_STOP
+from language_rearrangement.task import Task
+
+
+def feedback(task: Task) -> str:
+    """Whether the last skill worked, and if not, why."""
+    skill, state = SKILLS_WITH_STOP[task.skills[-1]], task.state
+    if task.last_valid:
+        return f"{skill}: done"
+    if skill.verb == "pick":
+        cause = f"no {skill.argument} is within reach" if state.held is None else "your hand is full"
+    elif not task.rules.at(state, skill.target):
+        cause = f"the {skill.argument} is out of reach"
+    elif skill.verb == "place":
+        cause = "your hand is empty"
+    else:
+        cause = f"it is already {'open' if skill.verb == 'open' else 'closed'}"
+    return f"{skill}: failed, {cause}"
+
+
+def surroundings(task: Task) -> str:
+    """What is held, and the receptacles and objects within reach."""
+    rules, state = task.rules, task.state
+    held = "nothing" if state.held is None else f"the {rules.categories[state.held]}"
+    near = [PLACE_NAMES[place] for place in RECEPTACLES if rules.at(state, place)]
+    others = state if state.held is None else state._replace(positions=_without_held(task))
+    objects = [category for category in CATEGORIES if rules.graspable(others, category) is not None]
+    return (
+        f"You hold {held}. Receptacles in reach: {', '.join(near) or 'none'}. "
+        f"Objects in reach: {', '.join(objects) or 'none'}."
+    )
+
+
+def _without_held(task: Task) -> tuple[tuple[float, float, float], ...]:
+    """A held object's stored position is where it was picked up, and it is no longer there."""
+    far = (1e6, 0.0, 1e6)
+    return tuple(far if obj == task.state.held else point for obj, point in enumerate(task.state.positions))

@@ -1,0 +1,21 @@
+"""What a zero-shot agent asks of a chat model, wherever that runs."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from language_rearrangement.worlds import Frames
+
+
+class Question(NamedTuple):
+    messages: Sequence[tuple[str, str]]
+    """Each a role and its text."""
+    frame: Frames | None = None
+    """Goes with the last message."""
+
+
+class Chat(Protocol):
+    counts: Counter[str]
+
+    def answer(self, questions: Sequence[Question]) -> list[str | None]:
+        """Greedy replies. None where none could be had."""

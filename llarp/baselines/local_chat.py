@@ -1,0 +1,78 @@
+"""A chat model, with or without vision, that transformers runs in this process."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from PIL import Image
+from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, AutoProcessor, AutoTokenizer
+
+from language_rearrangement.errors import InputError
+from llarp.baselines.chat import Question
+from llarp.devices import choose_device, choose_reading_dtype
+from llarp.policy.backbones import loading
+from llarp.policy.onednn import prepack
+
+_BATCH = 16
+
+
+class LocalChat:
+    def __init__(self, name: str, sees: bool, reply_tokens: int, device: str, precision: str) -> None:
+        chosen, source = choose_device(device), os.path.expanduser(name)
+        kinds: Any = (
+            (AutoProcessor, AutoModelForImageTextToText) if sees else (AutoTokenizer, AutoModelForCausalLM)
+        )
+        with loading("chat model", name, "agent.model"):
+            self._processor = kinds[0].from_pretrained(source, trust_remote_code=False)
+            dtype = choose_reading_dtype(precision, chosen)
+            self._model = kinds[1].from_pretrained(source, dtype=dtype, trust_remote_code=False)
+        if not getattr(self._processor, "chat_template", None):
+            raise InputError(f"{name} has no chat template. Give an instruction-tuned model as agent.model.")
+        self._tokenizer = self._processor.tokenizer if sees else self._processor
+        self._tokenizer.padding_side = "left"
+        self._tokenizer.pad_token = self._tokenizer.pad_token or self._tokenizer.eos_token
+        if hasattr(pictures := getattr(self._processor, "image_processor", None), "do_image_splitting"):
+            # Tiling would enlarge a small frame into seventeen images.
+            pictures.do_image_splitting = False  # type: ignore[union-attr]
+        prepack(self._model.requires_grad_(False).eval().to(chosen))
+        self._sees, self._reply_tokens = sees, reply_tokens
+        self.counts: Counter[str] = Counter()
+
+    def answer(self, questions: Sequence[Question]) -> list[str | None]:
+        batches = (questions[start : start + _BATCH] for start in range(0, len(questions), _BATCH))
+        return [reply for batch in batches for reply in self._answer(batch)]
+
+    @torch.no_grad()
+    def _answer(self, questions: Sequence[Question]) -> list[str]:
+        texts = [
+            self._processor.apply_chat_template(self._messages(q), tokenize=False, add_generation_prompt=True)
+            for q in questions
+        ]
+        frames = [[Image.fromarray(q.frame)] for q in questions if q.frame is not None]
+        inputs = self._processor(
+            text=texts,
+            **{"images": frames} if frames else {},
+            padding=True,
+            add_special_tokens=False,
+            return_tensors="pt",
+        ).to(self._model.device)
+        written = self._model.generate(
+            **inputs,
+            max_new_tokens=self._reply_tokens,
+            do_sample=False,
+            pad_token_id=self._tokenizer.pad_token_id,
+        )
+        return list(
+            self._tokenizer.batch_decode(written[:, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
+        )
+
+    def _messages(self, question: Question) -> list[dict[str, Any]]:
+        if not self._sees:
+            return [{"role": role, "content": text} for role, text in question.messages]
+        messages: list[dict[str, Any]] = [
+            {"role": role, "content": [{"type": "text", "text": text}]} for role, text in question.messages
+        ]
+        messages[-1]["content"].insert(0, {"type": "image"})
+        return messages

@@ -1,0 +1,15 @@
+# BabyAI from the agent's own view in pixels. It needs `pip install minigrid`. Set env for another level.
+env: BabyAI-GoToObj-v0
+run:
+  total_steps: 40_000
+  eval_episodes: 500
+policy:
+  layers: 2
+  image_size: 56
+  grid: 7
+ppo:
+  gamma: 0.9
+  gae_lambda: 0.8
+  entropy_weight: 0.01
+  verb_entropy_weight: 0
+  reward_scale: 1
