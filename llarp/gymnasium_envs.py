@@ -1,4 +1,4 @@
-"""Any Gymnasium environment with an image, a text goal and discrete actions, in the form the learner takes."""
+"""Any Gymnasium environment with an image, a text goal and discrete actions, as the learner takes it."""
 
 import contextlib
 import enum
@@ -137,7 +137,7 @@ class GymnasiumBatch(VectorEnv[Observation, Array, Array]):
         rows = list(self._rows.values())
         images = (Image.fromarray(row.observation[self._image_key]) for row in rows)
         observation = {
-            "image": np.stack([image.resize((self._size, self._size)) for image in images]),
+            "image": np.stack([np.asarray(image.resize((self._size, self._size))) for image in images]),
             "instruction": tuple(row.observation[self._text_key] for row in rows),
             "holding": np.array([bool(row.observation.get("holding", 0)) for row in rows], np.int64),
         }
@@ -189,7 +189,7 @@ def _keys(name: str, observation: object) -> tuple[str, str]:
     texts = [key for key, part in parts.items() if isinstance(part, str)]
     if len(images) != 1 or len(texts) != 1:
         raise InputError(
-            f"{name} must observe a dictionary with one uint8 image of shape (height, width, 3) and one text. "
+            f"{name} must observe a dictionary with one text and one uint8 image (height, width, 3). "
             f"Its images are {images}, and its texts {texts}. Register it with a wrapper that makes it so."
         )
     return images[0], texts[0]

@@ -28,7 +28,7 @@ class PolicySettings:
     reader: str | None = setting(_SMALL_LLM, "a whole LLaMA that plans once per instruction; null for none")
     vision: str = setting(
         "timm/resnet18.a1_in1k:stage0",
-        "vc1-base, vc1-large, or a timm name, hub id, folder or random:NAME; :stageN keeps that stage's patches",
+        "vc1-base, vc1-large, or a timm name, hub id, folder or random:NAME; :stageN cuts it there",
     )
     vision_file: str | None = setting(None, "VC-1's checkpoint, if it is not to come from the hub")
     image_size: int = setting(160, "side of the camera's frames, in pixels", least=16, most=2048)

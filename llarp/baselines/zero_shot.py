@@ -57,8 +57,8 @@ def make_chat(settings: EvalSettings) -> Chat:
 class ZeroShotAgent:
     """`llm` plans once, from the instruction. The others plan again when their plan runs out.
 
-    `llm_feedback` also does when a skill fails, and reads the simulator's text, which is privileged. `vlm` sees
-    the frame, its own past skills and its hand.
+    `llm_feedback` also does when a skill fails, and reads the simulator's text, which is privileged.
+    `vlm` sees the frame, its own past skills and its hand.
     """
 
     def __init__(self, name: str, chat: Chat, env: RearrangementVectorEnv, most_requests: int) -> None:

@@ -45,7 +45,7 @@ class Entrant:
     def describe(self) -> dict[str, Any]:
         """Its keys in `results.json`."""
         model = self._settings.chat_model() if self._name in ZERO_SHOT else None
-        unlearned = {"learned_from": None, "training": [], "curve": None}
+        unlearned: dict[str, Any] = {"learned_from": None, "training": [], "curve": None}
         return {"agent": self._name, "privileged": self._name in _PRIVILEGED, "model": model, **unlearned}
 
 

@@ -155,7 +155,7 @@ def _random_config(shape: str) -> LlamaConfig:
 
 def _random_language_model(config: LlamaConfig, dtype: torch.dtype) -> tuple[LlamaModel, Tokeniser]:
     with torch.device("meta"):
-        model = LlamaModel(config).to(dtype)  # type: ignore[arg-type]
+        model = LlamaModel(config).to(dtype)
     model.rotary_emb = type(model.rotary_emb)(config)
     _randomise(model)
 

@@ -1,7 +1,7 @@
 """Many texts that go on from one prompt, which is computed once and never copied.
 
-Shapes: B texts, R of them being extended, N new tokens in all, S new and T own tokens in one, P prompt tokens,
-2 for keys and values, H key heads, G query heads for each, E head width.
+Shapes: B texts, R of them being extended, N new tokens in all, S new and T own tokens in one text,
+P prompt tokens, 2 for keys and values, H key heads, G query heads for each, E head width.
 """
 
 from collections.abc import Mapping, Sequence
@@ -64,7 +64,7 @@ class Continuations:
 
 
 def _attention(queries: Tensor, prompt_2HPE: Tensor, own_2HRTE: Tensor, hidden_RST: Tensor) -> Tensor:
-    """One softmax over the prompt and a text's own tokens, with a single product for all texts' share of the prompt."""
+    """One softmax over the prompt and a text's own tokens. All texts meet the prompt in a single product."""
     queries = rearrange(queries, "r s (h g) e -> h r s g e", h=prompt_2HPE.shape[1]).contiguous()
     shape = *queries.shape[:-1], -1
     on_prompt = (queries.flatten(1, 3) @ prompt_2HPE[0].mT).view(shape)
@@ -73,7 +73,7 @@ def _attention(queries: Tensor, prompt_2HPE: Tensor, own_2HRTE: Tensor, hidden_R
     )
     weights = torch.cat([on_prompt, on_own], dim=-1).softmax(dim=-1)
     on_prompt, on_own = weights.split([on_prompt.shape[-1], on_own.shape[-1]], dim=-1)
-    mixed = (on_prompt.flatten(1, 3) @ prompt_2HPE[1]).view(shape) + (
+    mixed: Tensor = (on_prompt.flatten(1, 3) @ prompt_2HPE[1]).view(shape) + (
         on_own.flatten(2, 3) @ own_2HRTE[1]
     ).view(shape)
     return rearrange(mixed, "h r s g e -> r s (h g) e")

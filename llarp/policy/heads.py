@@ -21,10 +21,10 @@ from llarp.policy.trajectory import Span, Step
 from llarp.settings import PolicySettings
 
 _KEY_WIDTH = 32
-_MARK_GAIN, _GATE_GAIN = 3.0, 2.0
+_MARK_GAIN, _GATE_GAIN = 3.0, 3.0
 """These weights have to travel several nats, so they move faster than the rest."""
-_NAME_BONUS = 2.0
-"""Makes up for attention that starts out spread over a whole sentence."""
+_NAME_START, _FREE_START = 0.5, -2.0
+"""The log weights that these two kinds of evidence start with, where the plan's is 0."""
 _NO_ADVICE = 1e-6
 
 
@@ -62,7 +62,7 @@ class GroundedHead(nn.Module):
         self.register_buffer("verbs_AV", verbs_AV, persistent=False)
         self._own_state = settings.own_state
         self.trunk = _trunk(3 * model_width, width)
-        self.from_memory = nn.Linear(3 * verbs * len(Mark) + 1, width, bias=False)
+        self.from_memory = nn.Linear(verbs * (3 * len(Mark) + 1) + 1, width, bias=False)
         self.verb = _output(width, verbs)
         self.queries = _output(width, verbs * _KEY_WIDTH, gain=0.3)
         self.keys = nn.Linear(model_width, _KEY_WIDTH, bias=False)
@@ -82,11 +82,17 @@ class GroundedHead(nn.Module):
         advice_NA = send(np.stack([step.advice_A for step in steps]), device)
 
         inputs = torch.cat([_standard(x) for x in (hidden_ND, tokens_ND, gist_ND)], dim=1)
-        state = self.trunk[1:](self.trunk[0](inputs) + self.from_memory(self._summary(steps, marks_NAM)))
+        state = self.trunk[1:](
+            self.trunk[0](inputs) + self.from_memory(self._summary(steps, marks_NAM, advice_NA))
+        )
 
         named_NA = self._named(state, instructions, episode_N)
         evidence_3NA = torch.stack(
-            [(advice_NA + _NO_ADVICE).log(), named_NA, self._within_verbs(self.free_choice(state)) - 1]
+            [
+                (advice_NA + _NO_ADVICE).log(),
+                named_NA,
+                self._within_verbs(self.free_choice(state)) + _FREE_START,
+            ]
         )
         weights_3NA = self.evidence_weights(state).unflatten(1, (3, -1)).transpose(0, 1) @ self.verbs_AV.T
         weights_NMA = self.mark_weights(state).unflatten(1, (len(Mark), -1)) @ self.verbs_AV.T
@@ -97,8 +103,8 @@ class GroundedHead(nn.Module):
         verb_NA = self.verb(state).log_softmax(dim=1) @ self.verbs_AV.T
         return Decision(verb_NA + argument_NA, self.critic(state)[:, 0])
 
-    def _summary(self, steps: Sequence[Step], marks_NAM: Tensor) -> Tensor:
-        """For each verb and mark: how many skills have it, and how much the best with and without it matter."""
+    def _summary(self, steps: Sequence[Step], marks_NAM: Tensor, advice_NA: Tensor) -> Tensor:
+        """By verb and mark: how many skills have it, and the most that one with or without it matters."""
         matters_NA1 = send(np.stack([step.matters_A for step in steps]), marks_NAM.device)[..., None]
         holding_N1 = send(np.array([[step.holding] for step in steps]), marks_NAM.device)
         counts = einsum(marks_NAM, self.verbs_AV, "n a m, a v -> n v m").log1p()
@@ -107,10 +113,9 @@ class GroundedHead(nn.Module):
         best = counts.new_zeros(*counts.shape[:2], 2 * len(Mark)).scatter_reduce_(
             1, verb_NAM, weighed, "amax"
         )
-        return (
-            torch.cat([counts.flatten(1), 2 * best.flatten(1).sqrt(), 3 * holding_N1], dim=1)
-            * self._own_state
-        )
+        own = torch.cat([counts.flatten(1), 2 * best.flatten(1).sqrt(), 3 * holding_N1], dim=1)
+        sureness_NV = (advice_NA[..., None] * self.verbs_AV).amax(dim=1)
+        return torch.cat([own * self._own_state, 4 * sureness_NV], dim=1)
 
     def _named(self, state: Tensor, instructions: Sequence[Instruction], episode_N: Tensor) -> Tensor:
         """The log of the attention that each argument's name gets from its verb."""
@@ -118,13 +123,13 @@ class GroundedHead(nn.Module):
         keys = self.keys(torch.cat([instruction.hidden_TD for instruction in instructions]))
         keys_NTK = pad_sequence(list(keys.split(lengths)), batch_first=True).index_select(0, episode_N)
         queries_NVK = self.queries(state).unflatten(1, (-1, _KEY_WIDTH))
-        attention_NTV = keys_NTK @ queries_NVK.transpose(1, 2) / math.sqrt(_KEY_WIDTH)
+        attention_NTV: Tensor = keys_NTK @ queries_NVK.transpose(1, 2) / math.sqrt(_KEY_WIDTH)
         lengths_N1 = send(np.array(lengths), state.device)[episode_N, None]
         padding_NT = torch.arange(max(lengths), device=state.device) >= lengths_N1
         attention_NTV = attention_NTV.masked_fill(padding_NT[..., None], -1e4).log_softmax(dim=1)
         likeness_BTA = pad_sequence([i.likeness_TA for i in instructions], batch_first=True)
-        naming_NTA = SHARPNESS * (likeness_BTA.index_select(0, episode_N) - 1)
-        return (attention_NTV @ self.verbs_AV.T + naming_NTA).logsumexp(dim=1) + _NAME_BONUS
+        naming_NTA: Tensor = SHARPNESS * (likeness_BTA.index_select(0, episode_N) - 1)
+        return (attention_NTV @ self.verbs_AV.T + naming_NTA).logsumexp(dim=1) + _NAME_START
 
     def _within_verbs(self, logits: Tensor) -> Tensor:
         """A log-softmax over the skills of each verb, along the last axis."""

@@ -119,9 +119,8 @@ class Language(nn.Module):
     def describe(self, past_TL2HE: Tensor, hidden_TD: Tensor, embeddings_TD: Tensor) -> Instruction:
         """For hidden states that were computed elsewhere."""
         words, names = layer_norm(hidden_TD, (self.width,)), self.model.embed_tokens(self.names_AW.flatten())
-        return Instruction(
-            past_TL2HE, words, words.mean(dim=0), *self._likeness(embeddings_TD, names, [len(words)])
-        )
+        (likeness_TA,) = self._likeness(embeddings_TD, names, [len(words)])
+        return Instruction(past_TL2HE, words, words.mean(dim=0), likeness_TA)
 
     def _load(self, settings: PolicySettings, dtype: torch.dtype) -> tuple[Any, Tokeniser]:
         return load_language_model(settings.language, settings.layers, dtype, settings.pretrained)

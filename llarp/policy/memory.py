@@ -45,7 +45,7 @@ _LEAST_CHANCE = 0.01
 class Skills:
     def __init__(self, skills: Sequence[tuple[str, str]]) -> None:
         self.verbs_A, self.arguments_A = np.array(skills).T
-        self._of = {verb: self.verbs_A == verb for verb in (NAV, PICK, PLACE)}
+        self._of: dict[str, NDArray[np.bool_]] = {verb: self.verbs_A == verb for verb in (NAV, PICK, PLACE)}
         self.alike_AA = self.arguments_A == self.arguments_A[:, None]
         self.move_objects = all(members.any() for members in self._of.values())
 
@@ -82,9 +82,11 @@ class Memory:
     def recall(self, chances_A: Floats) -> tuple[Floats, Floats, Floats]:
         """Given each pick's chance in the present view: the marks, the plan's advice, and what matters."""
         marks, picks = self._marks_AM.copy(), self._skills.of(PICK)
-        # The plan's targets follow from whichever of its moves is likeliest to have meant what is held.
-        meant_K = np.ones(len(self._plan_KA)) if self._held is None else self._plan_KA[:, self._held] + 1e-9
-        advice_A = np.where(picks, self._plan_KA.sum(axis=0), meant_K @ self._plan_KA / meant_K.sum())
+        advice_A = self._plan_KA.sum(axis=0) * picks
+        if self._held is not None:
+            # The target is that of whichever move is likeliest to have meant what is held.
+            meant_K = self._plan_KA[:, self._held] + 1e-9
+            advice_A += meant_K @ self._plan_KA / meant_K.sum() * ~picks
         matters_A = advice_A + NAMED_WEIGHT * self._named_A
         # While the episode goes on, something is still wanted: the best of the objects not yet taken.
         wanted_A = matters_A * picks * (1 - marks[:, Mark.CHANGED_THE_HAND])

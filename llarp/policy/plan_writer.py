@@ -56,7 +56,7 @@ class PlanWriter:
         self, name: str, skills: Skills, device: torch.device, dtype: torch.dtype, random_layers: bool
     ) -> None:
         whole, self._tokeniser = load_causal_model(name, dtype, random_layers)
-        whole.requires_grad_(False).eval().to(device)  # type: ignore[arg-type]
+        whole.requires_grad_(False).eval().to(device)
         self._model, self._output_VD = whole.model, whole.lm_head.weight
         prepack(self._model)
         fuse_projections(self._model)
@@ -123,7 +123,8 @@ class PlanWriter:
         return int(open_names[0]), shares, unsent + spellings[open_names[0]][depth:-1]
 
     def _likelihoods(self, hidden_D: Tensor, tokens: list[int]) -> NDArray[np.float64]:
-        return (self._output_VD[tokens].float() @ hidden_D).double().softmax(dim=0).cpu().numpy()
+        logits: Tensor = self._output_VD[tokens].float() @ hidden_D
+        return logits.double().softmax(dim=0).cpu().numpy()
 
     def _by_skill(self, objects: NDArray[np.float64], places: NDArray[np.float64]) -> NDArray[np.float64]:
         """A place's probability goes to every skill that takes the place as its argument."""

@@ -96,7 +96,7 @@ def _this_run(settings: TrainSettings, progress: Progress) -> dict[str, Any]:
 
 @torch.no_grad()
 def _first_weights(policy: Policy, start_from: str | None, ranks: Ranks) -> list[dict[str, Any]]:
-    """Everyone takes rank 0's, since equal seeds give unlike processors other weights. Returns their history."""
+    """Returns their history. Everyone takes rank 0's, since a seed gives unlike processors other weights."""
 
     def load() -> None:
         if start_from:

@@ -63,7 +63,13 @@ def after_update(monkeypatch):
         (signal.SIGINT, ["task.patience=2"]),
         pytest.param(
             signal.SIGTERM,
-            ["preset=cpu", "ppo.num_envs=8", "run.checkpoint_every=9"],
+            [
+                "preset=cpu",
+                "policy.reader=random:tiny",
+                "task.pool=50",
+                "ppo.num_envs=8",
+                "run.checkpoint_every=9",
+            ],
             marks=pytest.mark.network,
             id="pretrained",
         ),

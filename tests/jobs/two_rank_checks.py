@@ -16,7 +16,7 @@ from llarp.training.learner import Learner
 
 def gradient(policy, segments, ranks):
     ppo.set_gradients(policy, ppo.examples(segments, SMOKE.ppo, ranks), SMOKE.ppo, ranks)
-    return torch.cat([weight.grad.flatten() for weight in policy.trained_parameters().values()])
+    return torch.cat([weight.grad.flatten() for weight in policy.deciding_parameters()])
 
 
 with joined("cpu", timeout=120) as ranks:

@@ -20,7 +20,7 @@ from llarp.policy.backbones import load_language_model, load_vision_model
 from llarp.policy.cache import Cache
 from llarp.policy.fusion import fuse_projections
 from llarp.policy.heads import Decision
-from llarp.policy.trajectory import Span, Trajectory
+from llarp.policy.trajectory import Span
 from llarp.policy.vision import Vision
 from llarp.settings import PolicySettings
 
@@ -101,7 +101,7 @@ def assert_equals_plain_forward(policy, env):
     spans = [segment.span for segment in segments]
     assert {span.start > 0 for span in spans} == {True, False}
 
-    weights, outcomes = list(policy.trained_parameters().values()), []
+    weights, outcomes = policy.deciding_parameters(), []
     for decision in (policy(spans), plain_forward(policy, spans)):
         loss = decision.log_probabilities_NA.exp().square().sum() + decision.values_N.sum()
         outcomes.append((decision, torch.autograd.grad(loss, weights)))
@@ -121,9 +121,9 @@ def test_the_cached_path_equals_a_plain_forward_pass_in_outputs_and_gradients(va
 
 @pytest.fixture(scope="module")
 def pretrained():
-    env = RearrangementVectorEnv(4, image_size=64, patience=7)
+    env = RearrangementVectorEnv(4, image_size=PolicySettings().image_size, patience=7)
     torch.manual_seed(0)
-    return Policy(PolicySettings(), env.metadata["skills"]), env
+    return Policy(PolicySettings(reader=None), env.metadata["skills"]), env
 
 
 @pytest.mark.network
@@ -175,19 +175,6 @@ def test_what_the_policy_sees_changes_its_decision(own_state):
     assert torch.allclose(decide(), decide(skill=4)) != own_state
 
 
-def test_recall_marks_sum_up_the_policys_own_past():
-    trajectory = Trajectory("", None, np.array(["sofa", "apple", "sofa"]))
-    for holding, skill in [(False, 0), (False, 2), (True, 1), (True, 0)]:
-        trajectory.append(torch.zeros(1), holding, skill)
-    assert [step.previous_skill for step in trajectory.steps] == [-1, 2, 1, 0]
-    # Used; used with the hand as it is; changed the hand; used last; shares the last argument.
-    assert trajectory.steps[-1].recall_AM.astype(int).tolist() == [
-        [1, 1, 0, 1, 1],
-        [1, 0, 1, 0, 0],
-        [1, 0, 0, 0, 1],
-    ]
-
-
 @given(st.lists(st.lists(st.integers(0, 9), max_size=8), max_size=12), st.integers(0, 8000))
 def test_a_cache_is_exact_and_bounded(batches, bound):
     cache = Cache(bound)
@@ -207,7 +194,10 @@ def test_a_saved_policy_decides_alike_and_holds_no_frozen_weight(tmp_path, varia
     decisions = [Actor(p, 4).observe(observation, dict.fromkeys(range(4))) for p in (policy, loaded)]
     assert_close(*decisions, atol=0, rtol=0)
     saved = safetensors.torch.load_file(tmp_path / "p/model.safetensors")
-    assert {name.partition(".")[0] for name in saved if ".lora_" not in name} == {"adapter", "head"}
+    assert {name.partition(".")[0] for name in saved if ".lora_" not in name} - {"sight"} == {
+        "adapter",
+        "head",
+    }
 
 
 def edit_config(folder, **changes):

@@ -31,10 +31,10 @@ def test_gae_equals_a_plain_loop(steps, next_value, gamma, gae_lambda):
     assert ppo.advantages(segment, settings) == pytest.approx(expected, abs=1e-9)
 
 
-@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("variant", [*VARIANTS.values(), {"core": "lstm"}, {"train_language": True}])
 def test_the_ratio_is_one_before_each_update_across_resets_and_rollouts(variant):
     env = tiny_env(patience=6)
-    policy, rng = tiny_policy(env, **VARIANTS[variant]), np.random.default_rng(0)
+    policy, rng = tiny_policy(env, **variant), np.random.default_rng(0)
     settings = dataclasses.replace(SMOKE.ppo, learning_rate=0.01)
     next_rollout, optimiser, starts = rollouts(env, policy), ppo.make_optimiser(policy, settings), []
 
@@ -130,7 +130,7 @@ def test_micro_batches_and_recomputed_activations_leave_the_gradient_alone(varia
     env = tiny_env(patience=6)
     policy = tiny_policy(env, **VARIANTS[variant])
     pool = ppo.examples(rollouts(env, policy)(12).segments, SMOKE.ppo, Ranks())
-    weights = list(policy.trained_parameters().values())
+    weights = policy.deciding_parameters()
     expected = torch.autograd.grad(ppo.losses(policy, pool, SMOKE.ppo).loss.mean(), weights)
 
     passes = []
