@@ -11,7 +11,7 @@ from llarp.evaluation.runner import Played
 _Z95 = NormalDist().inv_cdf(0.975)
 
 
-def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
+def wilson_interval(successes: float, trials: int) -> tuple[float, float]:
     centre = (successes + _Z95**2 / 2) / (trials + _Z95**2)
     half = _Z95 * math.sqrt(successes * (trials - successes) / trials + _Z95**2 / 4) / (trials + _Z95**2)
     return (centre - half if successes else 0.0), (centre + half if successes < trials else 1.0)

@@ -20,7 +20,7 @@ from llarp.policy.memory import Mark
 from llarp.policy.trajectory import Span, Step
 from llarp.settings import PolicySettings
 
-_KEY_WIDTH = 32
+_KEY_WIDTH, _CUES = 32, 128
 _MARK_GAIN, _GATE_GAIN = 3.0, 3.0
 """These weights have to travel several nats, so they move faster than the rest."""
 _NAME_START, _FREE_START = 0.5, -2.0
@@ -63,6 +63,8 @@ class GroundedHead(nn.Module):
         self._own_state = settings.own_state
         self.trunk = _trunk(3 * model_width, width)
         self.from_memory = nn.Linear(verbs * (3 * len(Mark) + 1) + 1, width, bias=False)
+        self.cues = nn.Linear(model_width, _CUES)
+        self.from_cues = nn.Linear(_CUES, width, bias=False)
         self.verb = _output(width, verbs)
         self.queries = _output(width, verbs * _KEY_WIDTH, gain=0.3)
         self.keys = nn.Linear(model_width, _KEY_WIDTH, bias=False)
@@ -70,7 +72,7 @@ class GroundedHead(nn.Module):
         self.evidence_weights = _output(width, 3 * verbs)
         self.mark_weights = _output(width, len(Mark) * verbs)
         self.critic = _output(width, 1, gain=0.1)
-        nn.init.normal_(self.from_memory.weight, std=0.1)
+        nn.init.normal_(self.from_memory.weight, std=0.15)
 
     def forward(self, hidden_ND: Tensor, tokens_ND: Tensor, spans: Sequence[Span]) -> Decision:
         device, steps = hidden_ND.device, [step for span in spans for step in span.steps]
@@ -82,9 +84,9 @@ class GroundedHead(nn.Module):
         advice_NA = send(np.stack([step.advice_A for step in steps]), device)
 
         inputs = torch.cat([_standard(x) for x in (hidden_ND, tokens_ND, gist_ND)], dim=1)
-        state = self.trunk[1:](
-            self.trunk[0](inputs) + self.from_memory(self._summary(steps, marks_NAM, advice_NA))
-        )
+        remembered = self.from_memory(self._summary(steps, marks_NAM, advice_NA))
+        cued = self._cued(instructions).index_select(0, episode_N)
+        state = self.trunk[1:](self.trunk[0](inputs) + remembered + cued)
 
         named_NA = self._named(state, instructions, episode_N)
         evidence_3NA = torch.stack(
@@ -116,6 +118,13 @@ class GroundedHead(nn.Module):
         own = torch.cat([counts.flatten(1), 2 * best.flatten(1).sqrt(), 3 * holding_N1], dim=1)
         sureness_NV = (advice_NA[..., None] * self.verbs_AV).amax(dim=1)
         return torch.cat([own * self._own_state, 4 * sureness_NV], dim=1)
+
+    def _cued(self, instructions: Sequence[Instruction]) -> Tensor:
+        """A single word can change the kind of task, and a mean over the sentence would wash it out."""
+        cues_TC = self.cues(torch.cat([instruction.hidden_TD for instruction in instructions]))
+        by_episode = cues_TC.split([len(instruction.hidden_TD) for instruction in instructions])
+        cued: Tensor = self.from_cues(_standard(torch.stack([cues.amax(dim=0) for cues in by_episode])))
+        return cued
 
     def _named(self, state: Tensor, instructions: Sequence[Instruction], episode_N: Tensor) -> Tensor:
         """The log of the attention that each argument's name gets from its verb."""

@@ -22,7 +22,7 @@ from llarp.settings import PolicySettings
 
 COLOURS = 3
 """From a cut encoder, a patch's last features are its mean colour."""
-_PATCH_PIXELS = 8
+_PATCH_PIXELS, _FRAMES_AT_ONCE = 8, 4
 
 
 class Frame(NamedTuple):
@@ -75,7 +75,9 @@ class Vision(nn.Module):
             pixels = vc1.resize_and_crop(pixels)
         pixels = ((pixels - self.mean) / self.deviation).to(self._dtype)
         if self.is_cut:
-            return self._patches(pixels)
+            # An early stage's maps are large, and a few frames' worth still fit in a CPU's cache.
+            parts = pixels.split(_FRAMES_AT_ONCE) if pixels.is_cpu else [pixels]
+            return torch.cat([self._patches(part) for part in parts])
         features: Tensor = (
             self.encoder.forward_features(pixels) if self._wants_patches else self.encoder(pixels)
         )

@@ -39,9 +39,10 @@ def test_marks_sum_up_the_policys_own_past():
         Mark.USED_LAST: {"pick pear"},
         Mark.CHANGED_THE_HAND: {"pick apple", "place sink", "pick pear"},
         Mark.HERE: {"nav sink", "place sink"},
-        Mark.LATEST_ORIGIN: {"nav sink", "place sink"},
-        Mark.EARLIER_ORIGIN: {"nav sofa", "place sofa"},
+        Mark.LATEST_TAKE: {"pick pear", "nav sink", "place sink"},
+        Mark.EARLIER_TAKE: {"pick apple", "nav sofa", "place sofa"},
         Mark.DESTINATION: {"nav sink", "place sink"},
+        Mark.NAMED: set(),
         Mark.SEEN: set(),
         Mark.UNSEEN: {"pick apple", "pick pear"},
     }
@@ -60,9 +61,9 @@ def test_a_place_is_remembered_for_what_is_still_wanted_there():
     assert recall_after(at_sofa, at_sink, ("pick apple", True, (0.9, 0)))[0][:2, Mark.SEEN] == pytest.approx(
         [0.8, 0]
     )
-    assert recall_after(at_sofa, ("pick pear", False, (0.1, 0.8)), at_sink)[0][0, Mark.SEEN] == pytest.approx(
-        0.1
-    )
+    # A failed pick outweighs what the place looks like, on a later visit too.
+    marks, _, _ = recall_after(at_sofa, ("pick pear", False, (0.1, 0.8)), at_sink, at_sofa)
+    assert marks[:4, Mark.SEEN] == pytest.approx([0.1, 0.9, 0.1, 0])
 
 
 def test_sight_learns_from_its_own_picks_what_objects_look_like_and_not_from_the_arm():

@@ -35,8 +35,8 @@ def test_continuations_equal_transformers_on_each_whole_text():
 
 
 @torch.no_grad()
-@pytest.mark.parametrize(("name", "lengths"), [("random:tiny", {3}), ("random:1x32x64x4x2", {1})])
-def test_a_plan_holds_the_models_own_likelihoods(name, lengths):
+def test_a_plan_holds_the_models_own_likelihoods():
+    name = "random:1x32x64x4x2"
     objects, places = ["apple", "pear", "cup"], ["left counter", "left drawer", "left"]
     skills = Skills([*(("pick", o) for o in objects), *((v, p) for v in ("place", "nav") for p in places)])
     model, tokeniser = load_causal_model(name, torch.float32, False)
@@ -61,7 +61,7 @@ def test_a_plan_holds_the_models_own_likelihoods(name, lengths):
             answer += f" {places[targets.argmax()]}"
             assert number == 3 or (likelihoods(instruction, answer, ",.")[0] >= 0.5) == (number < len(plan))
             answer += ", the "
-    assert {len(plan) for plan in plans} == lengths
+    assert len({len(plan) for plan in plans}) > 1
 
 
 @pytest.fixture

@@ -1,0 +1,118 @@
+"""Rewrites the tables in docs/results.md, and its learning curves, from the files under docs/results."""
+
+import json
+import math
+import re
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+import yaml
+
+from language_rearrangement import AGGREGATES, SPLITS
+from llarp.evaluation.statistics import wilson_interval
+
+DOCS = Path(__file__).parents[1] / "docs"
+Results = dict[str, Any]
+
+
+def runs_of(row: dict[str, Any]) -> list[Results]:
+    """One for each seed."""
+    paths = sorted((DOCS / "results").glob(f"{row['folders']}/results.json"))
+    if not paths:
+        raise FileNotFoundError(f"docs/results has no {row['folders']}/results.json")
+    return [json.loads(path.read_bytes()) for path in paths]
+
+
+def share(runs: list[Results], split: str) -> tuple[float, int]:
+    """Seeds play the same episodes, so more seeds do not count as more episodes."""
+    return fmean(run["splits"][split]["success"] for run in runs), runs[0]["splits"][split]["episodes"]
+
+
+def cell(runs: list[Results], split: str) -> str:
+    if split not in runs[0]["splits"]:
+        return ""
+    success, episodes = share(runs, split)
+    low, high = wilson_interval(success * episodes, episodes)
+    return f"{100 * success:.0f} <sub>{100 * low:.0f}&ndash;{100 * high:.0f}</sub>"
+
+
+def total(runs: list[Results]) -> str:
+    """The interval adds up the nine splits' variances, each with two more successes and failures."""
+    if runs[0]["total"] is None:
+        return ""
+    shares = [share(runs, split) for split in AGGREGATES["total"]]
+    padded = [((p * n + 2) / (n + 4), n + 4) for p, n in shares]
+    half = 196 * math.sqrt(sum(p * (1 - p) / n for p, n in padded)) / len(shares)
+    mean = 100 * fmean(p for p, _ in shares)
+    each = f" ({', '.join(format(100 * run['total'], '.1f') for run in runs)})" if len(runs) > 1 else ""
+    return f"**{mean:.1f}** <sub>{max(mean - half, 0):.0f}&ndash;{mean + half:.0f}</sub>{each}"
+
+
+def cost(runs: list[Results]) -> list[str]:
+    """Episodes in a split, and the steps and minutes of training."""
+    steps, seconds = (
+        fmean(sum(t[key] for t in run["training"]) for run in runs) for key in ("steps", "seconds")
+    )
+    episodes = next(iter(runs[0]["splits"].values()))["episodes"]
+    return (
+        [str(episodes), f"{steps / 1000:.0f}k", f"{seconds / 60:.0f}"] if steps else [str(episodes), "", ""]
+    )
+
+
+def markdown(heading: list[str], rows: list[list[str]]) -> str:
+    return "".join(f"| {' | '.join(cells)} |\n" for cells in [heading, ["---"] * len(heading), *rows])
+
+
+def benchmark_table(index: dict[str, Any]) -> str:
+    rows = []
+    for row in index["benchmark"]:
+        runs = runs_of(row)
+        rows.append([row["name"], total(runs), *(cell(runs, split) for split in SPLITS), *cost(runs)])
+    for name, figures in index["paper"].items():
+        *splits, overall = map(str, figures)
+        rows.append(
+            [f"*Paper, Habitat: {name}*", f"*{overall}*", *(splits or [""] * len(SPLITS)), "100", "", ""]
+        )
+    splits = [split.replace("_", " ") for split in SPLITS]
+    return markdown(["Method", "total", *splits, "episodes", "steps", "minutes"], rows)
+
+
+def babyai_table(index: dict[str, Any]) -> str:
+    rows = []
+    for row in index["babyai"]:
+        runs = runs_of(row)
+        (level,) = runs[0]["splits"]
+        rows.append([level, row["name"], cell(runs, level), *cost(runs)])
+    return markdown(["Level", "Method", "success", "episodes", "steps", "minutes"], rows)
+
+
+def page() -> str:
+    index = yaml.safe_load((DOCS / "results/index.yaml").read_bytes())
+    text = (DOCS / "results.md").read_text("utf-8")
+    for name, table in (("benchmark", benchmark_table(index)), ("babyai", babyai_table(index))):
+        before, _, after = re.split(rf"(?s)(?<=<!-- {name} -->\n)(.*?)(?=<!-- end -->)", text)
+        text = f"{before}\n{table}\n{after}"
+    return text
+
+
+def draw_curves() -> None:
+    from matplotlib.figure import Figure
+
+    index = yaml.safe_load((DOCS / "results/index.yaml").read_bytes())
+    figure = Figure(figsize=(11, 4), layout="constrained")
+    panels = figure.subplots(1, 2, width_ratios=(2, 1))
+    for axes, part, title in zip(panels, ("benchmark", "babyai"), ("Built-in world", "BabyAI"), strict=True):
+        for number, row in enumerate(row for row in index[part] if "curve" in row):
+            for seed, run in enumerate(runs_of(row)):
+                steps, success = np.array(run["curve"]).T
+                axes.plot(steps / 1000, 100 * success, f"C{number}", label=None if seed else row["curve"])
+        axes.set(title=title, xlabel="thousand steps", ylabel="success while training (%)", ylim=(0, 102))
+        axes.legend(loc="lower right", frameon=False)
+    figure.savefig(DOCS / "images/curves.png", dpi=90)
+
+
+if __name__ == "__main__":
+    (DOCS / "results.md").write_text(page(), "utf-8")
+    draw_curves()
