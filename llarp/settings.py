@@ -24,7 +24,7 @@ class PolicySettings:
     language: str = setting(
         "HuggingFaceTB/SmolLM2-135M", "LLaMA-architecture model: hub id, folder, or random:SHAPE"
     )
-    layers: int | None = setting(4, "how many of its first layers to use; null for all", least=1)
+    layers: int | None = setting(2, "how many of its first layers to use; null for all", least=1)
     reader: str | None = setting(_SMALL_LLM, "a whole LLaMA that plans once per instruction; null for none")
     vision: str = setting(
         "timm/resnet18.a1_in1k:stage0",
@@ -63,15 +63,15 @@ class PPOSettings:
     wait_for_share: float = setting(
         1.0, "slow ranks stop collecting once this share is done", least=0.01, most=1
     )
-    learning_rate: float = setting(5e-4, "of AdamW", least=0)
+    learning_rate: float = setting(1e-3, "of AdamW", least=0)
     weight_decay: float = setting(0.0, "of AdamW", least=0)
-    anneal: bool = setting(True, "lower the learning rate linearly to zero")
-    gamma: float = setting(0.8, "discount", least=0, most=1)
+    anneal: bool = setting(True, "lower the learning rate and the entropy bonuses linearly to zero")
+    gamma: float = setting(0.85, "discount", least=0, most=1)
     gae_lambda: float = setting(0.7, "of generalised advantage estimation", least=0, most=1)
     clip: float = setting(0.2, "bound on the probability ratio", least=0)
     value_weight: float = setting(0.5, "of the value loss", least=0)
-    entropy_weight: float = setting(0.005, "bonus on the entropy over skills", least=0)
-    verb_entropy_weight: float = setting(0.03, "bonus on the entropy over verbs", least=0)
+    entropy_weight: float = setting(0.03, "bonus on the entropy over skills", least=0)
+    verb_entropy_weight: float = setting(0.01, "bonus on the entropy over verbs", least=0)
     max_gradient_norm: float = setting(0.5, "gradients are clipped to this", least=1e-6)
     normalise_advantages: bool = setting(True, "over each rollout")
     reward_scale: float = setting(0.1, "multiplies rewards before learning", least=0)
@@ -84,11 +84,11 @@ class TaskSettings:
         None, "generate these, such as [move,three_moves]; by default the nine"
     )
     pool: int | None = setting(
-        2000, "train on this many episodes, each of which is read once; null for all", least=1
+        1000, "train on this many episodes, each of which is read once; null for all", least=1
     )
     require_stop: bool = setting(False, "the harder setting: call `stop`, and make no invalid move")
     patience: int | None = setting(
-        16, "cut a training episode after this many steps with no subgoal", least=1
+        20, "cut a training episode after this many steps with no subgoal", least=1
     )
 
 
@@ -96,7 +96,7 @@ class TaskSettings:
 class RunSettings:
     dir: str | None = setting(None, "the run's folder; runs/PRESET by default")
     seed: int = setting(0, "of weights, episodes and sampling", least=0, most=_MOST_SEED)
-    total_steps: int = setting(80_000, "environment steps to train for", least=1)
+    total_steps: int = setting(50_000, "environment steps to train for", least=1)
     imitation_steps: int = setting(0, "so many of the first steps imitate the privileged planner", least=0)
     start_from: str | None = setting(None, "a saved policy to train further; it brings its policy settings")
     checkpoint_every: int = setting(20, "updates between checkpoints", least=1)

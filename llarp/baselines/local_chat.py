@@ -7,12 +7,19 @@ from typing import Any
 
 import torch
 from PIL import Image
-from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, AutoProcessor, AutoTokenizer
+from torch import Tensor
+from transformers import (
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    AutoProcessor,
+    AutoTokenizer,
+    DynamicCache,
+)
 
 from language_rearrangement.errors import InputError
 from llarp.baselines.chat import Question
 from llarp.devices import choose_device, choose_reading_dtype
-from llarp.policy.backbones import loading
+from llarp.policy.backbones import CACHE_ARGUMENT, loading
 from llarp.policy.onednn import prepack
 
 _BATCH = 16
@@ -58,6 +65,8 @@ class LocalChat:
             add_special_tokens=False,
             return_tensors="pt",
         ).to(self._model.device)
+        if not self._sees and self._model.config.model_type == "llama":
+            inputs = self._with_shared_start(inputs["input_ids"], inputs["attention_mask"])
         written = self._model.generate(
             **inputs,
             max_new_tokens=self._reply_tokens,
@@ -67,6 +76,22 @@ class LocalChat:
         return list(
             self._tokenizer.batch_decode(written[:, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
         )
+
+    def _with_shared_start(self, tokens: Tensor, real: Tensor) -> dict[str, Any]:
+        """The rules and examples are most of every question, so compute them once and pad after them."""
+        rows = [row[its_real > 0].tolist() for row, its_real in zip(tokens, real, strict=True)]
+        if not (shared := len(os.path.commonprefix([row[:-1] for row in rows]))):
+            return {"input_ids": tokens, "attention_mask": real}
+        cache = DynamicCache()
+        self._model.model(tokens.new_tensor([rows[0][:shared]]), **{CACHE_ARGUMENT: cache})
+        cache.batch_repeat_interleave(len(rows))
+        comes_later = (real == 0) | (real.cumsum(dim=1) > shared)
+        order = comes_later.byte().argsort(dim=1, stable=True)
+        return {
+            "input_ids": tokens.gather(1, order),
+            "attention_mask": real.gather(1, order),
+            CACHE_ARGUMENT: cache,
+        }
 
     def _messages(self, question: Question) -> list[dict[str, Any]]:
         if not self._sees:

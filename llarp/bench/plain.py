@@ -4,7 +4,6 @@ Instructions are padded to 30 tokens and episodes to 32 steps, the instruction i
 update, and every frame is encoded. Shapes: B rows, T tokens, S tokens per step, D model width.
 """
 
-import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -17,6 +16,7 @@ from transformers import DynamicCache, LlamaModel
 from language_rearrangement import MAX_STEPS
 from llarp.devices import send
 from llarp.policy.actor import Actor
+from llarp.policy.backbones import CACHE_ARGUMENT
 from llarp.policy.heads import Decision
 from llarp.policy.language import Instruction
 from llarp.policy.policy import Policy
@@ -24,10 +24,6 @@ from llarp.policy.trajectory import Span
 from llarp.policy.vision import Frame
 
 INSTRUCTION_TOKENS = 30
-# transformers renamed it within the versions that we support.
-_CACHE_ARGUMENT = (
-    "cache" if "cache" in inspect.signature(LlamaModel.forward).parameters else "past_key_values"
-)
 
 
 class PlainPolicy(Policy):
@@ -68,7 +64,7 @@ class PlainPolicy(Policy):
             attention_mask=real_BT,
             position_ids=positions,
             use_cache=cache is not None,
-            **{_CACHE_ARGUMENT: cache},
+            **{CACHE_ARGUMENT: cache},
         )
         hidden: Tensor = output.last_hidden_state.float()
         return hidden

@@ -100,8 +100,8 @@ class Actor:
     ) -> None:
         chances_NA = np.ones((len(frames), len(self.policy.skills)), np.float32)
         if self.policy.sight is not None:
-            odds = self.policy.sight(torch.stack([frame.features for frame in frames]))
-            chances_NA[:, self.policy.skill_table.of(PICK)] = start_fetching(odds.sigmoid())().numpy()
+            judged = self.policy.sight(torch.stack([frame.features for frame in frames]))
+            chances_NA[:, self.policy.skill_table.of(PICK)] = start_fetching(judged)().numpy()
         for (row, previous), frame, chances in zip(previous_skills.items(), frames, chances_NA, strict=True):
             self.trajectories[row].append(frame, bool(observation["holding"][row]), previous or 0, chances)
 

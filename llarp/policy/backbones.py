@@ -1,5 +1,6 @@
 """Loads the frozen models by name, and says what is wrong when it cannot."""
 
+import inspect
 import os
 import re
 import zlib
@@ -18,6 +19,8 @@ from transformers import AutoConfig, AutoTokenizer, LlamaConfig, LlamaForCausalL
 
 from language_rearrangement.errors import InputError, unknown
 
+# transformers renamed it within the versions that we support.
+CACHE_ARGUMENT = "cache" if "cache" in inspect.signature(LlamaModel.forward).parameters else "past_key_values"
 _RANDOM = "random:"
 _SHAPE_FIELDS = (
     "num_hidden_layers",

@@ -38,10 +38,14 @@ class Mark(IntEnum):
     UNSEEN = 10
     """For a pick, that chance on a log scale, from 0 for sure to 1 for hopeless."""
     NAMED = 11
-    """How closely some words of the instruction match its argument, by their embeddings."""
+    """How well words of the instruction match its argument. The plan's first object counts as named."""
+    WANTED = 12
+    """For a pick, how much its object is still wanted, against the one that is wanted most."""
 
 
 _LEAST_CHANCE = 0.01
+_AGAIN_IF_LATEST, _AGAIN_IF_EARLIER = 0.02, 0.1
+"""What a named object still counts for once it has been taken. It may have gone to the wrong place."""
 
 
 class Skills:
@@ -61,11 +65,13 @@ class Memory:
         self._skills = skills
         self._plan_KA = np.zeros((1, count), np.float32) if plan_KA is None else plan_KA
         self._marks_AM = np.zeros((count, len(Mark)), np.float32)
-        self._marks_AM[:, Mark.NAMED] = named_A
+        self._marks_AM[:, Mark.NAMED] = self._named_A = named_A
+        if plan_KA is not None:
+            self._marks_AM[np.argmax(plan_KA[0] * skills.of(PICK)), Mark.NAMED] = 1
         self._chances_AA = np.zeros((count, count), np.float32)
         """By the skills of a place, the chance of each pick there."""
-        self._missing_AA = np.zeros((count, count), bool)
-        """Likewise, the picks that have failed there, or whose object has since been taken away."""
+        self._known_AA = np.full((count, count), np.nan, np.float32)
+        """Likewise, 0 where a pick has been tried, and 1 where its object has been put down."""
         self._held: int | None = None
 
     def note(self, skill: int, was_holding: bool, holding: bool) -> None:
@@ -76,7 +82,7 @@ class Memory:
         marks[skill, [Mark.USED, Mark.USED_WITH_THIS_HAND, Mark.USED_HERE, Mark.USED_LAST]] = 1
         here = marks[:, Mark.HERE] > 0
         if skills.of(PICK)[skill] and not was_holding:
-            self._missing_AA[here, skill] = True
+            self._known_AA[here, skill] = 0
         if holding == was_holding:
             return
         marks[:, Mark.USED_WITH_THIS_HAND], marks[skill, Mark.CHANGED_THE_HAND] = 0, 1
@@ -86,7 +92,7 @@ class Memory:
         else:
             marks[skills.alike_AA[skill], Mark.DESTINATION] = 1
             if self._held is not None:
-                self._missing_AA[here, self._held] = False
+                self._known_AA[skills.alike_AA[skill], self._held] = 1
         self._held = skill if holding else None
 
     def recall(self, chances_A: Floats) -> tuple[Floats, Floats, Floats]:
@@ -97,14 +103,19 @@ class Memory:
             # The target is that of whichever move is likeliest to have meant what is held.
             meant_K = self._plan_KA[:, self._held] + 1e-9
             advice_A += meant_K @ self._plan_KA / meant_K.sum() * ~picks
-        matters_A = advice_A + NAMED_WEIGHT * marks[:, Mark.NAMED]
-        # While the episode goes on, something is still wanted: the best of the objects not yet taken.
-        wanted_A = matters_A * picks * (1 - marks[:, Mark.CHANGED_THE_HAND])
-        wanted_A /= max(wanted_A.max(), 1e-3)
+        matters_A = advice_A + NAMED_WEIGHT * self._named_A
+        # While the episode goes on, something is still wanted, however unlikely it seemed.
+        again_A = self._named_A * np.where(marks[:, Mark.LATEST_TAKE], _AGAIN_IF_LATEST, _AGAIN_IF_EARLIER)
+        wanted_A = picks * np.where(marks[:, Mark.CHANGED_THE_HAND], again_A, matters_A)
+        if self._held is not None:
+            wanted_A[self._held] = 0
+        marks[:, Mark.WANTED] = wanted_A = wanted_A / max(wanted_A.max(), 1e-3)
 
         here = marks[:, Mark.HERE] > 0
-        chances_A = chances_A * picks * (1 - marks[:, Mark.USED_HERE]) * ~self._missing_AA[here].any(axis=0)
-        self._chances_AA[here] = chances_A
+        self._chances_AA[here] = chances_A = chances_A * picks * (1 - marks[:, Mark.USED_HERE])
+        self._chances_AA = np.where(np.isnan(self._known_AA), self._chances_AA, self._known_AA)
+        if here.any():
+            chances_A = self._chances_AA[here.argmax()]
         marks[:, Mark.SEEN] = chances_A + (self._chances_AA * wanted_A).max(axis=1)
         marks[:, Mark.UNSEEN] = picks * np.log(chances_A.clip(_LEAST_CHANCE)) / np.log(_LEAST_CHANCE)
         return marks, advice_A.astype(np.float32), np.where(picks, wanted_A, matters_A).astype(np.float32)

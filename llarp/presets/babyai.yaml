@@ -1,10 +1,9 @@
 # BabyAI from the agent's own view in pixels. It needs `pip install minigrid`. Set env for another level.
 env: BabyAI-GoToObj-v0
 run:
-  total_steps: 40_000
+  total_steps: 70_000
   eval_episodes: 500
 policy:
-  layers: 2
   image_size: 56
   grid: 7
 ppo:

@@ -71,7 +71,12 @@ class Learner:
         share_left = max(1 - progress.steps / settings.run.total_steps, 0) if settings.ppo.anneal else 1
         for group, speed in zip(self.optimiser.param_groups, (1, looking.SPEED), strict=False):
             group["lr"] = settings.ppo.learning_rate * speed * share_left
-        learning = ppo.update(self.policy, self.optimiser, rollout.segments, settings.ppo, rng, self._ranks)
+        annealed = dataclasses.replace(
+            settings.ppo,
+            entropy_weight=settings.ppo.entropy_weight * share_left,
+            verb_entropy_weight=settings.ppo.verb_entropy_weight * share_left,
+        )
+        learning = ppo.update(self.policy, self.optimiser, rollout.segments, annealed, rng, self._ranks)
         if self._looking:
             learning |= self._looking.update(rollout.segments, rng)
         ended = time.perf_counter()

@@ -54,7 +54,7 @@ class Looking:
             best_NO, where_NO = sight.log_probabilities(picks.before_NPC)[..., :-1].max(dim=1)
             tally = [len(best_NO), self._trust_loss(picks, best_NO).item()]
             self._keep_examples(picks, where_NO.gather(1, picks.object_N[:, None])[:, 0], rng)
-            self._measure_features()
+            self._measure()
         count, surprise = np.sum(self._ranks.gather(tally), axis=0).tolist()
 
         weights = list(sight.parameters())
@@ -122,7 +122,7 @@ class Looking:
         self._patches_EC = torch.cat([self._patches_EC, *new_patches])[-_MOST_EXAMPLES:]
         self._labels_EL = torch.cat([self._labels_EL, *new_labels])[-_MOST_EXAMPLES:]
 
-    def _measure_features(self) -> None:
+    def _measure(self) -> None:
         patches = self._patches_EC
         sums = torch.stack(
             [
@@ -131,7 +131,10 @@ class Looking:
                 patches.new_full(patches.shape[1:], len(patches)),
             ]
         )
+        shown_O = (self._labels_EL[:, :-1] & ~self._labels_EL[:, -1:]).sum(dim=0, dtype=torch.float32)
         self._ranks.add_up(sums)
+        self._ranks.add_up(shown_O)
+        self._sight.examples_O.copy_(shown_O)
         if sums[2, 0]:
             self._sight.moments_2C.copy_(sums[:2] / sums[2])
 

@@ -138,10 +138,10 @@ def test_changed_settings_are_named_and_honoured(llarp, tmp_path):
     llarp(*TRAINING, "run.total_steps=200", "ppo.anneal=false")
     code, printed = llarp(*TRAINING, "ppo.anneal=false", "ppo.learning_rate=0.002", "ppo.num_envs=3")
     assert code == 0
-    assert "ppo.learning_rate was 0.0005 and is now 0.002" in printed
+    assert "ppo.learning_rate was 0.001 and is now 0.002" in printed
     assert "ppo.num_envs was 8 and is now 3" in printed
     lines = metrics(tmp_path / "run")
-    assert (lines[0]["learning_rate"], lines[-1]["learning_rate"]) == (0.0005, 0.002)
+    assert (lines[0]["learning_rate"], lines[-1]["learning_rate"]) == (0.001, 0.002)
     assert lines[-1]["steps"] - lines[-2]["steps"] <= 3 * 16
 
 

@@ -42,9 +42,10 @@ def test_marks_sum_up_the_policys_own_past():
         Mark.LATEST_TAKE: {"pick pear", "nav sink", "place sink"},
         Mark.EARLIER_TAKE: {"pick apple", "nav sofa", "place sofa"},
         Mark.DESTINATION: {"nav sink", "place sink"},
-        Mark.NAMED: set(),
-        Mark.SEEN: set(),
-        Mark.UNSEEN: {"pick apple", "pick pear"},
+        Mark.NAMED: {"pick apple"},
+        Mark.WANTED: set(),
+        Mark.SEEN: {"pick apple"},
+        Mark.UNSEEN: {"pick pear"},
     }
 
 
@@ -64,6 +65,16 @@ def test_a_place_is_remembered_for_what_is_still_wanted_there():
     # A failed pick outweighs what the place looks like, on a later visit too.
     marks, _, _ = recall_after(at_sofa, ("pick pear", False, (0.1, 0.8)), at_sink, at_sofa)
     assert marks[:4, Mark.SEEN] == pytest.approx([0.1, 0.9, 0.1, 0])
+
+
+def test_when_all_is_taken_and_the_task_goes_on_the_earlier_object_is_wanted_again():
+    memory, holding = Memory(TABLE, PLAN, np.array([0, 0, 1, 1, 0, 0], np.float32)), False
+    for name in ("nav sofa", "pick apple", "nav sink", "place sink", "pick pear", "nav sofa", "place sofa"):
+        was_holding, holding = holding, name.startswith("pick") or (holding and name.startswith("nav"))
+        memory.note(NAMES.index(name), was_holding, holding)
+    marks, _, _ = memory.recall(np.zeros(6, np.float32))
+    assert marks[2:4, Mark.WANTED] == pytest.approx([1, 0.2])
+    assert marks[:4, Mark.SEEN] == pytest.approx([0.2, 1, 0, 1])
 
 
 def test_sight_learns_from_its_own_picks_what_objects_look_like_and_not_from_the_arm():
@@ -96,7 +107,7 @@ def test_sight_learns_from_its_own_picks_what_objects_look_like_and_not_from_the
     for row, name in enumerate(shown):
         chances = actor.trajectories[row].steps[0].chances_A
         assert {other for other in colours if chances[SKILL[other]] > 0.5} == {name}
-        assert chances[SKILL["pick mug"]] == pytest.approx(0.25)
+        assert chances[SKILL["pick mug"]] == pytest.approx(0.6)
     assert torch.equal(policy.head.verb.weight, deciding)
 
 
