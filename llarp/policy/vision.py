@@ -87,10 +87,10 @@ class Vision(nn.Module):
         return rearrange(features, "n h w c -> n (h w) c" if channels_last else "n c h w -> n (h w) c")
 
     def _patches(self, pixels: Tensor) -> Tensor:
-        side = max(pixels.shape[-1] // _PATCH_PIXELS, 1)
         (maps,) = self.encoder(pixels)
         if getattr(self.encoder, "output_fmt", None) == "NHWC":
             maps = rearrange(maps, "n h w c -> n c h w")
+        side = min(pixels.shape[-1] // _PATCH_PIXELS, maps.shape[-1])
         pooled = adaptive_max_pool2d(maps, side).asinh()
         return rearrange(
             torch.cat([pooled, adaptive_avg_pool2d(pixels, side)], dim=1), "n c h w -> n (h w) c"

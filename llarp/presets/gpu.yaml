@@ -2,9 +2,12 @@
 run:
   total_steps: 5_000_000
   checkpoint_every: 50
+task:
+  pool: 30_000
 policy:
   language: HuggingFaceTB/SmolLM2-1.7B-Instruct
   layers: null
+  reader: HuggingFaceTB/SmolLM2-1.7B-Instruct
   vision: timm/vit_base_patch14_dinov2.lvd142m
   image_size: 224
   adapter_width: 1024
