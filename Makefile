@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: train test gpu setup
+.PHONY: train test gpu results setup
 
 # Settings go in ARGS, for example: make train ARGS="preset=smoke"
 train: setup
@@ -20,6 +20,10 @@ gpu: setup
 	$(BIN)/pytest tests/learner/test_gpu.py
 	$(BIN)/llarp bench train $(BENCH_7B) device=cuda out=runs/bench-7b.json $(ARGS)
 	$(BIN)/llarp bench train $(BENCH_7B) device=cuda compile=true out=runs/bench-7b-compiled.json $(ARGS)
+
+# The tables and curves of docs/results.md, from the files in docs/results.
+results: setup
+	$(BIN)/python benchmarks/results_table.py
 
 setup: .venv/installed
 

@@ -1,7 +1,6 @@
 """Rewrites the tables in docs/results.md, and its learning curves, from the files under docs/results."""
 
 import json
-import math
 import re
 from pathlib import Path
 from statistics import fmean
@@ -11,7 +10,8 @@ import numpy as np
 import yaml
 
 from language_rearrangement import AGGREGATES, SPLITS
-from llarp.evaluation.statistics import wilson_interval
+from llarp.evaluation.statistics import mean_interval, wilson_interval
+from llarp.report.published import PAPER
 
 DOCS = Path(__file__).parents[1] / "docs"
 Results = dict[str, Any]
@@ -39,15 +39,14 @@ def cell(runs: list[Results], split: str) -> str:
 
 
 def total(runs: list[Results]) -> str:
-    """The interval adds up the nine splits' variances, each with two more successes and failures."""
     if runs[0]["total"] is None:
         return ""
     shares = [share(runs, split) for split in AGGREGATES["total"]]
-    padded = [((p * n + 2) / (n + 4), n + 4) for p, n in shares]
-    half = 196 * math.sqrt(sum(p * (1 - p) / n for p, n in padded)) / len(shares)
-    mean = 100 * fmean(p for p, _ in shares)
+    low, high = mean_interval([(success * episodes, episodes) for success, episodes in shares])
     each = f" ({', '.join(format(100 * run['total'], '.1f') for run in runs)})" if len(runs) > 1 else ""
-    return f"**{mean:.1f}** <sub>{max(mean - half, 0):.0f}&ndash;{mean + half:.0f}</sub>{each}"
+    return (
+        f"**{100 * fmean(s for s, _ in shares):.1f}** <sub>{100 * low:.0f}&ndash;{100 * high:.0f}</sub>{each}"
+    )
 
 
 def cost(runs: list[Results]) -> list[str]:
@@ -70,11 +69,9 @@ def benchmark_table(index: dict[str, Any]) -> str:
     for row in index["benchmark"]:
         runs = runs_of(row)
         rows.append([row["name"], total(runs), *(cell(runs, split) for split in SPLITS), *cost(runs)])
-    for name, figures in index["paper"].items():
-        *splits, overall = map(str, figures)
-        rows.append(
-            [f"*Paper, Habitat: {name}*", f"*{overall}*", *(splits or [""] * len(SPLITS)), "100", "", ""]
-        )
+    for name, figures in PAPER.items():
+        published = [str(figures.get(split, "")) for split in ("total", *SPLITS)]
+        rows.append([f"*Paper, in Habitat: {name}{', 7B' * (name == 'LLaRP')}*", *published, "100", "", ""])
     splits = [split.replace("_", " ") for split in SPLITS]
     return markdown(["Method", "total", *splits, "episodes", "steps", "minutes"], rows)
 

@@ -53,6 +53,8 @@ class RearrangementVectorEnv(VectorEnv[Observation, Array, Array]):
         reward: str = "paper",
         require_stop: bool = False,
         patience: int | None = None,
+        max_steps: int = MAX_STEPS,
+        max_invalid: int | None = None,
         render_mode: str | None = None,
     ) -> None:
         self._world: World = world or BuiltinWorld()
@@ -69,13 +71,20 @@ class RearrangementVectorEnv(VectorEnv[Observation, Array, Array]):
             raise InputError(f"image_size must be from 1 to {MAX_IMAGE_SIZE}, not {image_size}.")
         if render_mode not in (None, "rgb_array"):
             raise unknown("render mode", render_mode, ["rgb_array"])
-        self._options = TaskOptions(reward=reward, require_stop=require_stop, patience=patience)
+        self._options = TaskOptions(
+            reward=reward,
+            require_stop=require_stop,
+            patience=patience,
+            max_steps=max_steps,
+            max_invalid=max_invalid,
+        )
         self._world.open(num_envs, image_size)
         self._dealer = Dealer(episodes, shuffle, self._world.simulators)
 
         skills = SKILLS_WITH_STOP if require_stop else SKILLS
         self.num_envs, self.render_mode = num_envs, render_mode
         self.metadata = _METADATA | {
+            "max_episode_steps": max_steps,
             "autoreset_mode": AutoresetMode.NEXT_STEP,
             "skills": [(skill.verb, skill.argument) for skill in skills],
         }
@@ -196,7 +205,9 @@ class RearrangementEnv(gymnasium.Env[Observation, int]):
     def __init__(self, render_mode: str | None = None, **options: Any) -> None:
         self._batch = RearrangementVectorEnv(1, render_mode=render_mode, **options)
         self.render_mode = render_mode
-        self.metadata = _METADATA | {"skills": self._batch.metadata["skills"]}
+        self.metadata = _METADATA | {
+            key: self._batch.metadata[key] for key in ("skills", "max_episode_steps")
+        }
         self.action_space = self._batch.single_action_space
         self.observation_space = self._batch.single_observation_space
         self._running = False

@@ -1,6 +1,7 @@
 """The errors that reach a user as a message, without a traceback."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 _MOST_CHOICES_LISTED = 12
@@ -23,3 +24,18 @@ def unknown(kind: str, name: object, choices: Iterable[str]) -> InputError:
     if len(options) <= _MOST_CHOICES_LISTED:
         message += f" Choose from: {', '.join(options)}."
     return InputError(message)
+
+
+@contextmanager
+def blame(where: str) -> Iterator[None]:
+    """Say where in the input an error lies. A wrong shape anywhere in a foreign file ends up here."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from error
+    except KeyError as error:
+        raise InputError(f"{where}: the entry {error} is missing.") from error
+    except RecursionError as error:
+        raise InputError(f"{where}: it is nested too deeply.") from error
+    except (TypeError, ValueError, IndexError, AttributeError, OverflowError) as error:
+        raise InputError(f"{where}: it does not follow the format ({error}).") from error

@@ -2,9 +2,9 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import permutations, product
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 from language_rearrangement import catalogue
 from language_rearrangement.errors import InputError, unknown
@@ -68,6 +68,7 @@ class Junction(NamedTuple):
 
 
 Condition = Fact | Junction
+_Node = TypeVar("_Node", Goal, Predicate)
 
 
 def parse_predicate(text: object) -> Predicate:
@@ -139,6 +140,24 @@ def bare_name(place_id: str) -> str:
     return place_id.rpartition("|")[2]
 
 
+def place_name(argument: str) -> str:
+    """A place's plain name for its id. Any other argument stays as it is."""
+    place = catalogue.PLACE_BY_ID.get(bare_name(argument))
+    return argument if place is None else catalogue.PLACE_NAMES[place]
+
+
+def place_id(argument: str) -> str:
+    """The inverse of `place_name`."""
+    return catalogue.PLACE_IDS[catalogue.PLACE[argument]] if argument in catalogue.PLACE else argument
+
+
+def renamed(node: _Node, rename: Callable[[str], str]) -> _Node:
+    """With every argument of every predicate passed through `rename`."""
+    if isinstance(node, Predicate):
+        return node._replace(arguments=tuple(map(rename, node.arguments)))
+    return node._replace(terms=tuple(renamed(cast(Any, term), rename) for term in node.terms))
+
+
 def ground_predicate(predicate: Predicate, objects: Mapping[str, int]) -> Fact:
     """Replace names by indices. `objects` holds instance names and bound variables."""
     obj = place = -1
@@ -150,7 +169,7 @@ def ground_predicate(predicate: Predicate, objects: Mapping[str, int]) -> Fact:
         else:
             place = catalogue.PLACE_BY_ID.get(bare_name(name), -1)
             if kind in _PLACES and place not in _PLACES[kind]:
-                raise unknown(kind, name, (catalogue.PLACE_IDS[p] for p in _PLACES[kind]))
+                raise unknown(kind, place_name(name), (catalogue.PLACE_NAMES[p] for p in _PLACES[kind]))
     return Fact(predicate.name, obj, place)
 
 

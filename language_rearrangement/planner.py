@@ -47,7 +47,7 @@ def plan(rules: Rules, state: State, goal: Condition) -> Plan | None:
         _, _, route = heapq.heappop(frontier)
         if rules.holds(route.end, goal):
             return route
-        for fact in dict.fromkeys(_unmet(rules, route.end, goal)):
+        for fact in dict.fromkeys(unmet(rules, route.end, goal)):
             for longer in errands.settle(route, fact):
                 if longer.end not in seen:
                     seen.add(longer.end)
@@ -56,14 +56,14 @@ def plan(rules: Rules, state: State, goal: Condition) -> Plan | None:
     return None
 
 
-def _unmet(rules: Rules, state: State, condition: Condition) -> Iterator[Fact]:
+def unmet(rules: Rules, state: State, condition: Condition) -> Iterator[Fact]:
     if rules.holds(state, condition):
         return
     if isinstance(condition, Fact):
         yield condition
     else:
         for term in condition.terms:
-            yield from _unmet(rules, state, term)
+            yield from unmet(rules, state, term)
 
 
 def _estimate(rules: Rules, state: State, condition: Condition) -> float:

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -21,13 +21,14 @@ def writing(path: Path) -> Iterator[None]:
         raise RunError(f"cannot write {path}: {error.strerror}. What was saved before is intact.") from error
 
 
-def write_atomically(path: Path, content: bytes | str) -> None:
+def write_atomically(path: Path, content: bytes | str | Iterable[str]) -> None:
     """Leaves the old file or the whole new one, even if the machine goes down."""
     partial = path.with_name(f".{path.name}.partial")
     with writing(path):
         try:
             with partial.open("wb") as file:
-                file.write(content.encode() if isinstance(content, str) else content)
+                for part in [content] if isinstance(content, bytes | str) else content:
+                    file.write(part.encode() if isinstance(part, str) else part)
                 file.flush()
                 os.fsync(file.fileno())
             partial.replace(path)
@@ -46,11 +47,11 @@ def make_folder(path: Path) -> None:
         raise InputError(f"cannot use {path} as a folder: {error.strerror}.") from error
 
 
-def parse_versioned(text: bytes | str, source: Path, version: int) -> dict[str, Any]:
+def parse_versioned(text: bytes | str, source: Path | str, version: int) -> dict[str, Any]:
     """A JSON object whose `format_version` this release can read."""
     try:
         content = json.loads(text)
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{source} is damaged: {error}.") from error
     if not isinstance(content, dict) or "format_version" not in content:
         raise InputError(f"{source} was not written by llarp: it has no format_version.")

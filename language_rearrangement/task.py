@@ -18,12 +18,15 @@ class TaskOptions:
     reward: str = "paper"
     require_stop: bool = False
     patience: int | None = None
+    max_steps: int = MAX_STEPS
+    max_invalid: int | None = None
 
     def __post_init__(self) -> None:
         if self.reward not in REWARDS:
             raise unknown("reward", self.reward, REWARDS)
-        if self.patience is not None and self.patience < 1:
-            raise InputError(f"patience must be at least 1 step, not {self.patience}.")
+        for name in ("patience", "max_steps", "max_invalid"):
+            if (steps := getattr(self, name)) is not None and steps < 1:
+                raise InputError(f"{name} must be at least 1 step, not {steps}.")
 
 
 class Outcome(NamedTuple):
@@ -41,6 +44,7 @@ class Task:
         self.rules = Rules(stage.geometry, episode.categories, seed)
         self.goal = episode.ground_goal()
         self.state = self._start(stage)
+        self.states = [self.state]
         self.skills: list[int] = []
         self.success = False
         self.last_valid = True
@@ -51,7 +55,7 @@ class Task:
             subgoals = list(solution.subgoals)
         self.subgoals = tuple(subgoal for subgoal in dict.fromkeys(subgoals) if not self._reached(subgoal))
         self._unpaid = list(self.subgoals)
-        self._last_progress = 0
+        self.last_progress = self._invalid = 0
 
     @property
     def steps(self) -> int:
@@ -63,24 +67,27 @@ class Task:
         self.last_valid = after is not None
         self.state = after or self.state
         self.skills.append(skill)
+        self.states.append(self.state)
+        self._invalid += not self.last_valid
 
         unpaid = [subgoal for subgoal in self._unpaid if not self._reached(subgoal)]
         new_subgoals = len(self._unpaid) - len(unpaid)
         self._unpaid = unpaid
         if new_subgoals:
-            self._last_progress = self.steps
+            self.last_progress = self.steps
 
         options = self._options
         self.success = (stopped or not options.require_stop) and self.rules.holds(self.state, self.goal)
         terminated = self.success or (options.require_stop and (stopped or not self.last_valid))
-        stalled = options.patience is not None and self.steps - self._last_progress >= options.patience
+        terminated |= self._invalid == options.max_invalid
+        stalled = options.patience is not None and self.steps - self.last_progress >= options.patience
         reward = REWARDS[options.reward](
             success=self.success,
             valid=self.last_valid,
             new_subgoals=new_subgoals,
             subgoals=len(self.subgoals),
         )
-        return Outcome(reward, terminated, not terminated and (stalled or self.steps >= MAX_STEPS))
+        return Outcome(reward, terminated, not terminated and (stalled or self.steps >= options.max_steps))
 
     def planner_skill(self) -> int:
         """The planner's next skill from the current state."""

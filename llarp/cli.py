@@ -27,8 +27,13 @@ _COMMANDS = {
     ),
     "eval": _Command("Score a policy or a named agent.", settings.eval_settings),
     "episodes": _Command(
-        "Show episodes, convert them, or export their scenes for Habitat.", settings.episodes_settings
+        "Check episodes or a task file, convert them, or export their scenes.", settings.episodes_settings
     ),
+    "play": _Command(
+        "Type a sentence and watch a policy, or choose the skills yourself.", settings.play_settings
+    ),
+    "report": _Command("Compare runs and seeds, with paired intervals.", settings.report_settings),
+    "download": _Command("Download the official episode files.", settings.download_settings),
     "bench": _Command("Measure training against a plain baseline, or the worlds.", settings.bench_settings),
     "doctor": _Command(
         "Check that this machine can run `llarp train` with these settings.", settings.train_settings
@@ -50,7 +55,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (InputError, RunError) as error:
         print(f"llarp {parsed.command}: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
-
     except KeyboardInterrupt:
         print(f"llarp {parsed.command}: interrupted.", file=sys.stderr)
         return 130

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -11,11 +12,12 @@ import yaml
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from language_rearrangement import textfiles
 from language_rearrangement.errors import InputError, unknown
+from language_rearrangement.textfiles import Entry
 
 T = TypeVar("T")
 
-MAX_FILE_BYTES = 1 << 20
 _TEXT = (str, str | None)
 _WHOLE = (int, int | None)
 
@@ -55,27 +57,15 @@ def split_words(words: Sequence[str]) -> dict[str, str]:
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
-    """A settings file's values by dotted key."""
-    try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise InputError(f"{path} is larger than the limit of {MAX_FILE_BYTES >> 20} MiB.")
-        tree = yaml.safe_load(path.read_bytes()) or {}
-        if not isinstance(tree, dict):
-            raise InputError(f"{path} must hold settings as 'key: value' lines.")
-        return flatten(tree)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}.") from error
-    except (yaml.YAMLError, RecursionError) as error:
-        raise InputError(f"{path} is not valid YAML: {error}") from error
-
-
-def flatten(tree: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in tree.items():
-        if isinstance(value, Mapping) and not prefix:
-            flat |= flatten(value, f"{key}.")
-        else:
-            flat[f"{prefix}{key}"] = value
+    """A settings file's entries by dotted key."""
+    flat: dict[str, Entry] = {}
+    for key, entry in textfiles.read_yaml(path).fields().items():
+        section = entry.value if isinstance(entry.value, dict) else None
+        for dotted, inner in (
+            {key: entry}.items() if section is None else ((f"{key}.{k}", e) for k, e in section.items())
+        ):
+            if flat.setdefault(dotted, inner) is not inner:
+                raise inner.error(f"{dotted} is given twice.")
     return flat
 
 
@@ -84,17 +74,27 @@ def build(schema: type[T], given: Mapping[str, Any]) -> T:
     fields = {key: field for key, field, _ in leaves(schema())}
     config = OmegaConf.structured(schema)
     for key, value in given.items():
-        if key not in fields:
-            raise _unknown_setting(key, list(fields))
-        try:
-            OmegaConf.update(config, key, _convert(value, fields[key].type), merge=False)
-        except (OmegaConfBaseException, yaml.YAMLError, ValueError) as error:
-            shown = value if isinstance(value, str | int | float | None) else type(value).__name__
-            raise InputError(f"{key} cannot be {shown!r}: {str(error).splitlines()[0]}") from error
-    settings = cast(T, OmegaConf.to_object(config))
-    for key, field, value in leaves(settings):
-        _check(key, field.metadata, value)
-    return settings
+        with value.blamed() if isinstance(value, Entry) else nullcontext():
+            if key not in fields:
+                raise _unknown_setting(key, list(fields))
+            _set(config, key, _plain(value), fields[key])
+    return cast(T, OmegaConf.to_object(config))
+
+
+def _plain(value: Any) -> Any:
+    if not isinstance(value, Entry):
+        return value
+    return list(map(_plain, value.value)) if isinstance(value.value, list) else value.value
+
+
+def _set(config: Any, key: str, value: Any, field: dataclasses.Field[Any]) -> None:
+    try:
+        OmegaConf.update(config, key, _convert(value, field.type), merge=False)
+        converted = OmegaConf.select(config, key, throw_on_missing=True)
+    except (OmegaConfBaseException, yaml.YAMLError, ValueError, OverflowError, RecursionError) as error:
+        shown = value if isinstance(value, str | int | float | None) else type(value).__name__
+        raise InputError(f"{key} cannot be {shown!r:.200}: {str(error).splitlines()[0]}") from error
+    _check(key, field.metadata, converted)
 
 
 def _convert(value: Any, kind: object) -> Any:

@@ -2,7 +2,10 @@
 
 import dataclasses
 import pickle
+import threading
 import time
+from contextlib import contextmanager
+from http.server import ThreadingHTTPServer
 from pathlib import Path
 
 import numpy as np
@@ -125,3 +128,15 @@ def wait_until(condition, seconds=120):
     while not condition():
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.02)
+
+
+@contextmanager
+def loopback(handler, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    handler.log_message = lambda *_: None
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()

@@ -1,29 +1,43 @@
 import re
+import runpy
 from pathlib import Path
 
-from llarp import schema
-from llarp.settings import BenchSettings
+import pytest
+
+from llarp import cli, schema
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+EXAMPLES = [
+    code for page in PAGES for code in re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S)
+]
 
 
 def test_the_python_examples_run(llarp):
-    assert (
-        llarp("train", "preset=smoke", "run.dir=runs/cpu", "run.total_steps=1", "run.eval_episodes=0")[0] == 0
-    )
-    examples = [
-        code for page in PAGES for code in re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S)
-    ]
-    assert len(examples) == 2
-    for code in examples:
-        exec(code, {})
+    short = "run.total_steps=1", "run.eval_episodes=0"
+    assert llarp("train", "preset=smoke", "run.dir=runs/cpu", *short)[0] == 0
+    assert len(EXAMPLES) == 5
+    for code in EXAMPLES:
+        exec(code.replace('"preset=smoke"', '"preset=smoke", *short'), {"short": short})
 
 
-def test_the_settings_and_files_that_the_docs_name_exist():
-    known = schema.values(BenchSettings())
-    for page in PAGES:
-        text = page.read_text("utf-8")
-        assert set(re.findall(r"[` ]((?:run|task|policy|ppo|habitat)\.\w+)[`=]", text)) <= set(known), page
-        for target in re.findall(r"\]\((?!http)([^)#]+)", text):
-            assert (page.parent / target).exists(), target
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_commands_settings_and_files_that_a_page_names_exist(page):
+    text = page.read_text("utf-8")
+    known = {key for command in cli._COMMANDS.values() for key in schema.values(command.parse([]))}
+    sections = "run|task|policy|ppo|habitat|agent|wandb"
+    assert set(re.findall(rf"[` ]((?:{sections})\.\w+)[`=]", text)) <= known
+    for name, words in re.findall(r"^(?:\w+=\S+ )?llarp (\w+)([^#\"\n]*)", text, re.M):
+        if name in cli._COMMANDS and not {"--help", "config=mine.yaml"} & set(words.split()):
+            cli._COMMANDS[name].parse(words.split())
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", text):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_results_page_shows_the_stored_results():
+    regenerated = runpy.run_path(str(ROOT / "benchmarks/results_table.py"))["page"]()
+    assert regenerated == (ROOT / "docs/results.md").read_text("utf-8"), "run: make results"

@@ -3,14 +3,13 @@
 import hashlib
 import json
 import shutil
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
 from filelock import FileLock
 
 from language_rearrangement.apartments.furniture import Apartment, Room
-from language_rearrangement.episodes.official import iterate_official
 from language_rearrangement.episodes.record import Episode, LazyEpisodes, PlacedObject
 from language_rearrangement.errors import InputError
 from language_rearrangement.geometry import Pose
@@ -40,15 +39,15 @@ def write_compact(episodes: Iterable[Episode], folder: Path) -> None:
         shutil.rmtree(partial, ignore_errors=True)
 
 
-def mapped_official(path: Path) -> "CompactEpisodes":
-    """An official file's episodes, through a compact copy that the first process to need it makes."""
+def mapped(path: Path, iterate: Callable[[Path], Iterable[Episode]]) -> "CompactEpisodes":
+    """A file's episodes, through a compact copy that the first process to need it makes."""
     status = path.stat()
     identity = f"{FORMAT_VERSION}/{path.resolve()}/{status.st_size}/{status.st_mtime_ns}"
     folder = cache_folder() / "episodes" / hashlib.sha256(identity.encode()).hexdigest()[:16]
     make_folder(folder.parent)
     with FileLock(folder.with_suffix(".lock")):
         if not folder.exists():
-            write_compact(iterate_official(path), folder)
+            write_compact(iterate(path), folder)
     return CompactEpisodes(folder)
 
 

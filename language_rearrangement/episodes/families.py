@@ -56,6 +56,17 @@ class Sketch:
         return wording.format(**words, **with_article)
 
 
+class Family(NamedTuple):
+    sketch: Callable[[Draw], Sketch]
+    wordings: Sequence[str]
+
+
+@cache
+def builtin_families() -> dict[str, Family]:
+    written = wordings()["training"] | wordings()["evaluation"]
+    return {name: Family(sketch, written[name]) for name, sketch in FAMILIES.items()}
+
+
 @cache
 def wordings() -> dict[str, Any]:
     text = files("language_rearrangement.episodes").joinpath("wordings.yaml").read_text("utf-8")

@@ -2,10 +2,10 @@
 
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from language_rearrangement.catalogue import ASSETS, CATEGORIES, SURFACES
-from language_rearrangement.episodes.families import FAMILIES, Draw, Sketch, wordings
+from language_rearrangement.catalogue import ASSETS, CATEGORIES, PLACE_NAMES, SURFACES
+from language_rearrangement.episodes.families import FAMILIES, Draw, Family, Sketch, builtin_families
 from language_rearrangement.episodes.record import Episode, LazyEpisodes, PlacedObject
 from language_rearrangement.episodes.scenes import BUILTIN_SCENES, JITTER, Scene, Scenes
 from language_rearrangement.episodes.splits import SPLITS, Split
@@ -32,7 +32,7 @@ def training_episodes(
             if family not in FAMILIES:
                 raise unknown("family", family, FAMILIES)
         split = split._replace(families=dict.fromkeys(families, 1))
-    return _Generated(f"training/{seed}", "train", split, count, scenes)
+    return Generated(f"training/{seed}", "train", split, count, scenes, builtin_families())
 
 
 def evaluation_episodes(
@@ -41,14 +41,17 @@ def evaluation_episodes(
     """Episodes of one of the eleven splits. Seed 0 is the benchmark; tune on another."""
     if split not in SPLITS:
         raise unknown("split", split, SPLITS)
-    return _Generated(f"{split}/{seed}", split, SPLITS[split], count, scenes)
+    return Generated(f"{split}/{seed}", split, SPLITS[split], count, scenes, builtin_families())
 
 
-class _Generated(LazyEpisodes):
-    def __init__(self, prefix: str, name: str, split: Split, count: int, scenes: Scenes) -> None:
+class Generated(LazyEpisodes):
+    def __init__(
+        self, prefix: str, name: str, split: Split, count: int, scenes: Scenes, families: Mapping[str, Family]
+    ) -> None:
         if count < 1:
             raise InputError(f"the number of episodes must be at least 1, not {count}.")
-        self._prefix, self._name, self._split, self._count, self._scenes = prefix, name, split, count, scenes
+        self._prefix, self._name, self._split = prefix, name, split
+        self._count, self._scenes, self._families = count, scenes, families
 
     def __len__(self) -> int:
         return self._count
@@ -59,8 +62,8 @@ class _Generated(LazyEpisodes):
     def _make(self, index: int) -> Episode:
         rng, family, scene_name = self._begin(index)
         scene = self._scenes.named(scene_name)
-        sketch = FAMILIES[family](Draw(rng, self._split.categories, scene.geometry))
-        wording = rng.choice(wordings()["training"].get(family) or wordings()["evaluation"][family])
+        sketch = self._families[family].sketch(Draw(rng, self._split.categories, scene.geometry))
+        wording = rng.choice(self._families[family].wordings)
         return Episode(
             id=f"{self._prefix}/{index}",
             split=self._name,
@@ -89,6 +92,8 @@ def _furnish(rng: random.Random, sketch: Sketch, scene: Scene) -> tuple[PlacedOb
     clutter += rng.sample(clutter, max(spare, 0))
 
     def put(category: str, surface: int) -> PlacedObject:
+        if not free[surface]:
+            raise InputError(f"a task puts more objects on the {PLACE_NAMES[surface]} than it has room for.")
         x, y, z = free[surface].pop(int(rng.random() * len(free[surface])))
         position = x + rng.uniform(-JITTER, JITTER), y, z + rng.uniform(-JITTER, JITTER)
         half_turn = rng.random() * math.pi

@@ -3,7 +3,6 @@
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
@@ -17,14 +16,15 @@ from language_rearrangement.apartments import Apartment
 from language_rearrangement.apartments.inference import infer_apartment
 from language_rearrangement.episodes.plain_pickle import as_array, load_plain_pickle
 from language_rearrangement.episodes.record import (
-    MAX_INSTRUCTION_CHARACTERS,
+    FARTHEST_OBJECT,
     MAX_OBJECTS,
     Episode,
     PlacedObject,
     Quaternion,
+    checked,
     instance_names,
 )
-from language_rearrangement.errors import InputError, unknown
+from language_rearrangement.errors import InputError, blame, unknown
 from language_rearrangement.goals import bare_name, parse_goal, parse_predicate
 
 # Two files are named against the paper's splits. We name splits as the paper does.
@@ -35,26 +35,12 @@ _SPLIT_OF_FILE = {
 }
 TRAINING_FILE = "train.pickle"
 _FLAWS = {"92bcf9b3": "the sentence names one source, but the goal covers every such object"}
-_FARTHEST_OBJECT = 100.0
 _EPISODES_TO_INFER_FROM = 200
 _RECEPTACLES = {catalogue.PLACE_IDS[place]: place for place in catalogue.RECEPTACLES}
 
 
-def read_official(path: str | Path) -> list[Episode]:
-    """The episodes of one official file, or of every evaluation file in a folder."""
-    path = Path(path).expanduser()
-    if not path.is_dir():
-        return list(iterate_official(path))
-    files = sorted(
-        file for file in path.glob("*.pickle") if file.name != TRAINING_FILE and not file.name.startswith(".")
-    )
-    if not files:
-        raise InputError(f"{path} holds no evaluation files (*.pickle).")
-    return [episode for file in files for episode in iterate_official(file)]
-
-
 def iterate_official(path: Path) -> Iterator[Episode]:
-    with _blame(str(path)):
+    with blame(str(path)):
         data = load_plain_pickle(path)
         if not isinstance(data, dict) or not {"all_eps", "all_transforms", "idx_to_name"} <= set(data):
             raise InputError(
@@ -64,12 +50,12 @@ def iterate_official(path: Path) -> Iterator[Episode]:
         if not data["all_eps"]:
             raise InputError("it holds no episodes.")
         names, transforms = data["idx_to_name"], as_array(data["all_transforms"])
-        if transforms.shape[1:] != (4, 4) or not max(transforms.max(), -transforms.min()) < _FARTHEST_OBJECT:
-            raise InputError(f"its transforms must be 4x4 and within {_FARTHEST_OBJECT:g} m.")
+        if transforms.shape[1:] != (4, 4) or not max(transforms.max(), -transforms.min()) < FARTHEST_OBJECT:
+            raise InputError(f"its transforms must be 4x4 and within {FARTHEST_OBJECT:g} m.")
 
         samples: dict[str, list[tuple[PlacedObject, ...]]] = defaultdict(list)
         for number, entry in enumerate(data["all_eps"]):
-            with _blame(f"episode {number}"):
+            with blame(f"episode {number}"):
                 if len(samples[entry["scene_id"]]) < _EPISODES_TO_INFER_FROM:
                     samples[entry["scene_id"]].append(_objects(entry, names, transforms))
         apartments = {scene: infer_apartment(scene, chain(*seen)) for scene, seen in samples.items()}
@@ -77,7 +63,7 @@ def iterate_official(path: Path) -> Iterator[Episode]:
         repeats: Counter[str] = Counter()
         split = _SPLIT_OF_FILE.get(path.stem, path.stem)
         for number, entry in enumerate(data["all_eps"]):
-            with _blame(f"episode {number}"):
+            with blame(f"episode {number}"):
                 name = str(entry["episode_id"])
                 repeats[name] += 1
                 name += f"#{repeats[name]}" if repeats[name] > 1 else ""
@@ -90,14 +76,12 @@ def _episode(
     entry: Mapping[str, Any], name: str, split: str, apartment: Apartment, objects: tuple[PlacedObject, ...]
 ) -> Episode:
     instruction = entry["instruction"]
-    if not isinstance(instruction, str) or not 0 < len(instruction.strip()) <= MAX_INSTRUCTION_CHARACTERS:
-        raise InputError(f"its instruction must be 1 to {MAX_INSTRUCTION_CHARACTERS:,} characters.")
     template = str(entry["instruct_id"]).partition("_")[0]
     episode = Episode(
         id=f"{split}/{name}",
         split=split,
         family=template,
-        instruction=instruction.strip(),
+        instruction=instruction,
         scene=entry["scene_id"],
         apartment=apartment,
         objects=objects,
@@ -107,11 +91,7 @@ def _episode(
         seed=zlib.crc32(f"{name}/{instruction}".encode()),
         flaw=_FLAWS.get(template),
     )
-    # Names that are not in the scene are refused now, not in the middle of a run.
-    episode.ground_goal()
-    episode.ground_start()
-    episode.ground_recorded_subgoals()
-    return episode
+    return checked(episode)
 
 
 def _objects(
@@ -152,16 +132,3 @@ def _quaternion(m: list[list[float]]) -> Quaternion:
     x, y, z, w = rows[max(range(4), key=lambda i: rows[i][i])]
     length = (x * x + y * y + z * z + w * w) ** 0.5
     return x / length, y / length, z / length, w / length
-
-
-@contextmanager
-def _blame(where: str) -> Iterator[None]:
-    """Say where in the input an error lies. A wrong shape anywhere in a foreign file ends up here."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{where}: {error}") from error
-    except KeyError as error:
-        raise InputError(f"{where}: the entry {error} is missing.") from error
-    except (TypeError, ValueError, IndexError, AttributeError, RecursionError) as error:
-        raise InputError(f"{where}: it does not follow the official format ({error}).") from error

@@ -3,17 +3,19 @@
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, overload
 
 from language_rearrangement.apartments import Apartment
-from language_rearrangement.catalogue import CATEGORY_OF_ASSET
+from language_rearrangement.catalogue import CATEGORY_OF_ASSET, INTERIOR
+from language_rearrangement.errors import InputError
 from language_rearrangement.geometry import Point
 from language_rearrangement.goals import Condition, Fact, Goal, Predicate, ground, ground_predicate
 
 MAX_INSTRUCTION_CHARACTERS = 2_000
 MAX_OBJECTS = 1_000
+FARTHEST_OBJECT = 100.0
 
 Quaternion = tuple[float, float, float, float]
 """x, y, z, w."""
@@ -68,6 +70,27 @@ class Episode:
             held = {fact.obj for fact in facts if fact.name == "holding"}
             subgoals.append(tuple(f for f in facts if f.name not in ("on_top", "in") or f.obj not in held))
         return subgoals
+
+
+def checked_instruction(text: object) -> str:
+    if not isinstance(text, str) or not 0 < len(text.strip()) <= MAX_INSTRUCTION_CHARACTERS:
+        raise InputError(f"an instruction must be text of 1 to {MAX_INSTRUCTION_CHARACTERS:,} characters.")
+    if any("\ud800" <= character <= "\udfff" for character in text):
+        raise InputError("an instruction holds bytes that are not valid Unicode.")
+    return text.strip()
+
+
+def checked(episode: Episode) -> Episode:
+    """What is wrong with a stored episode is refused now, not in the middle of a run."""
+    instruction = checked_instruction(episode.instruction)
+    for text in (episode.id, episode.split, episode.family, episode.scene, episode.flaw or ""):
+        text.encode()
+    episode.ground_goal()
+    episode.ground_recorded_subgoals()
+    for fact in episode.ground_start():
+        if fact.name.startswith("robot_at") or (fact.name == "in" and fact.place not in INTERIOR):
+            raise InputError(f"an episode cannot start with this {fact.name} true.")
+    return episode if instruction == episode.instruction else replace(episode, instruction=instruction)
 
 
 class LazyEpisodes(Sequence[Episode]):

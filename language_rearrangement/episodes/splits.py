@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 from language_rearrangement.catalogue import HELD_OUT_CATEGORIES, TRAINING_CATEGORIES
 
-TRAINING_FAMILIES = {
+TRAINING_FAMILIES: dict[str, float] = {
     **dict.fromkeys(("move", "fetch", "take_off", "bring_two", "swap"), 4),
     **dict.fromkeys(("open_fridge", "close_fridge", "go_to", "find"), 1),
 }
 
 
 class Split(NamedTuple):
-    families: Mapping[str, int]
+    families: Mapping[str, float]
     """Each with its weight."""
     aggregate: str | None = None
     new_layout: bool = True

@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any
 
 import torch
@@ -80,7 +81,8 @@ class LocalChat:
     def _with_shared_start(self, tokens: Tensor, real: Tensor) -> dict[str, Any]:
         """The rules and examples are most of every question, so compute them once and pad after them."""
         rows = [row[its_real > 0].tolist() for row, its_real in zip(tokens, real, strict=True)]
-        if not (shared := len(os.path.commonprefix([row[:-1] for row in rows]))):
+        columns = zip(*(row[:-1] for row in rows), strict=False)
+        if not (shared := len(list(takewhile(lambda column: len(set(column)) == 1, columns)))):
             return {"input_ids": tokens, "attention_mask": real}
         cache = DynamicCache()
         self._model.model(tokens.new_tensor([rows[0][:shared]]), **{CACHE_ARGUMENT: cache})

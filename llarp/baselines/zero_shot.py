@@ -55,15 +55,16 @@ def make_chat(settings: EvalSettings) -> Chat:
 
 
 class ZeroShotAgent:
-    """`llm` plans once, from the instruction. The others plan again when their plan runs out.
+    """With neither frames nor feedback it plans once. Otherwise it plans again when its plan runs out.
 
-    `llm_feedback` also does when a skill fails, and reads the simulator's text, which is privileged.
-    `vlm` sees the frame, its own past skills and its hand.
+    Feedback is the simulator's text, which is privileged, and a failed skill then brings a new plan too.
     """
 
-    def __init__(self, name: str, chat: Chat, env: RearrangementVectorEnv, most_requests: int) -> None:
+    def __init__(
+        self, chat: Chat, env: RearrangementVectorEnv, most_requests: int, *, sees: bool, has_feedback: bool
+    ) -> None:
         self._chat, self._env = chat, env
-        self._sees, self._has_feedback = name == "vlm", name == "llm_feedback"
+        self._sees, self._has_feedback = sees, has_feedback
         self._most_requests = most_requests if self._sees or self._has_feedback else 1
         self._has_stop = len(env.metadata["skills"]) > len(SKILLS)
         self._episodes: dict[int, _Episode] = {}

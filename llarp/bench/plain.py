@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
-from transformers import DynamicCache, LlamaModel
+from transformers import DynamicCache
 
 from language_rearrangement import MAX_STEPS
 from llarp.devices import send

@@ -1,18 +1,22 @@
 """The world and the episodes that a command's settings ask for."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from gymnasium.vector import VectorEnv
 
 from language_rearrangement import SPLITS, Episode, evaluation_episodes, read_episodes
 from language_rearrangement.envs import RearrangementVectorEnv
-from language_rearrangement.errors import InputError, unknown
+from language_rearrangement.episodes.task_file import TaskFile
+from language_rearrangement.errors import InputError, blame, unknown
+from language_rearrangement.solvability import trouble_with
 from language_rearrangement.worlds import World
 from language_rearrangement.worlds.builtin import BuiltinWorld
 from language_rearrangement.worlds.habitat import HabitatWorld
 from llarp.gymnasium_envs import GymnasiumBatch
-from llarp.settings import EpisodesSettings, EvalSettings, MachineSettings, TrainSettings
+from llarp.settings import EpisodeChoice, MachineSettings, TrainSettings
+
+_CHECKED_EPISODES = 50
 
 
 def make_world(settings: MachineSettings) -> World:
@@ -65,9 +69,33 @@ def habitat_gpu(settings: MachineSettings) -> int:
     return device.index if device.type == "cuda" else -1
 
 
-def chosen_episodes(settings: EvalSettings | EpisodesSettings, world: World) -> Iterator[Episode]:
+def task_file(settings: EpisodeChoice | TrainSettings, world: World) -> TaskFile:
+    """Its training families are checked on a sample."""
+    if settings.episodes is not None:
+        raise InputError("tasks is for generated episodes. Leave it out, or leave out episodes.")
+    tasks = TaskFile(str(settings.tasks))
+    list(solvable(tasks.own_training_samples(_CHECKED_EPISODES, world.scenes()), tasks))
+    return tasks
+
+
+def solvable(episodes: Iterable[Episode], tasks: TaskFile) -> Iterator[Episode]:
+    with blame(str(tasks.path)):
+        for episode in episodes:
+            if trouble := trouble_with(episode):
+                raise InputError(f"family {episode.family}: {trouble}, in {episode.instruction!r}")
+            yield episode
+
+
+def chosen_episodes(settings: EpisodeChoice, world: World) -> Iterator[Episode]:
     if settings.splits == []:
         raise InputError("splits is empty. Name at least one, or leave it out for all.")
+    if settings.tasks is not None:
+        tasks = task_file(settings, world)
+        for split in dict.fromkeys(settings.splits or tasks.splits or SPLITS):
+            yield from solvable(
+                tasks.evaluation_episodes(split, settings.count, settings.seed, world.scenes()), tasks
+            )
+        return
     if settings.episodes is None:
         scenes = world.scenes()
         for split in dict.fromkeys(settings.splits or SPLITS):

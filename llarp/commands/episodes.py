@@ -1,7 +1,8 @@
 """`llarp episodes`."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 
 from rich import box
@@ -13,14 +14,18 @@ from language_rearrangement import Episode, InputError
 from language_rearrangement.apartments import Apartment, layouts
 from language_rearrangement.apartments.inference import infer_apartment
 from language_rearrangement.episodes.compact import write_compact
+from language_rearrangement.episodes.json_lines import write_json_lines
 from language_rearrangement.episodes.record import PlacedObject
+from language_rearrangement.episodes.scenes import BUILTIN_SCENES
+from language_rearrangement.episodes.task_file import TaskFile
+from language_rearrangement.solvability import trouble_with
 from language_rearrangement.worlds.builtin import BuiltinWorld
 from language_rearrangement.worlds.habitat.export import export_apartments
-from llarp.commands.environments import chosen_episodes
+from llarp.commands.environments import chosen_episodes, solvable
 from llarp.settings import EpisodesSettings
 
 _BUILTIN = layouts.TRAINING_SCENES + layouts.HELD_OUT_SCENES
-_OBJECTS_TO_INFER_FROM = 10_000
+_OBJECTS_TO_INFER_FROM, _MOST_CHECKED = 10_000, 5_000
 
 
 def run(settings: EpisodesSettings, console: Console) -> None:
@@ -28,11 +33,11 @@ def run(settings: EpisodesSettings, console: Console) -> None:
         raise InputError("give both format and out to write something, or neither to see samples.")
     episodes = chosen_episodes(settings, BuiltinWorld())
     if settings.out is None:
-        console.print(_samples(episodes))
+        _show(episodes, settings, console)
         return
     out = Path(settings.out).expanduser()
-    if settings.format == "compact":
-        write_compact(episodes, out)
+    if settings.format != "habitat":
+        (write_compact if settings.format == "compact" else write_json_lines)(episodes, out)
         console.print(f"Wrote the episodes to {out}. Use them with episodes={out}.")
     else:
         apartments = _apartments(episodes if settings.episodes else ())
@@ -42,16 +47,29 @@ def run(settings: EpisodesSettings, console: Console) -> None:
         )
 
 
-def _samples(episodes: Iterable[Episode]) -> Table:
-    counts: Counter[tuple[str, str]] = Counter()
-    examples: dict[tuple[str, str], str] = {}
-    for episode in episodes:
-        counts[episode.split, episode.family] += 1
-        examples.setdefault((episode.split, episode.family), episode.instruction)
-    table = Table("split", "family", "episodes", "example", box=box.SIMPLE)
-    for (split, family), example in examples.items():
-        table.add_row(Text(split), Text(family), str(counts[split, family]), Text(example))
-    return table
+def _show(episodes: Iterable[Episode], settings: EpisodesSettings, console: Console) -> None:
+    if settings.tasks:
+        tasks = TaskFile(settings.tasks)
+        own = tasks.own_training_samples(settings.count, BUILTIN_SCENES)
+        episodes = chain(solvable(own, tasks), episodes if tasks.splits or settings.splits else ())
+    sentences: dict[tuple[str, str], list[str]] = defaultdict(list)
+    troubles = []
+    for number, episode in enumerate(episodes):
+        sentences[episode.split, episode.family].append(episode.instruction)
+        if settings.episodes and number < _MOST_CHECKED and (trouble := trouble_with(episode)):
+            troubles.append(f"{episode.id}: {trouble}.")
+    table = Table("split", "family", "episodes", "samples", box=box.SIMPLE)
+    for (split, family), all_of_them in sentences.items():
+        samples = list(dict.fromkeys(all_of_them))[: settings.samples]
+        table.add_row(Text(split), Text(family), str(len(all_of_them)), Text("\n".join(samples)))
+    console.print(table, *troubles, sep="\n")
+    total = sum(map(len, sentences.values()))
+    if settings.tasks:
+        console.print(f"The planner solves all {total:,} episodes, and nothing held out is in training.")
+    elif settings.episodes:
+        console.print(
+            f"The planner tried {min(total, _MOST_CHECKED):,} episodes; {len(troubles):,} have trouble."
+        )
 
 
 def _apartments(episodes: Iterable[Episode]) -> dict[str, Apartment]:

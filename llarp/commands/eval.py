@@ -18,13 +18,17 @@ from language_rearrangement.worlds import World
 from llarp import gymnasium_envs
 from llarp.commands.environments import check_alone_with_env, chosen_episodes, make_world
 from llarp.evaluation import animation, results, runner, statistics
-from llarp.evaluation.entrants import Entrant, entrant_for
+from llarp.evaluation.agents import skill_names
+from llarp.evaluation.entrants import entrant_for
 from llarp.evaluation.runner import Case, Played
 from llarp.ranks import Ranks, joined
+from llarp.report import comparison, page
 from llarp.settings import EvalSettings
 
 if TYPE_CHECKING:
     from llarp.policy.policy import Policy
+
+_LIMITS: dict[str, dict[str, Any]] = {"paper": {}, "eb_habitat": {"max_steps": 30, "max_invalid": 10}}
 
 
 def run(settings: EvalSettings, console: Console) -> None:
@@ -33,20 +37,38 @@ def run(settings: EvalSettings, console: Console) -> None:
         evaluate(settings, ranks, console)
 
 
-def evaluate(settings: EvalSettings, ranks: Ranks, console: Console, policy: "Policy | None" = None) -> None:
-    """`policy` stands in for `settings.policy` if that is loaded already."""
+def evaluate(
+    settings: EvalSettings, ranks: Ranks, console: Console, policy: "Policy | None" = None
+) -> dict[str, Any]:
+    """Returns what `results.json` holds. `policy` is `settings.policy`, if that is loaded already."""
     began = time.perf_counter()
+    animation.check_format(settings.video)
     entrant = entrant_for(settings, policy)
     settings = dataclasses.replace(settings, env=entrant.env, require_stop=entrant.require_stop)
     world = make_world(settings)
     episodes = _episodes(settings, world)
     out = Path(settings.out).expanduser() if settings.out else _default_out(str(settings.policy))
 
+    def make_env(cases: Sequence[Case], rows: int, image_size: int) -> VectorEnv[Any, Any, Any]:
+        if settings.env:
+            seeds = [case.seed for case in cases]
+            return gymnasium_envs.GymnasiumBatch(settings.env, rows, image_size=image_size, seeds=seeds)
+        return RearrangementVectorEnv(
+            rows,
+            episodes=[case for case in cases if isinstance(case, Episode)],
+            shuffle=False,
+            world=world,
+            image_size=image_size,
+            require_stop=entrant.require_stop,
+            **_LIMITS[settings.protocol],
+        )
+
     # Sorted, so that a simulator seldom has to change scene.
     share = sorted(range(len(episodes)), key=lambda index: episodes[index].scene)[ranks.rank :: ranks.size]
     ordered = [episodes[index] for index in share]
+    rows = min(settings.num_envs, world.most_rows or settings.num_envs, len(ordered) or 1)
     # A rank with no episodes to play still needs an environment, to know its skills.
-    with closing(_environment(settings, world, ordered or episodes[:1], entrant)) as env:
+    with closing(make_env(ordered or episodes[:1], rows, entrant.image_size)) as env:
         agent = entrant.make_agent(env, [episode.instruction for episode in ordered], console)
         ranks.on_first(lambda: storage.make_folder(out))
         ending = runner.play(agent, env, ordered)
@@ -55,23 +77,31 @@ def evaluate(settings: EvalSettings, ranks: Ranks, console: Console, policy: "Po
     counts: Counter[str] = Counter()
     for theirs in ranks.gather(getattr(agent, "counts", {})):
         counts.update(theirs)
-    if ranks.rank > 0:
-        return
 
     summary = {
         **entrant.describe(),
         "world": settings.env or world.name,
         "source": settings.episodes or f"generated with seed {settings.seed}",
+        "protocol": settings.protocol,
         "require_stop": settings.require_stop,
         "seconds": time.perf_counter() - began,
         "chat": dict(counts) or None,
         **statistics.summarise(played),
     }
-    results.write_results(out, played, summary, env.metadata["skills"])
-    console.print(results.results_table(summary))
-    if showcase := animation.showcase(played, 0 if settings.env else settings.gif_episodes):
-        animation.write_gif(out / "episodes.gif", showcase, world, bool(settings.require_stop))
-    console.print(f"Wrote results.json, episodes.jsonl{' and episodes.gif' * bool(showcase)} to {out}.")
+    if ranks.rank == 0:
+        records = [results.record(result, skill_names(env)) for result in played]
+        results.write_results(out, records, summary)
+        console.print(results.results_table(summary))
+        pictured = page.illustrated(played, settings.report_frames)
+        frames = animation.replay([played[index] for index in pictured], make_env, page.FRAME_SIZE)
+        method = comparison.method_of(summary["agent"], [(summary, records)])
+        page.write_page(out / "report.html", [method], records, zip(pictured, frames, strict=True))
+        if film := list(
+            animation.shots(animation.showcase(played, settings.gif_episodes), make_env, skill_names(env))
+        ):
+            animation.write_video(out / f"episodes.{settings.video}", film)
+        console.print(f"Wrote the results to {out}. Open {out / 'report.html'}.")
+    return summary
 
 
 def _episodes(settings: EvalSettings, world: World) -> Sequence[Case]:
@@ -79,28 +109,10 @@ def _episodes(settings: EvalSettings, world: World) -> Sequence[Case]:
         return list(chosen_episodes(settings, world))
     check_alone_with_env(
         world=settings.world != "builtin",
-        episodes=settings.episodes,
-        splits=settings.splits,
-        require_stop=settings.require_stop,
+        protocol=settings.protocol != "paper",
+        **{key: getattr(settings, key) for key in ("episodes", "tasks", "splits", "require_stop")},
     )
     return gymnasium_envs.trials(settings.env, settings.count, settings.seed)
-
-
-def _environment(
-    settings: EvalSettings, world: World, episodes: Sequence[Case], entrant: Entrant
-) -> VectorEnv[Any, Any, Any]:
-    rows = min(settings.num_envs, world.most_rows or settings.num_envs, len(episodes))
-    if settings.env:
-        seeds = [episode.seed for episode in episodes]
-        return gymnasium_envs.GymnasiumBatch(settings.env, rows, image_size=entrant.image_size, seeds=seeds)
-    return RearrangementVectorEnv(
-        rows,
-        episodes=[episode for episode in episodes if isinstance(episode, Episode)],
-        shuffle=False,
-        world=world,
-        image_size=entrant.image_size,
-        require_stop=bool(settings.require_stop),
-    )
 
 
 def _default_out(name: str) -> Path:
@@ -110,6 +122,6 @@ def _default_out(name: str) -> Path:
 
 def _gathered(mine: dict[int, Played], episodes: Sequence[Case], ranks: Ranks) -> list[Played]:
     """Every rank's results, in the order of `episodes`."""
-    records = [(index, p.skills, p.valid, p.rewards, p.success, p.most_steps) for index, p in mine.items()]
-    everyones = sorted(record for part in ranks.gather(records) for record in part)
-    return [Played(episodes[index], *outcome) for index, *outcome in everyones]
+    records = [(index, vars(played) | {"episode": None}) for index, played in mine.items()]
+    everyones = {index: fields for part in ranks.gather(records) for index, fields in part}
+    return [Played(**everyones[index] | {"episode": episode}) for index, episode in enumerate(episodes)]

@@ -1,49 +1,66 @@
 """`llarp train`."""
 
+import dataclasses
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 
-from language_rearrangement import Episode, InputError, training_episodes
+from language_rearrangement import SPLITS, Episode, InputError, training_episodes
 from language_rearrangement.episodes.generator import TRAINING_EPISODES
 from language_rearrangement.episodes.reading import read_training_episodes
 from language_rearrangement.episodes.record import Subset
+from language_rearrangement.episodes.task_file import TaskFile
 from llarp.commands import eval as evaluation
-from llarp.commands.environments import check_alone_with_env, make_world, training_envs
+from llarp.commands.environments import check_alone_with_env, make_world, task_file, training_envs
+from llarp.evaluation import results
 from llarp.ranks import joined
-from llarp.settings import EvalSettings, TrainSettings
+from llarp.settings import EvalSettings, MachineSettings, TrainSettings
 from llarp.training.run_folder import RunFolder
+from llarp.training.watching import Watcher
+
+if TYPE_CHECKING:
+    from llarp.policy.policy import Policy
 
 
 def run(settings: TrainSettings, console: Console) -> int:
-    with joined(settings.device, settings.rank_timeout) as ranks, closing(RunFolder(settings)) as folder:
+    with (
+        joined(settings.device, settings.rank_timeout) as ranks,
+        closing(RunFolder(settings)) as folder,
+        closing(Watcher(folder.path, settings.wandb)) as watcher,
+    ):
         console.quiet = ranks.rank > 0
         ranks.on_first(folder.check)
         episodes = _episodes(settings, console)
-        from llarp.training.trainer import train  # Slow to import, so the checks above come first.
+        from llarp.training.trainer import Hooks, train  # Slow to import, so the checks above come first.
 
+        final = EvalSettings(
+            **{field.name: getattr(settings, field.name) for field in dataclasses.fields(MachineSettings)},
+            tasks=settings.tasks,
+            splits=[*SPLITS, *TaskFile(settings.tasks).splits] if settings.tasks else None,
+            policy=str(folder.path),
+            out=str(folder.path / "eval"),
+            count=settings.run.eval_episodes,
+            num_envs=settings.ppo.num_envs,
+        )
+
+        def validate(policy: "Policy", steps: int) -> dict[str, float]:
+            out, count = str(folder.path / "validation" / str(steps)), settings.run.validation_episodes
+            brief = dataclasses.replace(final, out=out, count=count, seed=1, gif_episodes=3, report_frames=0)
+            return results.scores(
+                evaluation.evaluate(brief, ranks, Console(quiet=True), policy), "validation"
+            )
+
+        hooks = Hooks(instructions=(e.instruction for e in episodes), begun=watcher.start, validate=validate)
         with ExitStack() as stack:
             envs = [stack.enter_context(closing(env)) for env in training_envs(settings, episodes)]
-            policy, stop_signal = train(
-                settings, envs, (e.instruction for e in episodes), folder, ranks, console
-            )
+            policy, stop_signal = train(settings, envs, hooks, folder, ranks, console)
         if stop_signal:
             console.print(f"Saved on signal {stop_signal}. The same command resumes.")
             return 128 + stop_signal
         console.print(f"The policy is in {folder.policy}.")
-
         if settings.run.eval_episodes:
-            final = EvalSettings(
-                world=settings.world,
-                env=settings.env,
-                device=settings.device,
-                habitat=settings.habitat,
-                policy=str(folder.path),
-                out=str(folder.path / "eval"),
-                count=settings.run.eval_episodes,
-                num_envs=settings.ppo.num_envs,
-            )
             evaluation.evaluate(final, ranks, console, policy)
     return 0
 
@@ -54,17 +71,22 @@ def _episodes(settings: TrainSettings, console: Console) -> Sequence[Episode]:
         check_alone_with_env(
             world=settings.world != "builtin",
             episodes=settings.episodes,
+            tasks=settings.tasks,
             **{"task.families": task.families, "task.require_stop": task.require_stop},
             **{"run.imitation_steps": settings.run.imitation_steps},
         )
         return ()
     world = make_world(settings)
+    if task.families is not None and (settings.episodes or settings.tasks):
+        raise InputError(
+            "task.families chooses among the built-in ones. Leave it out with episodes or tasks."
+        )
+    if settings.tasks:
+        return task_file(settings, world).training_episodes(task.pool or TRAINING_EPISODES, world.scenes())
     if not settings.episodes:
         return training_episodes(
             task.pool or TRAINING_EPISODES, scenes=world.scenes(), families=task.families
         )
-    if task.families is not None:
-        raise InputError("task.families is for generated episodes. Leave it out, or leave out episodes.")
     episodes = read_training_episodes(settings.episodes)
     if not task.pool or len(episodes) <= task.pool:
         return episodes

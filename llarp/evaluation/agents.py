@@ -23,6 +23,10 @@ class Agent(Protocol):
         """A skill for each row of `turn.previous_skills`, in order."""
 
 
+def skill_names(env: VectorEnv[Any, Any, Any]) -> list[str]:
+    return [" ".join(skill).strip() for skill in env.metadata["skills"]]
+
+
 class RandomAgent:
     def __init__(self, env: VectorEnv[Any, Any, Any]) -> None:
         self._skills = len(env.metadata["skills"])

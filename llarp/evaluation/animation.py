@@ -1,23 +1,43 @@
-"""A captioned GIF of played episodes."""
+"""Played episodes as pictures: their frames again, and a captioned GIF or MP4."""
 
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
+from importlib.util import find_spec
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import imageio.v3 as iio
 import numpy as np
+from gymnasium.vector import VectorEnv
 from PIL import Image, ImageDraw, ImageFont
 
-from language_rearrangement import Episode, storage
-from language_rearrangement.catalogue import SKILLS_WITH_STOP
-from language_rearrangement.envs import RearrangementEnv
-from language_rearrangement.worlds import Frames, World
-from llarp.evaluation.runner import Played
+from language_rearrangement import InputError, storage
+from language_rearrangement.worlds import Frames
+from llarp.evaluation.runner import Case, Played
 
-_SIZE, _TOP, _BOTTOM = 336, 60, 26
-_STEP_MS, _PAUSE_MS = 700, 1800
+SIZE = 336
+_TOP, _BOTTOM = 60, 32
+_STEP_MS, _PAUSE_STEPS = 600, 3
 _WHITE, _GREEN, _RED = "#f0f0f0", "#70e080", "#ff8878"
+
+MakeEnv = Callable[[Sequence[Case], int, int], VectorEnv[Any, Any, Any]]
+"""From episodes, a number of rows and an image size."""
+
+
+class Shot(NamedTuple):
+    frame: Frames
+    instruction: str
+    status: str
+    colour: str = _WHITE
+    lingers: bool = False
+
+
+def check_format(suffix: str) -> None:
+    if suffix not in ("gif", "mp4"):
+        raise InputError(f"a video is a gif or an mp4, not {suffix!r}.")
+    if suffix == "mp4" and find_spec("imageio_ffmpeg") is None:
+        raise InputError("MP4 needs an encoder. Run: pip install imageio-ffmpeg")
 
 
 def showcase(results: Sequence[Played], count: int) -> list[Played]:
@@ -28,36 +48,52 @@ def showcase(results: Sequence[Played], count: int) -> list[Played]:
     return list(chosen.values())[:count]
 
 
-def write_gif(path: Path, shown: Sequence[Played], world: World, require_stop: bool) -> None:
-    """Plays the recorded skills again, to draw larger frames than the agent may have seen."""
-    episodes = [played.episode for played in shown if isinstance(played.episode, Episode)]
-    env = RearrangementEnv(
-        episodes=episodes, shuffle=False, world=world, image_size=_SIZE, require_stop=require_stop
+def replay(shown: Sequence[Played], make_env: MakeEnv, size: int) -> Iterator[list[Frames]]:
+    """Each episode's first frame, and the one after each skill, at any size."""
+    if not shown:
+        return
+    with closing(make_env([played.episode for played in shown], 1, size)) as env:
+        for played in shown:
+            first = env.reset()[0]["image"][0]
+            yield [first, *(env.step(np.array([skill]))[0]["image"][0] for skill in played.skills)]
+
+
+def step_shot(frame: Frames, instruction: str, number: int, skill: str, valid: bool) -> Shot:
+    return Shot(
+        frame, instruction, f"{number}. {skill}" + " (invalid)" * (not valid), _WHITE if valid else _RED
     )
-    with closing(env):
-        frames, durations = zip(*(frame for played in shown for frame in _frames(env, played)), strict=True)
-    content = iio.imwrite("<bytes>", np.stack(frames), extension=".gif", duration=list(durations), loop=0)
+
+
+def shots(shown: Sequence[Played], make_env: MakeEnv, skill_names: Sequence[str]) -> Iterator[Shot]:
+    for frames, played in zip(replay(shown, make_env, SIZE), shown, strict=True):
+        instruction = played.episode.instruction
+        yield Shot(frames[0], instruction, "start", lingers=True)
+        steps = enumerate(zip(frames[1:], played.skills, played.valid, strict=True), start=1)
+        *earlier, last = (
+            step_shot(f, instruction, n, skill_names[skill], valid) for n, (f, skill, valid) in steps
+        )
+        yield from earlier
+        outcome, colour = ("success", _GREEN) if played.success else ("failed", _RED)
+        yield last._replace(status=f"{last.status}: {outcome}", colour=colour, lingers=True)
+
+
+def write_video(path: Path, film: Sequence[Shot]) -> None:
+    frames = np.stack([_captioned(shot) for shot in film])
+    steps = [_PAUSE_STEPS if shot.lingers else 1 for shot in film]
+    if path.suffix == ".gif":
+        content = iio.imwrite(
+            "<bytes>", frames, extension=".gif", duration=[n * _STEP_MS for n in steps], loop=0
+        )
+    else:
+        options: dict[str, Any] = {"plugin": "FFMPEG", "fps": 1000 / _STEP_MS, "macro_block_size": 2}
+        content = iio.imwrite("<bytes>", frames.repeat(steps, axis=0), extension=".mp4", **options)
     storage.write_atomically(path, content)
 
 
-def _frames(env: RearrangementEnv, played: Played) -> Iterator[tuple[Frames, int]]:
-    instruction = played.episode.instruction
-    yield _captioned(env.reset()[0]["image"], instruction, "start", _WHITE), _PAUSE_MS
-    for step, (skill, valid) in enumerate(zip(played.skills, played.valid, strict=True), start=1):
-        status = f"{step}. {SKILLS_WITH_STOP[skill]}" + ("" if valid else " (invalid)")
-        colour, last = _WHITE if valid else _RED, step == len(played.skills)
-        if last:
-            status, colour = (f"{status}: success", _GREEN) if played.success else (f"{status}: failed", _RED)
-        yield (
-            _captioned(env.step(skill)[0]["image"], instruction, status, colour),
-            _PAUSE_MS if last else _STEP_MS,
-        )
-
-
-def _captioned(frame: Frames, instruction: str, status: str, colour: str) -> Frames:
-    canvas = Image.new("RGB", (_SIZE, _TOP + _SIZE + _BOTTOM), "#202428")
-    canvas.paste(Image.fromarray(frame), (0, _TOP))
+def _captioned(shot: Shot) -> Frames:
+    canvas = Image.new("RGB", (SIZE, _TOP + SIZE + _BOTTOM), "#202428")
+    canvas.paste(Image.fromarray(shot.frame).resize((SIZE, SIZE)), (0, _TOP))
     draw, font = ImageDraw.Draw(canvas), ImageFont.load_default(14)
-    draw.text((6, 3), textwrap.fill(instruction, 48, max_lines=3), _WHITE, font)
-    draw.text((6, _TOP + _SIZE + 4), status, colour, font)
+    draw.text((6, 3), textwrap.fill(shot.instruction, 48, max_lines=3), _WHITE, font)
+    draw.text((6, _TOP + SIZE + 6), shot.status, shot.colour, font)
     return np.asarray(canvas)

@@ -18,8 +18,7 @@ if TYPE_CHECKING:
 
 ZERO_SHOT = ("llm", "llm_feedback", "vlm")
 NAMES = ("planner", "random", *ZERO_SHOT)
-_PRIVILEGED = ("planner", "llm_feedback")
-_UNSEEN_IMAGE_SIZE, _VLM_IMAGE_SIZE = 16, 512
+_UNSEEN_IMAGE_SIZE, _VLM_IMAGE_SIZE, _EB_IMAGE_SIZE = 16, 512, 500
 _CURVE_POINTS = 40
 
 
@@ -29,7 +28,11 @@ class Entrant:
     def __init__(self, settings: EvalSettings) -> None:
         self._settings, self._name = settings, str(settings.policy)
         self.env, self.require_stop = settings.env, bool(settings.require_stop)
-        self.image_size = _VLM_IMAGE_SIZE if self._name == "vlm" else _UNSEEN_IMAGE_SIZE
+        self._is_eb = settings.protocol == "eb_habitat"
+        self.image_size = _UNSEEN_IMAGE_SIZE
+        if self._name == "vlm":
+            self.image_size = _EB_IMAGE_SIZE if self._is_eb else _VLM_IMAGE_SIZE
+        self._has_feedback = self._name == "llm_feedback" or (self._name == "vlm" and self._is_eb)
 
     def make_agent(self, env: Any, instructions: Sequence[str], console: Console) -> Agent:
         if self._name == "random":
@@ -40,19 +43,25 @@ class Entrant:
             return PlannerAgent(env)
         from llarp.baselines.zero_shot import ZeroShotAgent, make_chat
 
-        return ZeroShotAgent(self._name, make_chat(self._settings), env, self._settings.agent.requests)
+        chat, requests = make_chat(self._settings), self._settings.agent.requests
+        return ZeroShotAgent(chat, env, requests, sees=self._name == "vlm", has_feedback=self._has_feedback)
 
     def describe(self) -> dict[str, Any]:
         """Its keys in `results.json`."""
         model = self._settings.chat_model() if self._name in ZERO_SHOT else None
         unlearned: dict[str, Any] = {"learned_from": None, "training": [], "curve": None}
-        return {"agent": self._name, "privileged": self._name in _PRIVILEGED, "model": model, **unlearned}
+        return {
+            "agent": self._name,
+            "privileged": self._name == "planner" or self._has_feedback,
+            "model": model,
+            **unlearned,
+        }
 
 
 class _Learned(Entrant):
     def __init__(self, settings: EvalSettings, policy: "Policy") -> None:
         super().__init__(settings)
-        self._policy, self.image_size = policy, policy.settings.image_size
+        self._policy, self.image_size = policy, _EB_IMAGE_SIZE if self._is_eb else policy.settings.image_size
         if policy.history and not settings.episodes:
             self.env = self.env or policy.history[-1].get("env")
         self.require_stop = not self.env and ("stop", "") in policy.skills
@@ -62,11 +71,10 @@ class _Learned(Entrant):
     def make_agent(self, env: Any, instructions: Sequence[str], console: Console) -> Agent:
         from llarp.evaluation.policy_agent import PolicyAgent
 
-        if self._policy.skills != env.metadata["skills"]:
-            raise InputError("the policy was trained with other skills than this environment's.")
+        agent = PolicyAgent(self._policy, env)
         if self._policy.reader:
             self._policy.reader.prepare(instructions, console)
-        return PolicyAgent(self._policy, env.num_envs)
+        return agent
 
     def describe(self) -> dict[str, Any]:
         history = self._policy.history

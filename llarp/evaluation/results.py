@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -9,22 +10,67 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from language_rearrangement import AGGREGATES, storage
+from language_rearrangement import AGGREGATES, storage, textfiles
+from language_rearrangement.episodes.families import FAMILIES
 from language_rearrangement.episodes.splits import TRAINING_FAMILIES
+from language_rearrangement.errors import InputError, blame
 from llarp.evaluation.runner import Played
 from llarp.evaluation.statistics import efficiency
 
 FORMAT_VERSION = 1
+_MOST_BYTES = 4 << 30
+_LATER_KEYS: dict[str, Any] = {
+    "protocol": "paper",
+    "learned_from": None,
+    "training": [],
+    "curve": None,
+    "chat": None,
+}
+"""What a results.json means if it leaves these out."""
 
 
-def write_results(
-    folder: Path, results: Sequence[Played], summary: Mapping[str, Any], skills: Sequence[tuple[str, str]]
-) -> None:
-    names = [" ".join(skill).strip() for skill in skills]
-    lines = "".join(json.dumps(_record(played, names)) + "\n" for played in results)
-    storage.write_atomically(folder / "episodes.jsonl", lines)
+def write_results(folder: Path, records: Sequence[Mapping[str, Any]], summary: Mapping[str, Any]) -> None:
+    for outdated in ("report.html", "episodes.gif", "episodes.mp4"):
+        with storage.writing(folder / outdated):
+            (folder / outdated).unlink(missing_ok=True)
+    storage.write_atomically(folder / "episodes.jsonl", (json.dumps(record) + "\n" for record in records))
     content = {"format_version": FORMAT_VERSION, **summary}
     storage.write_atomically(folder / "results.json", json.dumps(content, indent=1) + "\n")
+
+
+def read_summary(folder: Path) -> dict[str, Any]:
+    if not (path := folder / "results.json").is_file():
+        raise InputError(f"there is no {path}. Give the folder of an evaluation, or of an evaluated run.")
+    text = "".join(line for _, line in textfiles.lines(path, _MOST_BYTES))
+    summary = _LATER_KEYS | storage.parse_versioned(text, path, FORMAT_VERSION)
+    with blame(str(path)):
+        list(caveats(summary))
+        itemgetter("world", "source", "require_stop", "total")(summary)
+    return summary
+
+
+def read_episodes(folder: Path) -> list[dict[str, Any]]:
+    path, records = folder / "episodes.jsonl", []
+    for number, line in textfiles.lines(path, _MOST_BYTES):
+        if line.strip():
+            records.append(found := storage.parse_versioned(line, f"{path}, line {number}", FORMAT_VERSION))
+            if [type(found.get(key)) for key in ("id", "split", "instruction", "success")] != [
+                str,
+                str,
+                str,
+                bool,
+            ]:
+                raise InputError(f"{path}, line {number}: it lacks its id, split, instruction or success.")
+    if not records:
+        raise InputError(f"{path} holds no episodes.")
+    return records
+
+
+def scores(summary: Mapping[str, Any], prefix: str) -> dict[str, float]:
+    """Success by split and aggregate, as metrics."""
+    shares = {name: score["success"] for name, score in summary["splits"].items()}
+    shares |= {name: summary[name] for name in AGGREGATES if summary[name] is not None}
+    return {f"{prefix}/{name}": share for name, share in shares.items()}
 
 
 def results_table(summary: Mapping[str, Any]) -> Table:
@@ -39,25 +85,27 @@ def results_table(summary: Mapping[str, Any]) -> Table:
     for name in AGGREGATES:
         if summary[name] is not None:
             table.add_row(name, "", f"{summary[name]:.1%}")
-    table.caption = Text("\n".join(_caveats(summary)))
+    table.caption = Text("\n".join(caveats(summary)))
     return table
 
 
-def _caveats(summary: Mapping[str, Any]) -> Iterator[str]:
+def caveats(summary: Mapping[str, Any]) -> Iterator[str]:
     if flawed := sum(score["flawed"] for score in summary["splits"].values()):
         yield f"* {flawed} episodes have a goal that differs from their sentence."
+    if summary["protocol"] != "paper":
+        yield f"Protocol: {summary['protocol']}."
     if summary["privileged"]:
         yield "Privileged: this agent reads the simulator's state."
     if "imitation" in (summary["learned_from"] or ""):
         yield f"Learned from {summary['learned_from']}."
     trained_on = {family for run in summary["training"] for family in run.get("families") or ()}
-    if seen := sorted(trained_on - set(TRAINING_FAMILIES)):
+    if seen := sorted(trained_on & set(FAMILIES) - set(TRAINING_FAMILIES)):
         yield f"Trained on {', '.join(seen)}: no longer a test of generalisation."
     if summary["chat"]:
         yield ", ".join(f"{event.replace('_', ' ')}: {count}" for event, count in summary["chat"].items())
 
 
-def _record(played: Played, skill_names: Sequence[str]) -> dict[str, Any]:
+def record(played: Played, skill_names: Sequence[str]) -> dict[str, Any]:
     episode = played.episode
     return {
         "format_version": FORMAT_VERSION,
@@ -73,4 +121,6 @@ def _record(played: Played, skill_names: Sequence[str]) -> dict[str, Any]:
         "skills": [skill_names[skill] for skill in played.skills],
         "valid": played.valid,
         "rewards": played.rewards,
+        "cause": played.cause,
+        "choices": [[(skill_names[s], share) for s, share in step] for step in played.choices] or None,
     }

@@ -9,6 +9,7 @@ from gymnasium.vector import VectorEnv
 
 from language_rearrangement import MAX_STEPS, Episode
 from llarp.evaluation.agents import Agent, Turn
+from llarp.evaluation.causes import cause_of_failure
 from llarp.gymnasium_envs import Trial
 
 Case = Episode | Trial
@@ -22,6 +23,9 @@ class Played:
     rewards: list[float] = field(default_factory=list)
     success: bool = False
     most_steps: int = MAX_STEPS
+    cause: str | None = None
+    choices: list[list[tuple[int, float]]] = field(default_factory=list)
+    """For each step, a policy's likeliest skills and their probabilities."""
 
 
 def play(
@@ -49,7 +53,12 @@ def play(
             played.skills.append(int(skills[row]))
             played.valid.append(bool(info["valid"][row]))
             played.rewards.append(float(rewards[row]))
+            if hasattr(agent, "choices"):
+                played.choices.append(agent.choices[row])
             if ended[row]:
                 played.success = bool(info["success"][row])
+                if not played.success:
+                    task = getattr(env, "tasks", {}).get(row)
+                    played.cause = cause_of_failure(played.skills, truncated[row], task)
                 left -= 1
                 yield int(info["episode_number"][row]), playing.pop(row)

@@ -17,6 +17,14 @@ def wilson_interval(successes: float, trials: int) -> tuple[float, float]:
     return (centre - half if successes else 0.0), (centre + half if successes < trials else 1.0)
 
 
+def mean_interval(counts: Sequence[tuple[float, int]]) -> tuple[float, float]:
+    """Of the mean of several (successes, trials). One more of each outcome keeps variances above zero."""
+    padded = [((successes + 1) / (trials + 2), trials + 2) for successes, trials in counts]
+    half = _Z95 * math.sqrt(sum(share * (1 - share) / trials for share, trials in padded)) / len(counts)
+    mean = fmean(successes / trials for successes, trials in counts)
+    return max(mean - half, 0.0), min(mean + half, 1.0)
+
+
 def efficiency(played: Played) -> float:
     return 1 - len(played.skills) / played.most_steps if played.success else 0.0
 

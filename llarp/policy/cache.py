@@ -1,7 +1,8 @@
 """A bounded store for what the frozen backbones have computed."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, ItemsView, Mapping, Sequence
+from collections.abc import Callable, Hashable, ItemsView, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Generic, Protocol, TypeVar
 
 _ENTRY_OVERHEAD = 1024
@@ -42,6 +43,12 @@ class Cache(Generic[V]):
     def items(self) -> ItemsView[Hashable, V]:
         """The least recently used first."""
         return self._values.items()
+
+    @contextmanager
+    def left_as_it_is(self) -> Iterator[None]:
+        before = dict(self._values)
+        yield
+        self.replace(before)
 
     def replace(self, values: Mapping[Hashable, V]) -> None:
         self._values = OrderedDict(values)

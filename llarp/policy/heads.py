@@ -4,7 +4,7 @@ Shapes: N steps, B episodes, T instruction tokens, A skills, V verbs, D model wi
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn.functional import layer_norm
 from torch.nn.utils.rnn import pad_sequence
 
+from language_rearrangement import InputError
 from llarp.devices import send
 from llarp.policy.language import SHARPNESS, Instruction
 from llarp.policy.memory import Mark
@@ -146,7 +147,15 @@ class GroundedHead(nn.Module):
         return logits - totals @ self.verbs_AV.T
 
 
-HEADS: dict[str, type[FlatHead | GroundedHead]] = {"flat": FlatHead, "grounded": GroundedHead}
+MakeHead = Callable[[PolicySettings, int, Tensor], nn.Module]
+HEADS: dict[str, MakeHead] = {"flat": FlatHead, "grounded": GroundedHead}
+
+
+def register_head(name: str, head: MakeHead) -> None:
+    """Make `policy.head=name` use a class with `FlatHead`'s arguments and `forward`."""
+    if name in ("flat", "grounded"):
+        raise InputError(f"{name!r} is a built-in head. Choose another name.")
+    HEADS[name] = head
 
 
 def _standard(x: Tensor) -> Tensor:

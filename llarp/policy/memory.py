@@ -5,6 +5,7 @@ It draws on the policy's own skills, hand and perception alone. Shapes: A skills
 
 from collections.abc import Sequence
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -106,7 +107,7 @@ class Memory:
         matters_A = advice_A + NAMED_WEIGHT * self._named_A
         # While the episode goes on, something is still wanted, however unlikely it seemed.
         again_A = self._named_A * np.where(marks[:, Mark.LATEST_TAKE], _AGAIN_IF_LATEST, _AGAIN_IF_EARLIER)
-        wanted_A = picks * np.where(marks[:, Mark.CHANGED_THE_HAND], again_A, matters_A)
+        wanted_A: NDArray[Any] = picks * np.where(marks[:, Mark.CHANGED_THE_HAND], again_A, matters_A)
         if self._held is not None:
             wanted_A[self._held] = 0
         marks[:, Mark.WANTED] = wanted_A = wanted_A / max(wanted_A.max(), 1e-3)

@@ -17,7 +17,7 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from language_rearrangement import storage
-from language_rearrangement.errors import InputError
+from language_rearrangement.errors import InputError, unknown
 from llarp import saved_policy, schema
 from llarp.devices import choose_device, choose_dtype, choose_reading_dtype, send
 from llarp.policy import transformer
@@ -49,6 +49,8 @@ class Policy(nn.Module):
     ) -> None:
         """`skills` has a (verb, argument) for each of the environment's actions."""
         super().__init__()
+        if settings.head not in HEADS:
+            raise unknown("policy.head", settings.head, HEADS)
         self.settings = settings
         self.skills = [(verb, argument) for verb, argument in skills]
         verbs = list(dict.fromkeys(verb for verb, _ in skills))

@@ -2,6 +2,7 @@
 env: BabyAI-GoToObj-v0
 run:
   total_steps: 70_000
+  validation_episodes: 50
   eval_episodes: 500
 policy:
   image_size: 56

@@ -2,6 +2,8 @@
 run:
   total_steps: 5_000_000
   checkpoint_every: 50
+  validate_every: 250_000
+  validation_episodes: 30
 task:
   pool: 30_000
 policy:

@@ -6,6 +6,8 @@ habitat:
 run:
   total_steps: 200_000_000
   checkpoint_every: 200
+  validate_every: 5_000_000
+  validation_episodes: 30
 task:
   patience: null
   pool: null

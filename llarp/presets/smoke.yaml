@@ -2,7 +2,10 @@
 run:
   total_steps: 512
   checkpoint_every: 2
+  validate_every: 0
   eval_episodes: 2
+wandb:
+  mode: disabled
 task:
   pool: 100
 policy:

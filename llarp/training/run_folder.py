@@ -15,7 +15,7 @@ from llarp import schema
 from llarp.settings import TrainSettings
 
 # The saved weights and the episodes in flight only make sense under these.
-_FIXED = ("env", "episodes", "policy.", "run.seed", "run.start_from", "task.", "world")
+_FIXED = ("env", "episodes", "policy.", "run.seed", "run.start_from", "task.", "tasks", "world")
 _NOT_FIXED = "policy.cache_mb"
 
 

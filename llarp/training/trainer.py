@@ -2,9 +2,9 @@
 
 import signal
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from gymnasium.vector import VectorEnv
@@ -23,10 +23,19 @@ from llarp.training.run_folder import RunFolder
 _STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name)]
 
 
+class Hooks(NamedTuple):
+    instructions: Iterable[str]
+    """Those that training will meet, to be read beforehand."""
+    begun: Callable[[], None]
+    """Called on rank 0, once the run's folder is ready."""
+    validate: Callable[[Policy, int], metrics.Metrics]
+    """Called on every rank, with the steps so far."""
+
+
 def train(
     settings: TrainSettings,
     envs: Sequence[VectorEnv[Any, Any, Any]],
-    instructions: Iterable[str],
+    hooks: Hooks,
     folder: RunFolder,
     ranks: Ranks,
     console: Console,
@@ -44,7 +53,7 @@ def train(
     else:
         earlier_runs = _first_weights(policy, run.start_from, ranks)
     if policy.reader:
-        policy.reader.prepare(instructions, console)
+        policy.reader.prepare(hooks.instructions, console)
     if saved:
         learner.restore(checkpoint)
         console.print(f"Resuming {folder.path} from step {learner.progress.steps:,}.")
@@ -55,7 +64,6 @@ def train(
     progress, stop = learner.progress, 0
 
     def save_policy() -> None:
-        policy.history = [*earlier_runs, _this_run(settings, progress)]
         ranks.on_first(lambda: policy.save_pretrained(folder.policy))
 
     def save() -> None:
@@ -65,12 +73,19 @@ def train(
         save_policy()
 
     ranks.on_first(lambda: folder.begin(progress.updates))
+    ranks.on_first(hooks.begun)
+    policy.history = [*earlier_runs, _this_run(settings, progress)]
     if saved:
         # The run may have been killed between writing a checkpoint and writing its policy.
         save_policy()
     with _noting_signals() as received, metrics.progress_display(console, run.total_steps) as show:
         while progress.steps < run.total_steps and not stop:
-            record = learner.iterate()
+            before, record = progress.steps, learner.iterate()
+            policy.history = [*earlier_runs, _this_run(settings, progress)]
+            if run.validate_every and progress.steps // run.validate_every > before // run.validate_every:
+                # What the caches hold decides the last bits of training, so validating must not change it.
+                with policy.language.cache.left_as_it_is(), policy.vision.cache.left_as_it_is():
+                    record |= hooks.validate(policy, progress.steps)
             if ranks.rank == 0:
                 folder.log(record)
                 show(record)
@@ -82,7 +97,7 @@ def train(
 
 def _this_run(settings: TrainSettings, progress: Progress) -> dict[str, Any]:
     """Its entry in the policy's history."""
-    generated = not (settings.env or settings.episodes)
+    generated = not (settings.env or settings.episodes or settings.tasks)
     return {
         "seed": settings.run.seed,
         "steps": progress.steps,
@@ -90,6 +105,7 @@ def _this_run(settings: TrainSettings, progress: Progress) -> dict[str, Any]:
         "seconds": progress.seconds,
         "env": settings.env,
         "episodes": settings.episodes,
+        "tasks": settings.tasks,
         "families": (settings.task.families or list(TRAINING_FAMILIES)) if generated else None,
     }
 

@@ -9,6 +9,7 @@ import pytest
 from helpers import official_content, solve, task_of, write_pickle
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from saving import junk
 
 from language_rearrangement import InputError, evaluation_episodes, read_episodes, training_episodes
 from language_rearrangement.apartments.floor import geometry_of
@@ -94,8 +95,8 @@ BAD_FILES = {
             quantifier="EXISTS", inputs=[{"name": "X", "expr_type": "kettle"}]
         )
     ),
-    "episode 1: its instruction must be": changed(lambda _, entry: entry.update(instruction="go " * 1000)),
-    "episode 1: it does not follow the official format": changed(lambda _, entry: entry.update(rigid_objs=3)),
+    "episode 1: an instruction must be": changed(lambda _, entry: entry.update(instruction="go " * 1000)),
+    "episode 1: it does not follow the format": changed(lambda _, entry: entry.update(rigid_objs=3)),
 }
 
 
@@ -107,13 +108,6 @@ def test_a_bad_file_gets_exit_code_2_and_its_cause(llarp, tmp_path, cause):
     assert "bad.pickle: " in printed
     assert cause in printed
     assert not (tmp_path / "out").exists()
-
-
-junk = st.recursive(
-    st.none() | st.integers() | st.floats() | st.text(max_size=8),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=3), inner, max_size=2),
-    max_leaves=5,
-)
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])

@@ -67,6 +67,7 @@ def after_update(monkeypatch):
                 "preset=cpu",
                 "policy.reader=random:tiny",
                 "task.pool=50",
+                "wandb.mode=disabled",
                 "ppo.num_envs=8",
                 "run.checkpoint_every=9",
             ],

@@ -22,7 +22,7 @@ def test_each_episode_is_played_once_and_alike_at_any_batch_size_or_order(agent)
 
     def outcomes(ordered, rows):
         env = tiny_env(rows, episodes=ordered, shuffle=False)
-        ended = list(play(PolicyAgent(policy, rows) if agent == "policy" else RandomAgent(env), env, ordered))
+        ended = list(play(PolicyAgent(policy, env) if agent == "policy" else RandomAgent(env), env, ordered))
         assert sorted(index for index, _ in ended) == list(range(13))
         return {played.episode.id: (played.skills, played.rewards, played.success) for _, played in ended}
 

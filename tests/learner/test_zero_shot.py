@@ -1,12 +1,12 @@
 import base64
 import json
 import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
 import imageio.v3 as iio
 import pytest
 import torch
-from helpers import SKILL, do, episode, solve, task_of
+from helpers import SKILL, do, episode, loopback, solve, task_of
 from hypothesis import given
 from hypothesis import strategies as st
 from tokenizers import Tokenizer, models, pre_tokenizers
@@ -20,12 +20,19 @@ from llarp.baselines.zero_shot import parse
 (MOVE,) = evaluation_episodes("rephrasing", 1)
 solve(solved := task_of(MOVE))
 SOLUTION = [str(SKILLS[skill]) for skill in solved.skills]
-ONE_EPISODE = "splits=[rephrasing]", "count=1", "gif_episodes=0", "out=out", "agent.model=mine"
+ONE_EPISODE = (
+    "splits=[rephrasing]",
+    "count=1",
+    "gif_episodes=0",
+    "report_frames=0",
+    "out=out",
+    "agent.model=mine",
+)
 
 
 @pytest.fixture
 def server(monkeypatch):
-    """Answers from `script`: a reply's text, a status, a raw body, or None to hang. The last entry repeats."""
+    """Answers from `script`: a reply, a status, a raw body, or None to hang. The last entry repeats."""
     ended = threading.Event()
 
     class Handler(BaseHTTPRequestHandler):
@@ -41,17 +48,11 @@ def server(monkeypatch):
             reply = json.dumps({"choices": [{"message": {"content": str(answer)}}]}).encode()
             self.wfile.write(answer if isinstance(answer, bytes) else reply)
 
-        def log_message(self, *_):
-            pass
-
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setattr("llarp.baselines.endpoint._FIRST_PAUSE", 0)
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as served:
+    with loopback(Handler, monkeypatch) as served:
         served.requests, served.setting = [], f"agent.endpoint=http://127.0.0.1:{served.server_port}/v1/"
-        threading.Thread(target=served.serve_forever, args=[0.01]).start()
         yield served
         ended.set()
-        served.shutdown()
 
 
 def outcome(tmp_path):

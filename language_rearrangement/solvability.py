@@ -1,0 +1,19 @@
+"""Whether an episode makes a fair task, by the planner in the built-in world."""
+
+from language_rearrangement import planner
+from language_rearrangement.catalogue import MAX_STEPS
+from language_rearrangement.episodes.record import Episode
+from language_rearrangement.task import Task, TaskOptions
+from language_rearrangement.worlds.builtin.world import stage
+
+
+def trouble_with(episode: Episode) -> str | None:
+    """None if it is fine, or if its scene exists in Habitat only."""
+    if episode.apartment is None:
+        return None
+    task = Task(episode, stage(episode, episode.seed), episode.seed, TaskOptions())
+    if (solution := planner.plan(task.rules, task.state, task.goal)) is None:
+        return "the planner finds no solution"
+    if len(solution.skills) > MAX_STEPS:
+        return f"the solution takes {len(solution.skills)} skills, and an episode has {MAX_STEPS}"
+    return None if solution.skills else "the goal holds from the start"

@@ -1,0 +1,1 @@
+"""Self-contained HTML pages of one evaluation, or of several side by side."""

@@ -1,0 +1,162 @@
+"use strict";
+const $ = (id) => document.getElementById(id);
+const { methods, paper, episodes, images } = JSON.parse($("data").textContent);
+const COLOURS = ["#3b78c4", "#e6842a", "#1a9850", "#d6402f", "#8c62c4", "#8c6d4b", "#d45fb0", "#777"];
+const AGGREGATES = ["paraphrastic", "behaviour", "total"];
+const MOST_LISTED = 2000;
+const own = (object, key) => (Object.hasOwn(object, key) ? object[key] : undefined);
+const percent = (share) => (100 * share).toFixed(0);
+const signed = (share) => (share > 0 ? "+" : "") + (100 * share).toFixed(1);
+const distinct = (values) => [...new Set(values)];
+const outcome = (episode) => (episode.success ? "success" : episode.cause);
+
+// Children that are strings become text nodes, so nothing from a result is ever read as markup.
+function make(tag, properties, ...children) {
+  const element = Object.assign(document.createElement(tag), properties);
+  element.append(...children);
+  return element;
+}
+
+function shape(tag, attributes, ...children) {
+  const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
+  element.append(...children);
+  return element;
+}
+
+const heading = (...names) => make("tr", {}, ...names.map((name) => make("th", {}, name)));
+const button = (onclick, ...children) => make("button", { className: "plain", onclick }, ...children);
+
+function intervalBar(score, published) {
+  const x = (share) => 6 + 200 * share;
+  const bar = shape("svg", { width: 212, height: 12 });
+  bar.append(shape("line", { x1: x(0), x2: x(1), y1: 6, y2: 6, stroke: "#8884" }));
+  if (score) {
+    const [low, high] = score.ci95.map(x);
+    bar.append(shape("rect", { x: low, width: high - low, y: 3, height: 6, fill: COLOURS[0], opacity: 0.35 }));
+    bar.append(shape("circle", { cx: x(score.success), cy: 6, r: 4, fill: COLOURS[0] }));
+  }
+  if (published !== undefined) bar.append(shape("rect", { x: x(published / 100) - 1, width: 2, height: 12, fill: "#888" }));
+  return bar;
+}
+
+function figure(score, format, className = "") {
+  if (!score) return make("td", {});
+  const interval = make("small", {}, ` ${score.ci95.map(format).join(" to ")}`);
+  return make("td", { className, title: `${score.episodes} episodes` }, format(score.success), interval);
+}
+
+function difference(gap) {
+  return figure(gap, signed, gap?.ci95[0] > 0 ? "good" : gap?.ci95[1] < 0 ? "bad" : "");
+}
+
+function showScores() {
+  const [first, ...others] = methods;
+  const rows = distinct(methods.flatMap((method) => Object.keys(method.scores)));
+  rows.sort((a, b) => AGGREGATES.indexOf(a) - AGGREGATES.indexOf(b));
+  const columns = others.length ? [first.name, ...others.flatMap((m) => [m.name, "difference"])] : ["success", ""];
+  $("scores").append(heading("split", "episodes", ...columns, "paper"));
+  for (const name of rows) {
+    const score = own(first.scores, name), published = own(paper, name);
+    const cells = others.length
+      ? others.flatMap((m) => [figure(own(m.scores, name), percent), difference(own(m.differences, name))])
+      : [make("td", {}, intervalBar(score, published))];
+    $("scores").append(make("tr", { className: AGGREGATES.includes(name) ? "aggregate" : "" },
+      make("td", {}, name), make("td", { className: "faint" }, score?.episodes ?? ""), figure(score, percent),
+      ...cells, make("td", { className: "faint" }, published ?? "")));
+  }
+  $("pairing").hidden = !others.length && first.seed_totals.length < 2;
+  $("title").textContent = others.length ? `${methods.length} methods compared` : first.name;
+  for (const { name, notes, seed_totals: totals } of methods) {
+    const seeds = totals.length > 1 ? ` Totals by seed: ${totals.map((t) => (100 * t).toFixed(1)).join(", ")}.` : "";
+    $("notes").append(make("div", {}, make("b", {}, others.length ? `${name}: ` : ""), notes.join(" ") + seeds));
+  }
+}
+
+function showCurves() {
+  const most = Math.max(0, ...methods.flatMap((method) => method.curves.map((curve) => curve.at(-1)[0])));
+  if (($("learning").hidden = !most)) return;
+  const x = (steps) => 50 + (680 * steps) / most, y = (share) => 235 - 225 * share;
+  for (const share of [0, 0.25, 0.5, 0.75, 1]) {
+    const steps = Intl.NumberFormat("en", { notation: "compact" }).format(share * most);
+    $("curves").append(
+      shape("line", { x1: x(0), x2: x(most), y1: y(share), y2: y(share), stroke: "#8884" }),
+      shape("text", { x: 44, y: y(share) + 4, "text-anchor": "end" }, `${percent(share)}%`),
+      shape("text", { x: x(share * most), y: 253, "text-anchor": "middle" }, steps));
+  }
+  $("curves").append(shape("text", { x: 390, y: 274, "text-anchor": "middle" }, "success on training episodes, by environment steps"));
+  methods.forEach((method, index) => {
+    const stroke = COLOURS[index % COLOURS.length];
+    for (const curve of method.curves) {
+      const points = curve.map(([steps, share]) => `${x(steps)},${y(share)}`).join(" ");
+      $("curves").append(shape("polyline", { points, stroke, fill: "none", "stroke-width": 2 }));
+    }
+    if (method.curves.length && methods.length > 1) $("legend").append(make("div", { style: `color: ${stroke}` }, `— ${method.name}`));
+  });
+}
+
+function showCauses(splits, causes) {
+  $("causes").append(heading("split", ...causes));
+  for (const split of ["", ...splits]) {
+    const cells = causes.map((cause) => {
+      const count = episodes.filter((e) => e.cause === cause && (!split || e.split === split)).length;
+      const browse = () => {
+        [$("split").value, $("outcome").value, $("text").value] = [split, cause, ""];
+        showList();
+        $("browse").scrollIntoView();
+      };
+      return make("td", {}, count ? button(browse, count) : "");
+    });
+    $("causes").append(make("tr", { className: split ? "" : "aggregate" }, make("td", {}, split || "all"), ...cells));
+  }
+}
+
+function markCurrent(list, index) {
+  [...list.children].forEach((child, its) => (child.ariaCurrent = its === index ? "true" : null));
+}
+
+function showList() {
+  const [split, wanted, text] = [$("split").value, $("outcome").value, $("text").value.toLowerCase()];
+  const found = episodes.filter((e) =>
+    (!split || e.split === split) && (!wanted || outcome(e) === wanted || (wanted === "any failure" && !e.success)) &&
+    (e.frames || !$("framed").checked) && `${e.instruction} ${e.family} ${e.id}`.toLowerCase().includes(text));
+  found.sort((a, b) => !a.frames - !b.frames);
+  $("count").textContent = `${found.length} of ${episodes.length}` + (found.length > MOST_LISTED ? `; the first ${MOST_LISTED} are listed` : "");
+  const open = (index) => (markCurrent($("list"), index), showEpisode(found[index]));
+  $("list").replaceChildren(...found.slice(0, MOST_LISTED).map((e, index) => button(() => open(index), make("bdi", {}, e.instruction),
+    make("small", {}, make("span", { className: e.success ? "good" : "bad" }, outcome(e)), ` · ${e.steps} steps · ${e.family} · ${e.id}`))));
+  if (!($("episode").hidden = !found.length)) open(0);
+}
+
+function showEpisode(episode) {
+  const show = (step) => {
+    $("slider").value = step;
+    markCurrent($("steps"), step);
+    if (episode.frames) $("picture").src = `data:image/jpeg;base64,${images[episode.frames[step]]}`;
+    const choices = episode.choices?.[step] ?? [];
+    $("choices").replaceChildren(make("small", {}, choices.length ? "From here, the policy's top choices:" : ""),
+      ...choices.map(([skill, share]) => make("div", {}, make("meter", { value: share }), ` ${percent(share)}% ${skill}`)));
+  };
+  $("sentence").textContent = episode.instruction;
+  [$("picture").hidden, $("unframed").hidden] = [!episode.frames, !!episode.frames];
+  Object.assign($("slider"), { max: episode.steps, oninput: () => show(+$("slider").value) });
+  $("steps").replaceChildren(button(() => show(0), "start"), ...episode.skills.map((skill, step) =>
+    button(() => show(step + 1), make("span", { className: episode.valid[step] ? "" : "bad" }, `${step + 1}. ${skill}${episode.valid[step] ? "" : " (invalid)"}`),
+      make("small", { className: episode.rewards[step] > 0 ? "good" : "" }, episode.rewards[step].toFixed(2)))));
+  show(0);
+}
+
+showScores();
+showCurves();
+if (episodes.length) {
+  const failures = episodes.filter((e) => !e.success).map((e) => e.cause);
+  const times = (cause) => failures.filter((its) => its === cause).length;
+  const splits = distinct(episodes.map((e) => e.split)), causes = distinct(failures).sort((a, b) => times(b) - times(a));
+  for (const [id, names] of [["split", splits], ["outcome", ["success", "any failure", ...causes]]]) {
+    $(id).append(make("option", { value: "" }, "all"), ...names.map((name) => make("option", { value: name }, name)));
+  }
+  $("details").hidden = false;
+  $("filters").oninput = $("filters").onchange = (event) => (event.type === "input") === (event.target === $("text")) && showList();
+  showCauses(splits, causes);
+  showList();
+}

@@ -1,0 +1,105 @@
+"""Copies a run's folder to W&B as it grows, until standard input closes. See docs/watching.md."""
+
+import json
+import os
+import shlex
+import shutil
+import sys
+import threading
+import traceback
+import uuid
+from pathlib import Path
+from typing import Any
+
+import wandb
+import yaml
+from filelock import FileLock
+
+from language_rearrangement import storage
+from llarp.evaluation import results
+
+_COLUMNS = "split", "family", "instruction", "success", "steps", "cause", "skills"
+_POLL_SECONDS = 1.0
+
+
+def mirror(folder: Path) -> None:
+    ended = threading.Event()
+
+    def wait_for_the_end() -> None:
+        os.read(0, 1)
+        ended.set()
+
+    threading.Thread(target=wait_for_the_end, daemon=True).start()
+    run, last, steps = _open_run(folder), False, 0
+    done = run.step if run.resumed else 0
+    with (folder / "metrics.jsonl").open("rb") as metrics:
+        unread = b""
+        while not last:
+            last = ended.wait(_POLL_SECONDS)
+            *lines, unread = (unread + metrics.read()).split(b"\n")
+            for record in map(json.loads, lines):
+                if (steps := record["steps"]) >= done:
+                    media = _media(folder / "validation" / str(steps), "validation")
+                    run.log(record | media, step=steps, commit=True)
+    final = folder / "eval"
+    if (final / "results.json").exists() and (summary := results.read_summary(final))["training"][-1][
+        "steps"
+    ] == steps:
+        run.log({"steps": steps} | results.scores(summary, "eval") | _media(final, "eval"))
+    run.finish()
+
+
+def _open_run(folder: Path) -> Any:
+    config = yaml.safe_load((folder / "config.yaml").read_bytes())
+    settings, id_file = config["wandb"], folder / "wandb/id"
+    if not id_file.exists():
+        storage.write_atomically(id_file, uuid.uuid4().hex[:12])
+    run_id = id_file.read_text().strip()
+    options: dict[str, Any] = {
+        "id": run_id,
+        "name": folder.resolve().name,
+        "dir": folder,
+        "project": settings["project"] or os.environ.get("WANDB_PROJECT") or "llarp",
+        "entity": settings["entity"],
+        "config": config,
+        "allow_val_change": True,
+        "settings": wandb.Settings(silent=True, console="off", init_timeout=settings["timeout"] / 2),
+    }
+    run = None
+    if settings["mode"] == "auto" and os.environ.get("WANDB_MODE", "online") == "online":
+        try:
+            if wandb.login(prompt=False, verify=False):
+                run = wandb.init(mode="online", resume="allow", **options)
+                print(f"W&B: {run.url}", flush=True)
+        except Exception:  # The client's failures share no base class.
+            traceback.print_exc()
+            print("W&B cannot be reached, so it logs offline.", flush=True)
+            wandb.teardown()
+    if run is None:
+        # Offline mode cannot resume. So the run is written whole, in place of its earlier part.
+        for earlier in (folder / "wandb").glob(f"offline-run-*-{run_id}"):
+            shutil.rmtree(earlier)
+        run = wandb.init(mode="offline", **options)
+        print(
+            f"W&B is offline. To upload: wandb sync {shlex.quote(os.path.relpath(Path(run.dir).parent))}",
+            flush=True,
+        )
+    run.define_metric("*", step_metric="steps")
+    return run
+
+
+def _media(evaluation: Path, prefix: str) -> dict[str, Any]:
+    if not (evaluation / "results.json").exists():
+        return {}
+    episodes = [e | {"skills": ", ".join(e["skills"])} for e in results.read_episodes(evaluation)]
+    table = wandb.Table(columns=list(_COLUMNS), data=[[e[key] for key in _COLUMNS] for e in episodes])
+    videos = {
+        f"{prefix}/video": wandb.Video(str(gif), format="gif") for gif in evaluation.glob("episodes.gif")
+    }
+    return {f"{prefix}/episodes": table, **videos}
+
+
+if __name__ == "__main__":
+    # The mirror of a run that was killed may still be finishing.
+    with FileLock(Path(sys.argv[1]) / "wandb/.lock"):
+        mirror(Path(sys.argv[1]))
