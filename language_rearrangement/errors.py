@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 
-_MOST_CHOICES_LISTED = 12
+_MOST_CHOICES_LISTED = 18
 
 
 class InputError(ValueError):

@@ -8,9 +8,6 @@ from language_rearrangement.worlds.builtin.world import stage
 
 
 def trouble_with(episode: Episode) -> str | None:
-    """None if it is fine, or if its scene exists in Habitat only."""
-    if episode.apartment is None:
-        return None
     task = Task(episode, stage(episode, episode.seed), episode.seed, TaskOptions())
     if (solution := planner.plan(task.rules, task.state, task.goal)) is None:
         return "the planner finds no solution"

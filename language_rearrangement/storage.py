@@ -36,8 +36,13 @@ def write_atomically(path: Path, content: bytes | str | Iterable[str]) -> None:
             partial.unlink(missing_ok=True)
 
 
+def user_path(path: str | Path) -> Path:
+    """With `~` expanded. One that names no user stays as it is, and is then simply not found."""
+    return Path(os.path.expanduser(path))
+
+
 def cache_folder() -> Path:
-    return Path(os.environ.get("LLARP_CACHE") or "~/.cache/llarp").expanduser().resolve()
+    return user_path(os.environ.get("LLARP_CACHE") or "~/.cache/llarp").resolve()
 
 
 def make_folder(path: Path) -> None:

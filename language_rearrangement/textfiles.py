@@ -1,6 +1,7 @@
 """Reads the text files that people write, and keeps track of where each value stands in them."""
 
 import codecs
+import io
 import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -55,8 +56,8 @@ def lines(path: Path, most_bytes: int) -> Iterator[tuple[int, str]]:
         if path.stat().st_size > most_bytes:
             raise InputError(f"{path} is larger than the limit of {most_bytes >> 20:,} MiB.")
         with path.open("rb") as file:
-            wide = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-        with path.open(encoding="utf-16" if wide else "utf-8-sig", errors="surrogateescape") as text:
+            wide = file.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+            text = io.TextIOWrapper(file, "utf-16" if wide else "utf-8-sig", "surrogateescape")
             for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_CHARACTERS + 1), ""), start=1):
                 if len(line) > MAX_LINE_CHARACTERS:
                     raise InputError(
@@ -83,7 +84,10 @@ def read_yaml(path: Path) -> Entry:
         if isinstance(node, yaml.SequenceNode):
             return Entry([convert(item, item.start_mark.line, depth + 1) for item in node.value], where)
         if not isinstance(node, yaml.MappingNode):
-            return Entry(None if node.tag.endswith(":null") else node.value, where)
+            with blame(where):
+                # JSON writes an emoji as two escapes, which YAML leaves apart.
+                joined = node.value.encode("utf-16", "surrogatepass").decode("utf-16")
+            return Entry(None if node.tag.endswith(":null") else joined, where)
         merged: dict[str, Entry] = {}
         own: dict[str, Entry] = {}
         for key, value in node.value:

@@ -12,6 +12,7 @@ from rich.console import Console
 
 from language_rearrangement.errors import InputError, RunError
 from llarp import schema, settings
+from llarp.terminal import printable
 
 
 class _Command(NamedTuple):
@@ -53,7 +54,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
         code: int | None = importlib.import_module(f"llarp.commands.{parsed.command}").run(chosen, console)
     except (InputError, RunError) as error:
-        print(f"llarp {parsed.command}: {error}", file=sys.stderr)
+        print(f"llarp {parsed.command}: {printable(error)}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
         print(f"llarp {parsed.command}: interrupted.", file=sys.stderr)

@@ -65,14 +65,16 @@ class GymnasiumBatch(VectorEnv[Observation, Array, Array]):
             raise InputError(f"{name} must have discrete actions, and has {first.action_space}.")
         self._first_action, actions = int(first.action_space.start), int(first.action_space.n)
         self._image_key, self._text_key = _keys(name, _reset(first, 0))
-        limits = getattr(first.spec, "max_episode_steps", None), getattr(first.unwrapped, "max_steps", None)
         self.num_envs = num_envs
         self.single_action_space = spaces.Discrete(actions)
         self.action_space = batch_space(self.single_action_space, num_envs)
         self.metadata = {
             "autoreset_mode": AutoresetMode.NEXT_STEP,
             "skills": [(action, "") for action in _action_names(first.unwrapped, actions)],
-            "max_episode_steps": min(int(limit) for limit in (*limits, MOST_STEPS) if limit),
+            "max_episode_steps": int(
+                getattr(first.spec, "max_episode_steps", 0)
+                or getattr(first.unwrapped, "max_steps", MOST_STEPS)
+            ),
         }
         self._rows: dict[int, _Row] = {}
         self._dealt = 0
@@ -127,9 +129,7 @@ class GymnasiumBatch(VectorEnv[Observation, Array, Array]):
         )
         playing.actions.append(action)
         playing.success = bool(info.get("success", info.get("is_success", terminated and float(reward) > 0)))
-        truncated = not terminated and (
-            truncated or len(playing.actions) >= self.metadata["max_episode_steps"]
-        )
+        truncated = not terminated and (truncated or len(playing.actions) >= MOST_STEPS)
         playing.ended = terminated or truncated
         return float(reward), terminated, truncated
 

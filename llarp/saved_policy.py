@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from language_rearrangement import storage
 from language_rearrangement.errors import InputError
+from language_rearrangement.storage import user_path
 
 FORMAT_VERSION = 1
 
@@ -18,7 +19,7 @@ class SavedPolicy(NamedTuple):
 
 def read(path: str | Path) -> SavedPolicy:
     """`path` is a policy's folder, or a run's."""
-    folder = Path(path).expanduser()
+    folder = user_path(path)
     if (folder / "policy").is_dir():
         folder /= "policy"
     config_path, weights_path = folder / "config.json", folder / "model.safetensors"
@@ -28,6 +29,8 @@ def read(path: str | Path) -> SavedPolicy:
     config = storage.parse_versioned(config_path.read_bytes(), config_path, FORMAT_VERSION)
     try:
         skills = [(str(verb), str(argument)) for verb, argument in config["skills"]]
-        return SavedPolicy(dict(config["settings"]), skills, list(map(dict, config["history"])), weights_path)
+        return SavedPolicy(
+            dict(config["settings"]), skills, list(map(dict, config.get("history", []))), weights_path
+        )
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"the policy in {folder} is damaged: {error!r}.") from error

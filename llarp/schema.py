@@ -75,6 +75,8 @@ def build(schema: type[T], given: Mapping[str, Any]) -> T:
     config = OmegaConf.structured(schema)
     for key, value in given.items():
         with value.blamed() if isinstance(value, Entry) else nullcontext():
+            if _plain(value) is None and any(known.startswith(f"{key}.") for known in fields):
+                continue
             if key not in fields:
                 raise _unknown_setting(key, list(fields))
             _set(config, key, _plain(value), fields[key])
@@ -102,7 +104,8 @@ def _convert(value: Any, kind: object) -> Any:
         if kind in _TEXT and value != "null":
             # OmegaConf would otherwise take this for an interpolation.
             return value.replace("${", r"\${")
-        value = yaml.safe_load(value)
+        # YAML would read 010 as eight.
+        value = int(value) if value.isdecimal() else yaml.safe_load(value)
     if kind in _WHOLE and isinstance(value, str | float) and float(value).is_integer():
         return int(float(value))
     if kind == list[str] | None and isinstance(value, str):

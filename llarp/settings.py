@@ -1,5 +1,6 @@
 """Every setting of every command. The defaults are the preset `cpu`."""
 
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ from typing import TypeVar
 from language_rearrangement.catalogue import MAX_STEPS
 from language_rearrangement.errors import InputError, unknown
 from language_rearrangement.rewards import REWARDS
+from language_rearrangement.storage import user_path
 from language_rearrangement.textfiles import Entry
 from llarp import saved_policy, schema
 from llarp.schema import setting
@@ -46,7 +48,9 @@ class PolicySettings:
     own_state: bool = setting(True, "show the policy its past skills and whether its hand is full")
     core: str = setting("transformer", "what takes in the steps", choices=("transformer", "lstm"))
     pretrained: str = setting(
-        "all", "language weights to keep; the others are random", choices=("all", "embeddings", "none")
+        "all",
+        "weights to keep (a reader keeps its embeddings); the rest are random",
+        choices=("all", "embeddings", "none"),
     )
     train_language: bool = setting(False, "train all of policy.language")
     blind: bool = setting(False, "a control: every frame is black")
@@ -253,15 +257,22 @@ def _over_preset(kind: type[_Training], words: Sequence[str], defaults: dict[str
     preset = named.text() if isinstance(named := given.pop("preset", "cpu"), Entry) else str(named)
     chosen = _preset(preset) | defaults
     settings = schema.build(kind, chosen | given)
-    if (start := settings.run.start_from) and Path(start).expanduser().exists():
+    if (start := settings.run.start_from) and user_path(start).exists():
         saved = {f"policy.{key}": value for key, value in saved_policy.read(start).settings.items()}
         settings, theirs = schema.build(kind, chosen | saved | given), schema.build(kind, saved)
-        if changed := [k for k in _BACKBONES if getattr(settings.policy, k) != getattr(theirs.policy, k)]:
+        if changed := [
+            k for k in _BACKBONES if not _same(getattr(settings.policy, k), getattr(theirs.policy, k))
+        ]:
             raise InputError(
                 f"the policy in {start} was trained with another policy.{changed[0]}. Leave it so."
             )
     settings.run.dir = settings.run.dir or f"runs/{preset}"
     return settings
+
+
+def _same(given: object, saved: object) -> bool:
+    """A local backbone is saved with its absolute path."""
+    return saved in (given, os.path.abspath(str(given)))
 
 
 def _preset(name: str) -> dict[str, object]:
@@ -308,6 +319,6 @@ def _with_config_file(words: Sequence[str]) -> dict[str, object]:
     typed = schema.split_words(words)
     if (config := typed.pop("config", None)) is None:
         return dict(typed)
-    if not (from_file := schema.read_yaml(Path(config).expanduser())):
+    if not (from_file := schema.read_yaml(user_path(config))):
         raise InputError(f"{config} holds no settings.")
     return from_file | typed

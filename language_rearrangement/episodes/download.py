@@ -52,11 +52,13 @@ def download(name: str, source: str, folder: Path, report: Report) -> bool:
             trouble = "what arrived does not have the published SHA-256 sum"
         except (httpx.InvalidURL, httpx.UnsupportedProtocol) as error:
             raise InputError(f"source must be an http or https URL: {error}") from error
+        except ImportError as error:
+            raise InputError(f"your proxy needs another package: {error}") from error
         except httpx.HTTPStatusError as error:
             trouble = f"the server answered with status {error.response.status_code}"
         except httpx.RequestError as error:
             trouble = f"{type(error).__name__}: {error}"
-    raise RunError(f"cannot download {name}: {trouble}. The same command goes on from what has arrived.")
+    raise RunError(f"cannot download {name}: {trouble}. The same command goes on from any part that is kept.")
 
 
 def _fetch(url: str, partial: Path, report: Report) -> None:

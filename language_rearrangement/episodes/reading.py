@@ -8,8 +8,10 @@ from language_rearrangement.episodes.compact import INDEX, CompactEpisodes, mapp
 from language_rearrangement.episodes.official import TRAINING_FILE, iterate_official
 from language_rearrangement.episodes.record import Episode
 from language_rearrangement.errors import InputError
+from language_rearrangement.storage import user_path
 
 MAPPED_FROM_BYTES = 32 << 20
+_JSON_LINES = json_lines.SUFFIX, ".ndjson", ".json"
 
 
 def read_episodes(path: str | Path) -> Sequence[Episode]:
@@ -17,16 +19,11 @@ def read_episodes(path: str | Path) -> Sequence[Episode]:
 
     A large file is converted once and mapped.
     """
-    path = Path(path).expanduser()
+    path = user_path(path)
     if (path / INDEX).is_file():
         return CompactEpisodes(path)
     if path.is_dir():
-        files = sorted(
-            file for suffix in (".pickle", json_lines.SUFFIX) for file in path.glob(f"[!.]*{suffix}")
-        )
-        if not (files := [file for file in files if file.stem != "train"]):
-            raise InputError(f"{path} holds no evaluation files (*.pickle or *.jsonl).")
-        return [episode for file in files for episode in _iterate(file)]
+        return _read_folder(path)
     if path.is_file() and path.stat().st_size >= MAPPED_FROM_BYTES:
         return mapped(path, _iterate)
     return list(_iterate(path))
@@ -34,14 +31,30 @@ def read_episodes(path: str | Path) -> Sequence[Episode]:
 
 def read_training_episodes(path: str | Path) -> Sequence[Episode]:
     """As `read_episodes`, but a folder of official files means its training file, never the others."""
-    path = Path(path).expanduser()
+    path = user_path(path)
     if path.is_dir() and not (path / INDEX).is_file():
-        if not (path / TRAINING_FILE).is_file():
+        if not (found := [file for file in _episode_files(path) if file.stem == "train"]):
             raise InputError(f"{path} has no {TRAINING_FILE}, and its other files are for evaluation.")
-        path /= TRAINING_FILE
+        path = found[-1]
     return read_episodes(path)
 
 
+def _episode_files(folder: Path) -> list[Path]:
+    return sorted(file for file in folder.glob("[!.]*") if file.suffix.lower() in (".pickle", *_JSON_LINES))
+
+
+def _read_folder(folder: Path) -> list[Episode]:
+    episodes, sources = [], dict[str, Path]()
+    for file in (file for file in _episode_files(folder) if file.stem != "train"):
+        for episode in _iterate(file):
+            if (first := sources.setdefault(episode.id, file)) != file:
+                raise InputError(f"{first} and {file} both hold the episode {episode.id!r}. Move one away.")
+            episodes.append(episode)
+    if not episodes:
+        raise InputError(f"{folder} holds no evaluation files (*.pickle or *.jsonl).")
+    return episodes
+
+
 def _iterate(path: Path) -> Iterator[Episode]:
-    is_text = path.suffix.lower() in (json_lines.SUFFIX, ".json", ".ndjson")
+    is_text = path.suffix.lower() in _JSON_LINES
     return json_lines.iterate_json_lines(path) if is_text else iterate_official(path)

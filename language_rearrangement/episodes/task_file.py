@@ -2,28 +2,31 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from language_rearrangement.catalogue import CATEGORIES, HELD_OUT_CATEGORIES, TRAINING_CATEGORIES
+from language_rearrangement.catalogue import CATEGORIES, HELD_OUT_CATEGORIES, PLACE_NAMES, TRAINING_CATEGORIES
 from language_rearrangement.episodes.families import Family, builtin_families
 from language_rearrangement.episodes.generator import Generated
 from language_rearrangement.episodes.record import Episode
 from language_rearrangement.episodes.scenes import Scenes
-from language_rearrangement.episodes.splits import SPLITS, TRAINING_FAMILIES, Split
+from language_rearrangement.episodes.splits import AGGREGATES, SPLITS, TRAINING_FAMILIES, Split
 from language_rearrangement.episodes.written_family import WrittenFamily, read_family
 from language_rearrangement.errors import InputError, unknown
+from language_rearrangement.storage import user_path
 from language_rearrangement.textfiles import Entry, read_yaml
 
 _T = TypeVar("_T")
 _CATEGORIES = {"training": TRAINING_CATEGORIES, "held_out": HELD_OUT_CATEGORIES, "all": CATEGORIES}
+_SLOT_OR_NAME = re.compile(rf"\{{\w+\}}|\b(?:{'|'.join(CATEGORIES + PLACE_NAMES)})\b", re.IGNORECASE)
 _LAYOUTS = {"new": True, "training": False}
 
 
 class TaskFile:
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).expanduser()
+        self.path = user_path(path)
         parts = read_yaml(self.path).fields(("families", "training", "splits"))
         if not any(part.value for key, part in parts.items() if key != "families"):
             raise InputError(f"{self.path} must list its families under 'training' or 'splits'.")
@@ -51,6 +54,9 @@ class TaskFile:
             raise unknown("split", split, known)
         return Generated(f"{split}/{seed}", split, known[split], count, scenes, self._families)
 
+    def where(self, family: str) -> str:
+        return self._own[family].where if family in self._own else str(self.path)
+
     def own_training_samples(self, count: int, scenes: Scenes) -> Iterable[Episode]:
         for name in (name for name in self.training if name in self._own):
             split = SPLITS["train"]._replace(families={name: 1})
@@ -72,7 +78,7 @@ class TaskFile:
         return weights
 
     def _split(self, name: str, entry: Entry) -> Split:
-        if name in SPLITS:
+        if name in (*SPLITS, *AGGREGATES, "training"):
             raise entry.error(f"{name!r} is a split of the benchmark. Choose another name.")
         fields = entry.fields(("families", "layouts", "categories", "seen"))
         if not any((weights := self._weights(fields.get("families", entry._replace(value=None)))).values()):
@@ -91,10 +97,11 @@ class TaskFile:
             _choice(fields.get("categories"), _CATEGORIES),
         )
 
-    def _check_training(self, entry: Entry) -> None:
+    def _check_training(self, training: Entry) -> None:
         held_out = [name for name in builtin_families() if name not in TRAINING_FAMILIES]
         for name in self.training:
             own: WrittenFamily | None = self._own.get(name)
+            entry = training.value.get(name, training) if isinstance(training.value, dict) else training
             if (own.like if own else name) in held_out:
                 raise entry.error(
                     f"{name} is one of the benchmark's evaluation tasks, so it would leak into training."
@@ -107,15 +114,17 @@ class TaskFile:
                 )
 
     def _shared_wording(self, some: Iterable[str], others: Iterable[str]) -> str | None:
-        theirs = {_gist(wording) for name in others for wording in self._families[name].wordings}
-        return next((w for name in some for w in self._families[name].wordings if _gist(w) in theirs), None)
+        theirs = {self._gist(name, wording) for name in others for wording in self._families[name].wordings}
+        pairs = ((name, wording) for name in some for wording in self._families[name].wordings)
+        return next((wording for name, wording in pairs if self._gist(name, wording) in theirs), None)
 
-
-def _gist(wording: str) -> tuple[str, ...]:
-    """Two wordings are the same if only case, punctuation, articles or the names of slots differ."""
-    slots = re.sub(r"\{(?:description|need|side)\}", "described", wording)
-    words = re.findall(r"\w+", re.sub(r"\{\w+\}", " _ ", slots).casefold())
-    return tuple(word for word in words if word not in ("a", "an", "the"))
+    def _gist(self, family: str, wording: str) -> tuple[str, ...]:
+        """Wordings are the same if only case, punctuation, articles, or the objects and places differ."""
+        if family not in self._own or self._own[family].like:
+            wording = re.sub(r"\{(?:description|need|side)\}", "described", wording)
+        marked = _SLOT_OR_NAME.sub(" 0 ", wording).casefold()
+        words = "".join(" " if unicodedata.category(c)[0] == "P" else c for c in marked).split()
+        return tuple(word for word in words if word not in ("a", "an", "the"))
 
 
 def _number(value: object) -> float:

@@ -39,6 +39,7 @@ class WrittenFamily(NamedTuple):
     """The built-in family that it only rewords."""
     categories: frozenset[str]
     """Those that it lists by name."""
+    where: str
 
 
 def read_family(name: str, entry: Entry) -> WrittenFamily:
@@ -67,7 +68,7 @@ def read_family(name: str, entry: Entry) -> WrittenFamily:
         if recipe
         else frozenset[str]()
     )
-    return WrittenFamily(Family(sketch, wordings), like, listed)
+    return WrittenFamily(Family(sketch, wordings), like, listed, entry.where)
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,9 @@ class _Recipe:
             return argument if place is None or argument in categories else PLACE_IDS[place]
 
         lying = {p.arguments[0]: (PLACE | places)[p.arguments[1]] for p in self.start if p.name == "on_top"}
-        mentioned = {PLACE.get(a) for p in _predicates(self.goal) for a in p.arguments} | set(places.values())
+        mentioned = {PLACE.get(a) for p in (*_predicates(self.goal), *self.start) for a in p.arguments} | set(
+            places.values()
+        )
         elsewhere = [surface for surface in SURFACES if surface not in mentioned] or SURFACES
         objects = [
             (category, lying[slot] if slot in lying else draw.rng.choice(elsewhere))

@@ -36,6 +36,8 @@ class Endpoint:
         path = self._url.path.rstrip("/").removesuffix("/chat/completions")
         self._url = self._url.copy_with(path=f"{path}/chat/completions")
         key = os.environ.get(KEY_VARIABLE, "").strip()
+        if not (key.isascii() and key.isprintable()):
+            raise InputError(f"{KEY_VARIABLE} holds a character that no key has, such as a curly quote.")
         self._headers = {"Authorization": f"Bearer {key}"} if key else {}
         self._settings, self._lock = settings, threading.Lock()
         self.counts: Counter[str] = Counter()

@@ -7,6 +7,7 @@ from itertools import takewhile
 from typing import Any
 
 import torch
+from jinja2 import TemplateError
 from PIL import Image
 from torch import Tensor
 from transformers import (
@@ -46,6 +47,14 @@ class LocalChat:
             pictures.do_image_splitting = False  # type: ignore[union-attr]
         prepack(self._model.requires_grad_(False).eval().to(chosen))
         self._sees, self._reply_tokens = sees, reply_tokens
+        try:
+            self._processor.apply_chat_template(
+                self._messages(Question([("system", "a"), ("user", "b")])), tokenize=False
+            )
+        except TemplateError as error:
+            raise InputError(
+                f"{name} must accept a system message, and its chat template says: {error}"
+            ) from error
         self.counts: Counter[str] = Counter()
 
     def answer(self, questions: Sequence[Question]) -> list[str | None]:

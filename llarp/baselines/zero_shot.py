@@ -82,20 +82,27 @@ class ZeroShotAgent:
             else:
                 self._note(row, previous)
         playing = {row: self._episodes[row] for row in turn.previous_skills}
-        asking = [row for row, e in playing.items() if not e.plan and e.requests < self._most_requests]
-        replies = self._chat.answer([self._question(row, turn) for row in asking]) if asking else []
-        for row, reply in zip(asking, replies, strict=True):
+        while asking := [
+            row for row, e in playing.items() if not e.plan and e.requests < self._most_requests
+        ]:
+            self._ask(asking, turn)
+        idle = _BY_NAME["stop"] if self._has_stop else _IDLE
+        return [episode.plan.popleft() if episode.plan else idle for episode in playing.values()]
+
+    def _ask(self, rows: list[int], turn: Turn) -> None:
+        replies = self._chat.answer([self._question(row, turn) for row in rows])
+        for row, reply in zip(rows, replies, strict=True):
             skills, unknown = parse(reply or "")
-            playing[row].plan.extend(s for s in skills if s < len(self._env.metadata["skills"]))
-            playing[row].requests += 1
+            self._episodes[row].plan.extend(s for s in skills if s < len(self._env.metadata["skills"]))
+            self._episodes[row].requests += 1
+            if reply is not None and not skills:
+                self._episodes[row].log.append("an answer that named no skill")
             self._counts.update(
                 requests=1,
                 unanswered=reply is None,
                 unparsable=reply is not None and not skills,
                 unknown_skills=unknown,
             )
-        idle = _BY_NAME["stop"] if self._has_stop else _IDLE
-        return [episode.plan.popleft() if episode.plan else idle for episode in playing.values()]
 
     def _note(self, row: int, skill: int) -> None:
         episode = self._episodes[row]

@@ -32,8 +32,8 @@ def compare(settings: BenchSettings, make_envs: MakeEnvs) -> dict[str, Any]:
     # Plans are written once, before training, so they are no part of its speed.
     unread = dataclasses.replace(settings.policy, reader=None)
     settings = dataclasses.replace(settings, task=TaskSettings(patience=None), policy=unread)
-    if settings.policy.core != "transformer" or settings.env:
-        raise InputError("the benchmark compares transformer policies, on Language Rearrangement.")
+    if settings.policy.core != "transformer" or settings.env or settings.run.imitation_steps:
+        raise InputError("the benchmark compares PPO on transformer policies, on Language Rearrangement.")
     skills = [(skill.verb, skill.argument) for skill in SKILLS]
     policies = {}
     for name, kind in (("ours", Policy), ("baseline", PlainPolicy)):

@@ -4,7 +4,6 @@ import dataclasses
 import json
 import os
 import platform
-from pathlib import Path
 from statistics import harmonic_mean
 from typing import Any
 
@@ -14,6 +13,7 @@ from rich.console import Console
 from rich.table import Table
 
 from language_rearrangement import InputError, storage
+from language_rearrangement.storage import user_path
 from llarp.bench import training, worlds
 from llarp.commands.environments import make_world, training_envs
 from llarp.devices import choose_device
@@ -23,7 +23,7 @@ FORMAT_VERSION = 1
 
 
 def run(settings: BenchSettings, console: Console) -> None:
-    out = Path(settings.out).expanduser() if settings.out else None
+    out = user_path(settings.out) if settings.out else None
     if out and out.is_dir():
         raise InputError(f"out must name a file, and {out} is a folder.")
     device = choose_device(settings.device)

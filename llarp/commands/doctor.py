@@ -13,9 +13,11 @@ from rich.console import Console
 
 from language_rearrangement import InputError, evaluation_episodes
 from language_rearrangement.envs import RearrangementEnv
+from language_rearrangement.storage import user_path
 from language_rearrangement.worlds.habitat import WorkerError, installation
 from language_rearrangement.worlds.habitat.export import export_apartments
 from llarp.commands.environments import make_world
+from llarp.gymnasium_envs import GymnasiumBatch
 from llarp.settings import TrainSettings
 
 
@@ -71,10 +73,18 @@ def _gpus(settings: TrainSettings) -> str:
 
 
 def _language_model(settings: TrainSettings) -> str:
+    from llarp.baselines.lstm import language_kind
     from llarp.policy.backbones import language_config
+    from llarp.policy.language import Language
 
-    config = language_config(settings.policy.language, settings.policy.layers)
-    return f"{settings.policy.language}, {config.num_hidden_layers} layers of width {config.hidden_size}"
+    policy = settings.policy
+    found = f"{policy.language}, a T5 encoder"
+    if policy.core != "lstm" or language_kind(policy.language) is Language:
+        config = language_config(policy.language, policy.layers)
+        found = f"{policy.language}, {config.num_hidden_layers} layers of width {config.hidden_size}"
+    if policy.reader:
+        language_config(policy.reader, None, "policy.reader")
+    return f"{found}; reader: {policy.reader or 'none'}"
 
 
 def _vision_model(settings: TrainSettings) -> str:
@@ -86,7 +96,10 @@ def _vision_model(settings: TrainSettings) -> str:
 
 
 def _episodes(settings: TrainSettings) -> str:
-    if settings.episodes and not Path(settings.episodes).expanduser().exists():
+    if settings.env:
+        GymnasiumBatch(settings.env, 1, image_size=1).close()
+        return settings.env
+    if settings.episodes and not user_path(settings.episodes).exists():
         raise InputError(
             f"there is no {settings.episodes}. Give episodes=FILE, or episodes=null to generate them."
         )

@@ -1,6 +1,6 @@
 """`llarp download`."""
 
-from pathlib import Path
+from shlex import quote
 
 from filelock import FileLock
 from rich.console import Console
@@ -9,11 +9,12 @@ from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColu
 from language_rearrangement import storage
 from language_rearrangement.episodes import download
 from language_rearrangement.episodes.official import TRAINING_FILE
+from language_rearrangement.storage import user_path
 from llarp.settings import DownloadSettings
 
 
 def run(settings: DownloadSettings, console: Console) -> None:
-    out = Path(settings.out).expanduser()
+    out = user_path(settings.out)
     storage.make_folder(out)
     columns = "{task.description}", BarColumn(), DownloadColumn(), TimeRemainingColumn()
     with (
@@ -31,6 +32,4 @@ def run(settings: DownloadSettings, console: Console) -> None:
                 bar.reset(task, description=name)
                 is_new = download.download(name, settings.source or download.SOURCE, out, report)
                 console.print(f"{name}: {'downloaded' if is_new else 'already here'}, SHA-256 correct.")
-    console.print(
-        f"The files are Apple's, under the licence of apple/ml-llarp. Use them with episodes={out}."
-    )
+    console.print(f"The files are Apple's, under its licence. Use them with episodes={quote(str(out))}")

@@ -5,10 +5,11 @@ from typing import Any
 
 from gymnasium.vector import VectorEnv
 
-from language_rearrangement import SPLITS, Episode, evaluation_episodes, read_episodes
+from language_rearrangement import SPLITS, Episode, evaluation_episodes, read_episodes, training_episodes
 from language_rearrangement.envs import RearrangementVectorEnv
+from language_rearrangement.episodes.scenes import BUILTIN_SCENES
 from language_rearrangement.episodes.task_file import TaskFile
-from language_rearrangement.errors import InputError, blame, unknown
+from language_rearrangement.errors import InputError, unknown
 from language_rearrangement.solvability import trouble_with
 from language_rearrangement.worlds import World
 from language_rearrangement.worlds.builtin import BuiltinWorld
@@ -69,37 +70,37 @@ def habitat_gpu(settings: MachineSettings) -> int:
     return device.index if device.type == "cuda" else -1
 
 
-def task_file(settings: EpisodeChoice | TrainSettings, world: World) -> TaskFile:
+def task_file(settings: EpisodeChoice | TrainSettings) -> TaskFile:
     """Its training families are checked on a sample."""
     if settings.episodes is not None:
         raise InputError("tasks is for generated episodes. Leave it out, or leave out episodes.")
     tasks = TaskFile(str(settings.tasks))
-    list(solvable(tasks.own_training_samples(_CHECKED_EPISODES, world.scenes()), tasks))
+    check_solvable(tasks.own_training_samples(_CHECKED_EPISODES, BUILTIN_SCENES), tasks)
     return tasks
 
 
-def solvable(episodes: Iterable[Episode], tasks: TaskFile) -> Iterator[Episode]:
-    with blame(str(tasks.path)):
-        for episode in episodes:
-            if trouble := trouble_with(episode):
-                raise InputError(f"family {episode.family}: {trouble}, in {episode.instruction!r}")
-            yield episode
+def check_solvable(episodes: Iterable[Episode], tasks: TaskFile) -> None:
+    for episode in episodes:
+        if trouble := trouble_with(episode):
+            where = tasks.where(episode.family)
+            raise InputError(f"{where}: family {episode.family}: {trouble}, in {episode.instruction!r}")
 
 
 def chosen_episodes(settings: EpisodeChoice, world: World) -> Iterator[Episode]:
     if settings.splits == []:
         raise InputError("splits is empty. Name at least one, or leave it out for all.")
-    if settings.tasks is not None:
-        tasks = task_file(settings, world)
-        for split in dict.fromkeys(settings.splits or tasks.splits or SPLITS):
-            yield from solvable(
-                tasks.evaluation_episodes(split, settings.count, settings.seed, world.scenes()), tasks
-            )
-        return
-    if settings.episodes is None:
-        scenes = world.scenes()
-        for split in dict.fromkeys(settings.splits or SPLITS):
-            yield from evaluation_episodes(split, settings.count, settings.seed, scenes)
+    if settings.episodes is None or settings.tasks is not None:
+        tasks, scenes = task_file(settings) if settings.tasks else None, world.scenes()
+        for split in dict.fromkeys(settings.splits or (tasks and tasks.splits) or SPLITS):
+            if split == "training":
+                yield from (tasks.training_episodes if tasks else training_episodes)(
+                    settings.count, scenes=scenes
+                )
+                continue
+            generate = tasks.evaluation_episodes if tasks else evaluation_episodes
+            if tasks and split in tasks.splits:
+                check_solvable(generate(split, settings.count, settings.seed, BUILTIN_SCENES), tasks)
+            yield from generate(split, settings.count, settings.seed, scenes)
         return
     present = {}
     for episode in read_episodes(settings.episodes):

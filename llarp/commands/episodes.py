@@ -3,12 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from itertools import chain
-from pathlib import Path
+from shlex import quote
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
-from rich.text import Text
 
 from language_rearrangement import Episode, InputError
 from language_rearrangement.apartments import Apartment, layouts
@@ -19,10 +18,12 @@ from language_rearrangement.episodes.record import PlacedObject
 from language_rearrangement.episodes.scenes import BUILTIN_SCENES
 from language_rearrangement.episodes.task_file import TaskFile
 from language_rearrangement.solvability import trouble_with
+from language_rearrangement.storage import user_path
 from language_rearrangement.worlds.builtin import BuiltinWorld
 from language_rearrangement.worlds.habitat.export import export_apartments
-from llarp.commands.environments import chosen_episodes, solvable
+from llarp.commands.environments import check_solvable, chosen_episodes
 from llarp.settings import EpisodesSettings
+from llarp.terminal import cell
 
 _BUILTIN = layouts.TRAINING_SCENES + layouts.HELD_OUT_SCENES
 _OBJECTS_TO_INFER_FROM, _MOST_CHECKED = 10_000, 5_000
@@ -35,41 +36,41 @@ def run(settings: EpisodesSettings, console: Console) -> None:
     if settings.out is None:
         _show(episodes, settings, console)
         return
-    out = Path(settings.out).expanduser()
+    out = user_path(settings.out)
     if settings.format != "habitat":
         (write_compact if settings.format == "compact" else write_json_lines)(episodes, out)
-        console.print(f"Wrote the episodes to {out}. Use them with episodes={out}.")
+        console.print(f"Wrote the episodes to {out}. Use them with episodes={quote(str(out))}")
     else:
         apartments = _apartments(episodes if settings.episodes else ())
         export_apartments(apartments, out)
         console.print(
-            f"Wrote {len(apartments)} scenes to {out}. Use them with world=habitat habitat.data={out}."
+            f"Wrote {len(apartments)} scenes. Use them with world=habitat habitat.data={quote(str(out))}"
         )
 
 
 def _show(episodes: Iterable[Episode], settings: EpisodesSettings, console: Console) -> None:
     if settings.tasks:
         tasks = TaskFile(settings.tasks)
-        own = tasks.own_training_samples(settings.count, BUILTIN_SCENES)
-        episodes = chain(solvable(own, tasks), episodes if tasks.splits or settings.splits else ())
+        own = list(tasks.own_training_samples(settings.count, BUILTIN_SCENES))
+        check_solvable(own, tasks)
+        episodes = chain(own, episodes if tasks.splits or settings.splits else ())
     sentences: dict[tuple[str, str], list[str]] = defaultdict(list)
-    troubles = []
-    for number, episode in enumerate(episodes):
+    troubles, tried = [], 0
+    for episode in episodes:
         sentences[episode.split, episode.family].append(episode.instruction)
-        if settings.episodes and number < _MOST_CHECKED and (trouble := trouble_with(episode)):
-            troubles.append(f"{episode.id}: {trouble}.")
+        if settings.episodes and episode.apartment and tried < _MOST_CHECKED:
+            tried += 1
+            if trouble := trouble_with(episode):
+                troubles.append(f"{episode.id}: {trouble}.")
     table = Table("split", "family", "episodes", "samples", box=box.SIMPLE)
     for (split, family), all_of_them in sentences.items():
         samples = list(dict.fromkeys(all_of_them))[: settings.samples]
-        table.add_row(Text(split), Text(family), str(len(all_of_them)), Text("\n".join(samples)))
-    console.print(table, *troubles, sep="\n")
-    total = sum(map(len, sentences.values()))
+        table.add_row(cell(split), cell(family), str(len(all_of_them)), cell("\n".join(samples)))
+    console.print(table, *map(cell, troubles), sep="\n")
     if settings.tasks:
-        console.print(f"The planner solves all {total:,} episodes, and nothing held out is in training.")
+        console.print("The planner solves the file's episodes, and no held-out wording is in training.")
     elif settings.episodes:
-        console.print(
-            f"The planner tried {min(total, _MOST_CHECKED):,} episodes; {len(troubles):,} have trouble."
-        )
+        console.print(f"The planner tried {tried:,} episodes; {len(troubles):,} have trouble.")
 
 
 def _apartments(episodes: Iterable[Episode]) -> dict[str, Apartment]:

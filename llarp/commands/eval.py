@@ -12,8 +12,9 @@ from gymnasium.vector import VectorEnv
 from rich.console import Console
 from rich.progress import track
 
-from language_rearrangement import Episode, storage
+from language_rearrangement import Episode
 from language_rearrangement.envs import RearrangementVectorEnv
+from language_rearrangement.storage import user_path
 from language_rearrangement.worlds import World
 from llarp import gymnasium_envs
 from llarp.commands.environments import check_alone_with_env, chosen_episodes, make_world
@@ -47,7 +48,7 @@ def evaluate(
     settings = dataclasses.replace(settings, env=entrant.env, require_stop=entrant.require_stop)
     world = make_world(settings)
     episodes = _episodes(settings, world)
-    out = Path(settings.out).expanduser() if settings.out else _default_out(str(settings.policy))
+    out = user_path(settings.out) if settings.out else _default_out(str(settings.policy))
 
     def make_env(cases: Sequence[Case], rows: int, image_size: int) -> VectorEnv[Any, Any, Any]:
         if settings.env:
@@ -70,7 +71,7 @@ def evaluate(
     # A rank with no episodes to play still needs an environment, to know its skills.
     with closing(make_env(ordered or episodes[:1], rows, entrant.image_size)) as env:
         agent = entrant.make_agent(env, [episode.instruction for episode in ordered], console)
-        ranks.on_first(lambda: storage.make_folder(out))
+        ranks.on_first(lambda: results.make_folder(out))
         ending = runner.play(agent, env, ordered)
         shown = track(ending, "Evaluating", len(ordered), console=console, disable=not console.is_terminal)
         played = _gathered({share[number]: result for number, result in shown}, episodes, ranks)

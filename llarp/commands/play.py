@@ -2,7 +2,6 @@
 
 import dataclasses
 from contextlib import closing
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from language_rearrangement.envs import RearrangementVectorEnv
 from language_rearrangement.episodes.record import checked_instruction
 from language_rearrangement.errors import unknown
 from language_rearrangement.goals import Goal
+from language_rearrangement.storage import user_path
 from language_rearrangement.worlds import Frames
 from llarp.commands.environments import make_world
 from llarp.evaluation import animation
@@ -31,10 +31,11 @@ _COLUMNS = 72
 def run(settings: PlaySettings, console: Console) -> None:
     if settings.env:
         raise InputError("play is for Language Rearrangement. Leave out env.")
-    out = Path(settings.out).expanduser()
+    out = user_path(settings.out)
     animation.check_format(out.suffix.removeprefix("."))
     given = None if settings.instruction is None else checked_instruction(settings.instruction)
     game = _Game(settings, console)
+    storage.make_folder(out.parent)
     if given and game.policy:
         game.play(given, asks=False)
     elif game.policy:
@@ -46,7 +47,6 @@ def run(settings: PlaySettings, console: Console) -> None:
     else:
         game.play(given or "Free play.", asks=True)
     if game.film:
-        storage.make_folder(out.parent)
         animation.write_video(out, game.film)
         console.print(f"Wrote {out}.")
 
@@ -107,6 +107,9 @@ class _Game:
                 frame = observation["image"][0]
                 shot = animation.step_shot(frame, sentence, task.steps, names[skill], task.last_valid)
                 self.film += [*start, shot] if task.steps == 1 else [shot]
+            self._console.print(
+                "Out of steps." if truncated[0] else "This policy's episodes end at stop or a failure."
+            )
 
     def _choose(self, names: list[str], proposed: int | None) -> int | None:
         offer = "" if proposed is None else f"Enter for '{names[proposed]}', "

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from rich.console import Console
@@ -12,8 +13,15 @@ from language_rearrangement.episodes.generator import TRAINING_EPISODES
 from language_rearrangement.episodes.reading import read_training_episodes
 from language_rearrangement.episodes.record import Subset
 from language_rearrangement.episodes.task_file import TaskFile
+from language_rearrangement.worlds.builtin import BuiltinWorld
 from llarp.commands import eval as evaluation
-from llarp.commands.environments import check_alone_with_env, make_world, task_file, training_envs
+from llarp.commands.environments import (
+    check_alone_with_env,
+    chosen_episodes,
+    make_world,
+    task_file,
+    training_envs,
+)
 from llarp.evaluation import results
 from llarp.ranks import joined
 from llarp.settings import EvalSettings, MachineSettings, TrainSettings
@@ -45,14 +53,33 @@ def run(settings: TrainSettings, console: Console) -> int:
             num_envs=settings.ppo.num_envs,
         )
 
-        def validate(policy: "Policy", steps: int) -> dict[str, float]:
-            out, count = str(folder.path / "validation" / str(steps)), settings.run.validation_episodes
-            brief = dataclasses.replace(final, out=out, count=count, seed=1, gif_episodes=3, report_frames=0)
-            return results.scores(
-                evaluation.evaluate(brief, ranks, Console(quiet=True), policy), "validation"
-            )
+        brief = dataclasses.replace(
+            final, count=settings.run.validation_episodes, seed=1, gif_episodes=3, report_frames=0
+        )
+        if settings.tasks:
+            # A split that cannot be played is refused now, and not after training.
+            list(chain(*(chosen_episodes(s, BuiltinWorld()) for s in (brief, final) if s.count)))
 
-        hooks = Hooks(instructions=(e.instruction for e in episodes), begun=watcher.start, validate=validate)
+        def validate(policy: "Policy", steps: int) -> dict[str, float]:
+            here = dataclasses.replace(brief, out=str(folder.path / "validation" / str(steps)))
+            try:
+                return results.scores(
+                    evaluation.evaluate(here, ranks, Console(quiet=True), policy), "validation"
+                )
+            except InputError as error:
+                console.print(f"Warning: training goes on without this validation: {error}")
+                return {}
+
+        if seen := _evaluation_splits(episodes) if settings.episodes else []:
+            console.print(
+                f"Warning: these are evaluation episodes of {', '.join(seen)}. The results will say so."
+            )
+        hooks = Hooks(
+            instructions=(e.instruction for e in episodes),
+            evaluation_splits=seen,
+            begun=watcher.start,
+            validate=validate,
+        )
         with ExitStack() as stack:
             envs = [stack.enter_context(closing(env)) for env in training_envs(settings, episodes)]
             policy, stop_signal = train(settings, envs, hooks, folder, ranks, console)
@@ -82,7 +109,7 @@ def _episodes(settings: TrainSettings, console: Console) -> Sequence[Episode]:
             "task.families chooses among the built-in ones. Leave it out with episodes or tasks."
         )
     if settings.tasks:
-        return task_file(settings, world).training_episodes(task.pool or TRAINING_EPISODES, world.scenes())
+        return task_file(settings).training_episodes(task.pool or TRAINING_EPISODES, world.scenes())
     if not settings.episodes:
         return training_episodes(
             task.pool or TRAINING_EPISODES, scenes=world.scenes(), families=task.families
@@ -94,3 +121,13 @@ def _episodes(settings: TrainSettings, console: Console) -> Sequence[Episode]:
         f"Training on {task.pool:,} of the {len(episodes):,} episodes. task.pool=null takes them all."
     )
     return Subset(episodes, task.pool)
+
+
+def _evaluation_splits(episodes: Sequence[Episode]) -> list[str]:
+    """The benchmark's splits that a sample of stored training episodes comes from."""
+    sample = list(Subset(episodes, 1000))
+    return [
+        s
+        for s in SPLITS
+        if any(e.split == s and (s != "train" or e.id.startswith("train/0/")) for e in sample)
+    ]

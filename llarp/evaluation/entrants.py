@@ -10,6 +10,7 @@ import numpy as np
 from rich.console import Console
 
 from language_rearrangement.errors import InputError, unknown
+from language_rearrangement.storage import user_path
 from llarp.evaluation.agents import Agent, PlannerAgent, RandomAgent
 from llarp.settings import EvalSettings
 
@@ -84,7 +85,7 @@ class _Learned(Entrant):
             "model": self._policy.settings.language,
             "learned_from": " and ".join(signal for signal, steps in signals.items() if steps) or None,
             "training": history,
-            "curve": _curve(Path(self._name).expanduser() / "metrics.jsonl"),
+            "curve": _curve(user_path(self._name) / "metrics.jsonl"),
         }
 
 
@@ -93,7 +94,7 @@ def entrant_for(settings: EvalSettings, loaded: "Policy | None") -> Entrant:
         raise InputError(f"say what to evaluate: policy=FOLDER, or one of {', '.join(NAMES)}.")
     if loaded is None and name in NAMES:
         return Entrant(settings)
-    if not Path(name).expanduser().exists():
+    if not user_path(name).exists():
         raise InputError(f"there is no folder {name!r}, and it is an {unknown('agent', name, NAMES)}")
     from llarp.policy.policy import Policy  # Slow to import.
 

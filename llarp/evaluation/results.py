@@ -8,7 +8,6 @@ from typing import Any
 
 from rich import box
 from rich.table import Table
-from rich.text import Text
 
 from language_rearrangement import AGGREGATES, storage, textfiles
 from language_rearrangement.episodes.families import FAMILIES
@@ -16,9 +15,11 @@ from language_rearrangement.episodes.splits import TRAINING_FAMILIES
 from language_rearrangement.errors import InputError, blame
 from llarp.evaluation.runner import Played
 from llarp.evaluation.statistics import efficiency
+from llarp.terminal import cell
 
 FORMAT_VERSION = 1
 _MOST_BYTES = 4 << 30
+_PICTURES = "report.html", "episodes.gif", "episodes.mp4"
 _LATER_KEYS: dict[str, Any] = {
     "protocol": "paper",
     "learned_from": None,
@@ -29,8 +30,20 @@ _LATER_KEYS: dict[str, Any] = {
 """What a results.json means if it leaves these out."""
 
 
+def make_folder(folder: Path) -> None:
+    """An earlier evaluation there may be replaced, and nothing else."""
+    storage.make_folder(folder)
+    for name, its_sign in (("results.json", b'"splits"'), ("episodes.jsonl", b'"efficiency"')):
+        if (folder / name).is_file():
+            with (folder / name).open("rb") as file:
+                if its_sign not in file.read(1 << 20):
+                    raise InputError(f"{folder / name} is not from an evaluation. Choose another out.")
+    if not (folder / "results.json").exists() and (taken := [n for n in _PICTURES if (folder / n).exists()]):
+        raise InputError(f"{folder / taken[0]} is not from an evaluation. Choose another out.")
+
+
 def write_results(folder: Path, records: Sequence[Mapping[str, Any]], summary: Mapping[str, Any]) -> None:
-    for outdated in ("report.html", "episodes.gif", "episodes.mp4"):
+    for outdated in _PICTURES:
         with storage.writing(folder / outdated):
             (folder / outdated).unlink(missing_ok=True)
     storage.write_atomically(folder / "episodes.jsonl", (json.dumps(record) + "\n" for record in records))
@@ -74,18 +87,18 @@ def scores(summary: Mapping[str, Any], prefix: str) -> dict[str, float]:
 
 
 def results_table(summary: Mapping[str, Any]) -> Table:
-    table = Table("split", box=box.SIMPLE, title=Text(f"{summary['agent']}, world: {summary['world']}"))
+    table = Table("split", box=box.SIMPLE, title=cell(f"{summary['agent']}, world: {summary['world']}"))
     for heading in ("episodes", "success", "95% interval", "efficiency"):
         table.add_column(heading, justify="right")
     for name, score in summary["splits"].items():
         low, high = score["ci95"]
         figures = f"{score['success']:.0%}", f"{low:.0%} to {high:.0%}", f"{score['efficiency']:.2f}"
-        table.add_row(Text(name + "*" * bool(score["flawed"])), str(score["episodes"]), *figures)
+        table.add_row(cell(name + "*" * bool(score["flawed"])), str(score["episodes"]), *figures)
     table.add_section()
     for name in AGGREGATES:
         if summary[name] is not None:
             table.add_row(name, "", f"{summary[name]:.1%}")
-    table.caption = Text("\n".join(caveats(summary)))
+    table.caption = cell("\n".join(caveats(summary)))
     return table
 
 
@@ -99,7 +112,8 @@ def caveats(summary: Mapping[str, Any]) -> Iterator[str]:
     if "imitation" in (summary["learned_from"] or ""):
         yield f"Learned from {summary['learned_from']}."
     trained_on = {family for run in summary["training"] for family in run.get("families") or ()}
-    if seen := sorted(trained_on & set(FAMILIES) - set(TRAINING_FAMILIES)):
+    splits = {split for run in summary["training"] for split in run.get("evaluation_splits", ())}
+    if seen := sorted(splits | (trained_on & set(FAMILIES) - set(TRAINING_FAMILIES))):
         yield f"Trained on {', '.join(seen)}: no longer a test of generalisation."
     if summary["chat"]:
         yield ", ".join(f"{event.replace('_', ' ')}: {count}" for event, count in summary["chat"].items())

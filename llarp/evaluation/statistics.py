@@ -26,7 +26,7 @@ def mean_interval(counts: Sequence[tuple[float, int]]) -> tuple[float, float]:
 
 
 def efficiency(played: Played) -> float:
-    return 1 - len(played.skills) / played.most_steps if played.success else 0.0
+    return max(1 - len(played.skills) / played.most_steps, 0.0) if played.success else 0.0
 
 
 def summarise(results: Sequence[Played]) -> dict[str, Any]:

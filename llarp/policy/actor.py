@@ -10,7 +10,7 @@ from torch import Tensor
 from llarp.devices import start_fetching
 from llarp.policy.heads import Decision
 from llarp.policy.language import SHARPNESS, Instruction
-from llarp.policy.memory import PICK, Memory
+from llarp.policy.memory import PICK, Floats, Memory
 from llarp.policy.policy import Policy
 from llarp.policy.trajectory import Span, Trajectory
 from llarp.policy.transformer import DecodingCache
@@ -72,7 +72,9 @@ class Actor:
     def restore(self, row: int, record: Mapping[str, Any], features: Tensor) -> None:
         """Take up a `Trajectory.snapshot`. Call `reconsider` before going on."""
         (instruction,) = self.policy.language.reread([(record["text"], record["batch"])])
-        self._begin([row], [record["text"]], [instruction])
+        self._start_trajectories(
+            [row], [record["text"]], [instruction], np.array([record["named"]], np.float32)
+        )
         features = features.to(self.policy.verbs_AV.device)
         for (digest, holding, previous, chances), its in zip(record["steps"], features, strict=True):
             self.trajectories[row].append(
@@ -80,13 +82,18 @@ class Actor:
             )
 
     def _begin(self, rows: Sequence[int], texts: Sequence[str], instructions: Sequence[Instruction]) -> None:
-        reader, skills = self.policy.reader, self.policy.skill_table
-        plans = reader.plans(texts) if reader else [None] * len(texts)
         named_BA = np.zeros((len(texts), len(self.policy.skills)), np.float32)
         # The flat head has no use for them, and fetching makes the host wait for a GPU.
         if texts and self.policy.settings.head == "grounded":
             likeness_BA = torch.stack([instruction.likeness_TA.amax(dim=0) for instruction in instructions])
             named_BA = np.exp(SHARPNESS * (start_fetching(likeness_BA)().numpy() - 1))
+        self._start_trajectories(rows, texts, instructions, named_BA)
+
+    def _start_trajectories(
+        self, rows: Sequence[int], texts: Sequence[str], instructions: Sequence[Instruction], named_BA: Floats
+    ) -> None:
+        reader, skills = self.policy.reader, self.policy.skill_table
+        plans = reader.plans(texts) if reader else [None] * len(texts)
         for row, text, instruction, plan, named in zip(
             rows, texts, instructions, plans, named_BA, strict=True
         ):

@@ -7,7 +7,6 @@ import zlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import timm
@@ -18,6 +17,7 @@ from torch import Tensor, nn
 from transformers import AutoConfig, AutoTokenizer, LlamaConfig, LlamaForCausalLM, LlamaModel
 
 from language_rearrangement.errors import InputError, unknown
+from language_rearrangement.storage import user_path
 
 # transformers renamed it within the versions that we support.
 CACHE_ARGUMENT = "cache" if "cache" in inspect.signature(LlamaModel.forward).parameters else "past_key_values"
@@ -115,7 +115,7 @@ def load_pretrained(kind: Any, name: str, setting: str, **options: Any) -> tuple
 def identity(name: str) -> object:
     """Changes whenever the model behind `name` does."""
     revision = getattr(language_config(name, None, "policy.reader"), "_commit_hash", None)
-    folder = Path(name).expanduser()
+    folder = user_path(name)
     files = sorted(path for path in folder.glob("*") if path.is_file())
     return [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in files] or (
         name,
@@ -126,7 +126,7 @@ def identity(name: str) -> object:
 def load_vision_model(name: str, image_size: int, stage: int | None = None) -> nn.Module:
     """A timm model without its classifier, or else cut after `stage`."""
     source = name.removeprefix(_RANDOM).removeprefix("timm/")
-    if (folder := Path(name).expanduser()).is_dir():
+    if (folder := user_path(name)).is_dir():
         source = f"local-dir:{folder}"
     elif "/" in source and ":" not in source:
         source = f"hf-hub:{source}"

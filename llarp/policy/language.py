@@ -50,7 +50,7 @@ class Language(nn.Module):
             raise InputError(f"policy.prompt must hold {_SLOT} once, and {settings.prompt!r} does not.")
         if settings.lora_rank and settings.train_language:
             raise InputError("choose one of policy.lora_rank and policy.train_language.")
-        self._prompt = settings.prompt
+        self._prompt, self._keeps_past = settings.prompt, settings.core == "transformer"
         model, self.tokeniser = self._load(settings, torch.float32 if settings.train_language else dtype)
         self.model = model.requires_grad_(settings.train_language).eval()
         prepack(self.model)
@@ -133,7 +133,7 @@ class Language(nn.Module):
         hidden, written = transformer.extend(
             self.model, embeddings_ND, lengths, None, self.checkpoint_activations
         )
-        return hidden, torch.stack(written, dim=1)
+        return hidden, torch.stack(written, dim=1) if self._keeps_past else hidden[:, :0]
 
     def _likeness(self, embeddings_ND: Tensor, names: Tensor, lengths: list[int]) -> list[Tensor]:
         names_AWD = self._direction(names).unflatten(0, self.names_AW.shape) * self.shares_AW[..., None]

@@ -66,7 +66,7 @@ class Memory:
         self._skills = skills
         self._plan_KA = np.zeros((1, count), np.float32) if plan_KA is None else plan_KA
         self._marks_AM = np.zeros((count, len(Mark)), np.float32)
-        self._marks_AM[:, Mark.NAMED] = self._named_A = named_A
+        self._marks_AM[:, Mark.NAMED] = self.named_A = named_A
         if plan_KA is not None:
             self._marks_AM[np.argmax(plan_KA[0] * skills.of(PICK)), Mark.NAMED] = 1
         self._chances_AA = np.zeros((count, count), np.float32)
@@ -104,9 +104,9 @@ class Memory:
             # The target is that of whichever move is likeliest to have meant what is held.
             meant_K = self._plan_KA[:, self._held] + 1e-9
             advice_A += meant_K @ self._plan_KA / meant_K.sum() * ~picks
-        matters_A = advice_A + NAMED_WEIGHT * self._named_A
+        matters_A = advice_A + NAMED_WEIGHT * self.named_A
         # While the episode goes on, something is still wanted, however unlikely it seemed.
-        again_A = self._named_A * np.where(marks[:, Mark.LATEST_TAKE], _AGAIN_IF_LATEST, _AGAIN_IF_EARLIER)
+        again_A = self.named_A * np.where(marks[:, Mark.LATEST_TAKE], _AGAIN_IF_LATEST, _AGAIN_IF_EARLIER)
         wanted_A: NDArray[Any] = picks * np.where(marks[:, Mark.CHANGED_THE_HAND], again_A, matters_A)
         if self._held is not None:
             wanted_A[self._held] = 0

@@ -18,6 +18,7 @@ from torch import Tensor, nn
 
 from language_rearrangement import storage
 from language_rearrangement.errors import InputError, unknown
+from language_rearrangement.storage import user_path
 from llarp import saved_policy, schema
 from llarp.devices import choose_device, choose_dtype, choose_reading_dtype, send
 from llarp.policy import transformer
@@ -73,10 +74,10 @@ class Policy(nn.Module):
         self.adapter = Adapter(settings, self.vision.shape, self.language.width, len(skills))
         self.head = HEADS[settings.head](settings, self.language.width, membership)
 
-        # Plans and sight are about moving objects, and only the grounded head can use them.
-        guided = settings.head == "grounded" and self.skill_table.move_objects
+        # Plans and sight are about moving objects. They work through the grounded head's memory of the hand.
+        guided = settings.head == "grounded" and settings.own_state and self.skill_table.move_objects
         self.sight: Sight | None = None
-        if guided and self.vision.is_cut and settings.own_state:
+        if guided and self.vision.is_cut:
             self.sight = Sight(self.vision.shape[-1], int(self.skill_table.of(PICK).sum()))
         self.reader: Reader | None = None
         if guided and settings.reader:
@@ -143,7 +144,7 @@ class Policy(nn.Module):
 
     def save_pretrained(self, path: str | Path) -> None:
         """Write the trained weights and the backbones' names into the folder `path`."""
-        folder = Path(path).expanduser()
+        folder = user_path(path)
         storage.make_folder(folder)
         weights = {name: weight.detach() for name, weight in self.trained_parameters().items()}
         storage.write_atomically(folder / "model.safetensors", safetensors.torch.save(weights))

@@ -35,15 +35,19 @@ class Reader:
             (_METHOD, identity(name), plan_writer.prompt(skills), names, dtype, random_layers)
         )
         self._store = _open_store(storage.cache_folder() / "plans.sqlite")
+        self._unsaved: dict[str, Plan] = {}
 
     def plans(self, texts: Sequence[str]) -> list[Plan]:
-        found = {text: self._stored(text) for text in texts}
-        if missing := [text for text, plan in found.items() if plan is None]:
-            self._write(missing)
-        return [plan if (plan := found[text]) is not None else self.plans([text])[0] for text in texts]
+        found = {text: plan for text in texts if (plan := self._stored(text)) is not None}
+        if missing := [text for text in dict.fromkeys(texts) if text not in found]:
+            found |= self._write(missing)
+        return [found[text] for text in texts]
 
-    def prepare(self, texts: Iterable[str], console: Console) -> None:
-        """Read ahead in large batches, which is many times faster, and then let go of the model."""
+    def prepare(self, texts: Iterable[str], console: Console, start: float = 0) -> None:
+        """Read ahead in large batches, which is many times faster, and then let go of the model.
+
+        Ranks that share a disk each `start` at another share of the batches, and find the rest done.
+        """
         batches: list[list[str]] = []
         size = _BATCH_CHARACTERS
         for text in sorted(dict.fromkeys(texts), key=len):
@@ -57,7 +61,10 @@ class Reader:
             console.print(
                 f"Reading {sum(map(len, batches)):,} new instructions with {self._arguments[0]}, once."
             )
-            for batch in track(batches, "Reading", console=console, disable=not console.is_terminal):
+            first = int(start * len(batches))
+            for batch in track(
+                batches[first:] + batches[:first], "Reading", console=console, disable=not console.is_terminal
+            ):
                 self.plans(batch)
         vars(self).pop("_writer", None)
 
@@ -69,42 +76,48 @@ class Reader:
         return hashlib.sha256(repr((self._premises, text)).encode()).digest()
 
     def _stored(self, text: str) -> Plan | None:
-        row = self._store.execute("SELECT plan FROM plans WHERE key = ?", [self._key(text)]).fetchone()
-        return None if row is None else np.frombuffer(row[0], "<f4").reshape(-1, self._skills)
-
-    def _write(self, texts: Sequence[str]) -> None:
-        """A plan's last bits depend on its batch. The first one stored stands, so a resumed run is exact."""
-        plans = self._writer.write(texts)
-        rows = [(self._key(text), p.astype("<f4").tobytes()) for text, p in zip(texts, plans, strict=True)]
+        if text in self._unsaved or self._store is None:
+            return self._unsaved.get(text)
         try:
-            _insert(self._store, rows)
-        except sqlite3.Error as error:
-            self._store = _in_memory(error)
-            _insert(self._store, rows)
+            row = self._store.execute("SELECT plan FROM plans WHERE key = ?", [self._key(text)]).fetchone()
+            return None if row is None else np.frombuffer(row[0], "<f4").reshape(-1, self._skills)
+        except (sqlite3.Error, ValueError, TypeError):
+            return None
+
+    def _write(self, texts: Sequence[str]) -> dict[str, Plan]:
+        """A plan's last bits depend on its batch. The first one stored stands, so a resumed run is exact."""
+        plans = dict(zip(texts, self._writer.write(texts), strict=True))
+        if self._store is not None:
+            rows = [(self._key(text), plan.astype("<f4").tobytes()) for text, plan in plans.items()]
+            try:
+                with self._store as store:
+                    store.executemany("INSERT OR IGNORE INTO plans VALUES (?, ?)", rows)
+                    store.execute(
+                        "DELETE FROM plans WHERE rowid <= (SELECT max(rowid) FROM plans) - ?", [MOST_PLANS]
+                    )
+            except sqlite3.Error as error:
+                if not self._unsaved:
+                    _warn(error)
+        for text in texts:
+            if (stored := self._stored(text)) is None:
+                self._unsaved[text] = plans[text]
+            else:
+                plans[text] = stored
+        return plans
 
 
-def _insert(store: sqlite3.Connection, rows: list[tuple[bytes, bytes]]) -> None:
-    with store:
-        store.executemany("INSERT OR IGNORE INTO plans VALUES (?, ?)", rows)
-        store.execute("DELETE FROM plans WHERE rowid <= (SELECT max(rowid) FROM plans) - ?", [MOST_PLANS])
-
-
-def _open_store(path: Path) -> sqlite3.Connection:
+def _open_store(path: Path) -> sqlite3.Connection | None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        return _connect(path)
+        store = sqlite3.connect(path, timeout=60, check_same_thread=False)
+        store.execute("CREATE TABLE IF NOT EXISTS plans (key BLOB PRIMARY KEY, plan BLOB)")
     except (OSError, sqlite3.Error) as error:
-        return _in_memory(f"{path}: {error}")
+        _warn(f"{path}: {error}")
+        return None
+    return store
 
 
-def _in_memory(cause: object) -> sqlite3.Connection:
+def _warn(cause: object) -> None:
     _log.warning(
         "Warning: cannot keep the reader's plans on disk (%s), so they last for this run only.", cause
     )
-    return _connect(":memory:")
-
-
-def _connect(path: Path | str) -> sqlite3.Connection:
-    store = sqlite3.connect(path, timeout=60, check_same_thread=False)
-    store.execute("CREATE TABLE IF NOT EXISTS plans (key BLOB PRIMARY KEY, plan BLOB)")
-    return store

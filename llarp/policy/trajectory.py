@@ -40,7 +40,12 @@ class Trajectory:
     def snapshot(self) -> tuple[dict[str, Any], Tensor]:
         """JSON values and features, from which `Actor.restore` makes this trajectory again."""
         steps = [(s.frame.digest, s.holding, s.previous_skill, s.chances_A.tolist()) for s in self.steps]
-        record = {"text": self.text, "batch": self.instruction.batch, "steps": steps}
+        record = {
+            "text": self.text,
+            "batch": self.instruction.batch,
+            "named": self.memory.named_A.tolist(),
+            "steps": steps,
+        }
         return record, torch.stack([step.frame.features for step in self.steps])
 
 

@@ -1,7 +1,5 @@
 """VC-1 (Majumdar et al., 2023) in plain timm. Its weights are licensed CC-BY-NC 4.0."""
 
-from pathlib import Path
-
 import timm
 import torch
 from huggingface_hub import hf_hub_download
@@ -10,6 +8,7 @@ from torchvision.transforms.v2 import InterpolationMode
 from torchvision.transforms.v2.functional import center_crop, resize
 
 from language_rearrangement.errors import InputError
+from language_rearrangement.storage import user_path
 from llarp.policy.backbones import loading
 
 ARCHITECTURES = {"vc1-base": "vit_base_patch16_224", "vc1-large": "vit_large_patch16_224"}
@@ -32,7 +31,7 @@ def load_vc1(name: str, file: str | None) -> nn.Module:
     if file is None:
         with loading("vision model", f"facebook/{name}", "policy.vision_file"):
             file = hf_hub_download(f"facebook/{name}", "pytorch_model.bin")
-    path = Path(file).expanduser()
+    path = user_path(file)
     with loading("VC-1 checkpoint", file, "policy.vision_file"):
         names = torch.serialization.get_unsafe_globals_in_checkpoint(path)
         with torch.serialization.safe_globals([(_Ignored, name) for name in names]):

@@ -1,13 +1,13 @@
 """Methods side by side: each is one or more seeds, and is compared with the first on the same episodes."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from language_rearrangement import AGGREGATES, SPLITS, InputError
+from language_rearrangement.storage import user_path
 from llarp.evaluation import results
 from llarp.evaluation.statistics import mean_interval, wilson_interval
 
@@ -39,8 +39,8 @@ def method_of(name: str, evaluations: Iterable[tuple[dict[str, Any], list[dict[s
 
 def read_method(word: str) -> Method:
     """An evaluation's or a run's folder, or several joined by commas."""
-    whole = Path(word).expanduser()
-    folders = [whole] if whole.exists() else [Path(part).expanduser() for part in word.split(",") if part]
+    whole = user_path(word)
+    folders = [whole] if whole.exists() else [user_path(part) for part in word.split(",") if part]
     folders = [
         folder if (folder / "results.json").exists() else folder / "eval" for folder in folders or [whole]
     ]

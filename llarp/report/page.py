@@ -22,12 +22,14 @@ FRAME_SIZE = 224
 
 def illustrated(results: Sequence[Played], count: int) -> list[int]:
     """Which episodes get frames: in turn from each split, and each of its outcomes."""
-    kinds: dict[tuple[str, str | None], list[int]] = defaultdict(list)
+    kinds: dict[str, dict[str | None, list[int]]] = defaultdict(lambda: defaultdict(list))
     for index, played in enumerate(results):
-        kinds[played.episode.split, played.cause].append(index)
-    return sorted(
-        [index for turn in zip_longest(*kinds.values()) for index in turn if index is not None][:count]
-    )
+        kinds[played.episode.split][played.cause].append(index)
+    return sorted(_in_turns(_in_turns(by_cause.values()) for by_cause in kinds.values())[:count])
+
+
+def _in_turns(queues: Iterable[list[int]]) -> list[int]:
+    return [index for turn in zip_longest(*queues) for index in turn if index is not None]
 
 
 def write_page(

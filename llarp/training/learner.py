@@ -48,6 +48,11 @@ class Learner:
         self.progress = Progress()
         self._rollouts_ended = 0
 
+    def inherit(self) -> None:
+        """Call it once the policy has the weights that this run starts from."""
+        if self._looking and self.policy.sight:
+            self._looking.inherited_O.copy_(self.policy.sight.examples_O.detach())
+
     def begin(self) -> None:
         """Start new episodes: other ones on each rank, and at each point of the run."""
         for collector, seed in zip(
@@ -109,6 +114,7 @@ class Learner:
         groups, features = zip(*(collector.snapshot() for collector in self.collectors), strict=True)
         mine = {f"{group}/{row}": part for group, rows in enumerate(features) for row, part in rows.items()}
         if self._looking:
+            tensors["inherited"] = self._looking.inherited_O
             mine |= {f"sight/{key}": part for key, part in self._looking.snapshot().items()}
         state = {"groups": groups, "instructions": self.policy.language.snapshot()}
         by_rank = []
@@ -129,6 +135,8 @@ class Learner:
 
         rank = self._ranks.rank
         groups = state["ranks"][rank]["groups"] if rank < len(state["ranks"]) else []
+        if self._looking:
+            self._looking.inherited_O.copy_(tensors["inherited"])
         if self._looking and groups:
             self._looking.restore(under(f"frames/{rank}/sight/", tensors))
         if [len(group["returns"]) for group in groups] != [c.env.num_envs for c in self.collectors]:

@@ -45,6 +45,8 @@ class Looking:
         self._is_pick = policy.skill_table.of(PICK)
         self._patches_EC = sight.moments_2C.new_zeros(0, sight.moments_2C.shape[1])
         self._labels_EL = sight.moments_2C.new_zeros(0, len(sight.trust_O) + 1, dtype=torch.bool)
+        self.inherited_O = torch.zeros_like(sight.examples_O)
+        """The examples that an earlier run has already taught it with."""
 
     def update(self, segments: Sequence[Segment], rng: np.random.Generator) -> dict[str, float]:
         """Returns `sight_loss`: the cross-entropy of the chances that it gave this rollout's picks."""
@@ -105,7 +107,7 @@ class Looking:
         picked_NL = one_hot(object_N, labels).bool()
 
         change_NP = (before_NPC[..., -COLOURS:] - colours_after).abs().sum(dim=2) * worked_N[:, None]
-        change_NP *= (change_NP > _NOTICEABLE).sum(dim=0) <= _THE_ARM * worked_N.sum()
+        change_NP *= (change_NP > _NOTICEABLE).sum(dim=0) <= (_THE_ARM * worked_N.sum()).clamp_min(1)
         most, where = change_NP.topk(min(_OBJECT_PATCHES, patches))
         row_E, rank_E = ((most > _NOTICEABLE) & (most > most[:, :1] / 2)).nonzero().T
         # Nearly every patch that is drawn at random shows no object.
@@ -134,8 +136,9 @@ class Looking:
         shown_O = (self._labels_EL[:, :-1] & ~self._labels_EL[:, -1:]).sum(dim=0, dtype=torch.float32)
         self._ranks.add_up(sums)
         self._ranks.add_up(shown_O)
-        self._sight.examples_O.copy_(shown_O)
-        if sums[2, 0]:
+        self._sight.examples_O.copy_(self.inherited_O + shown_O)
+        # Inherited weights fit the moments that they were trained with.
+        if sums[2, 0] and not self.inherited_O.any():
             self._sight.moments_2C.copy_(sums[:2] / sums[2])
 
     def _naming_loss(self, rng: np.random.Generator) -> Tensor:

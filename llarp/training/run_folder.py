@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import os
-from pathlib import Path
 from typing import Any
 
 import yaml
@@ -11,6 +10,7 @@ from filelock import FileLock, Timeout
 
 from language_rearrangement import storage
 from language_rearrangement.errors import InputError
+from language_rearrangement.storage import user_path
 from llarp import schema
 from llarp.settings import TrainSettings
 
@@ -22,7 +22,7 @@ _NOT_FIXED = "policy.cache_mb"
 class RunFolder:
     def __init__(self, settings: TrainSettings) -> None:
         self._settings = settings
-        self.path = Path(str(settings.run.dir)).expanduser()
+        self.path = user_path(str(settings.run.dir))
         self.checkpoints, self.policy = self.path / "checkpoints", self.path / "policy"
         self._config, self._metrics = self.path / "config.yaml", self.path / "metrics.jsonl"
         self._lock = FileLock(self.path / ".lock", timeout=0)

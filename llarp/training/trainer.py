@@ -26,6 +26,8 @@ _STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR
 class Hooks(NamedTuple):
     instructions: Iterable[str]
     """Those that training will meet, to be read beforehand."""
+    evaluation_splits: list[str]
+    """Those whose episodes are among the training episodes."""
     begun: Callable[[], None]
     """Called on rank 0, once the run's folder is ready."""
     validate: Callable[[Policy, int], metrics.Metrics]
@@ -49,11 +51,12 @@ def train(
     learner = Learner(settings, policy, envs, ranks)
     if saved := ranks.on_first(lambda: checkpoints.newest_whole(folder.checkpoints)):
         checkpoint = checkpoints.decode(saved)
-        earlier_runs = checkpoint.state["earlier_runs"]
+        earlier_runs = checkpoint.state.get("earlier_runs", [])
     else:
         earlier_runs = _first_weights(policy, run.start_from, ranks)
+        learner.inherit()
     if policy.reader:
-        policy.reader.prepare(hooks.instructions, console)
+        policy.reader.prepare(hooks.instructions, console, ranks.rank / ranks.size)
     if saved:
         learner.restore(checkpoint)
         console.print(f"Resuming {folder.path} from step {learner.progress.steps:,}.")
@@ -74,14 +77,14 @@ def train(
 
     ranks.on_first(lambda: folder.begin(progress.updates))
     ranks.on_first(hooks.begun)
-    policy.history = [*earlier_runs, _this_run(settings, progress)]
+    policy.history = [*earlier_runs, _this_run(settings, progress, hooks)]
     if saved:
         # The run may have been killed between writing a checkpoint and writing its policy.
         save_policy()
     with _noting_signals() as received, metrics.progress_display(console, run.total_steps) as show:
         while progress.steps < run.total_steps and not stop:
             before, record = progress.steps, learner.iterate()
-            policy.history = [*earlier_runs, _this_run(settings, progress)]
+            policy.history = [*earlier_runs, _this_run(settings, progress, hooks)]
             if run.validate_every and progress.steps // run.validate_every > before // run.validate_every:
                 # What the caches hold decides the last bits of training, so validating must not change it.
                 with policy.language.cache.left_as_it_is(), policy.vision.cache.left_as_it_is():
@@ -95,7 +98,7 @@ def train(
     return policy, stop
 
 
-def _this_run(settings: TrainSettings, progress: Progress) -> dict[str, Any]:
+def _this_run(settings: TrainSettings, progress: Progress, hooks: Hooks) -> dict[str, Any]:
     """Its entry in the policy's history."""
     generated = not (settings.env or settings.episodes or settings.tasks)
     return {
@@ -106,6 +109,7 @@ def _this_run(settings: TrainSettings, progress: Progress) -> dict[str, Any]:
         "env": settings.env,
         "episodes": settings.episodes,
         "tasks": settings.tasks,
+        "evaluation_splits": hooks.evaluation_splits,
         "families": (settings.task.families or list(TRAINING_FAMILIES)) if generated else None,
     }
 

@@ -77,9 +77,10 @@ def _open_run(folder: Path) -> Any:
             wandb.teardown()
     if run is None:
         # Offline mode cannot resume. So the run is written whole, in place of its earlier part.
-        for earlier in (folder / "wandb").glob(f"offline-run-*-{run_id}"):
-            shutil.rmtree(earlier)
+        earlier = list((folder / "wandb").glob(f"offline-run-*-{run_id}"))
         run = wandb.init(mode="offline", **options)
+        for part in earlier:
+            shutil.rmtree(part)
         print(
             f"W&B is offline. To upload: wandb sync {shlex.quote(os.path.relpath(Path(run.dir).parent))}",
             flush=True,

@@ -2,12 +2,15 @@
 
 import contextlib
 import logging
+import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import psutil
 
+from language_rearrangement import InputError
 from llarp.settings import WandbSettings
 
 LOG = "wandb/mirror.log"
@@ -16,11 +19,13 @@ _log = logging.getLogger(__name__)
 
 class Watcher:
     def __init__(self, folder: Path, settings: WandbSettings) -> None:
+        if re.search(r"[/\\#?%:]", settings.project or ""):
+            raise InputError("wandb.project cannot hold any of /\\#?%:. Give a team as wandb.entity.")
         self._folder, self._settings = folder, settings
         self._process: subprocess.Popen[bytes] | None = None
 
     def start(self) -> None:
-        if self._settings.mode == "disabled":
+        if "disabled" in (self._settings.mode, os.environ.get("WANDB_MODE")):
             return
         try:
             (self._folder / LOG).parent.mkdir(exist_ok=True)

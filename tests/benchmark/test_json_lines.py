@@ -110,3 +110,20 @@ def test_junk_anywhere_in_a_goal_is_refused_or_survives_a_round_trip(data, value
     except InputError:
         return
     assert parse_goal(goal_tree(goal)) == goal
+
+
+def test_evaluating_into_the_folder_of_ones_episodes_loses_nothing(llarp, tmp_path):
+    (tmp_path / "episodes.jsonl").write_text(text := json.dumps(BY_HAND | {"instruction": "\x1b[2J[red]"}))
+    assert llarp("eval", "policy=random", "episodes=episodes.jsonl", "out=.")[0] == 2
+    assert (tmp_path / "episodes.jsonl").read_text() == text
+    assert r"\x1b[2J[red]" in llarp("episodes", "episodes=.")[1]
+
+
+@pytest.mark.parametrize(
+    ("split", "seen"), [("training", []), ("context", ["context"]), ("train", ["train"])]
+)
+def test_training_on_exported_evaluation_episodes_is_recorded(llarp, tmp_path, split, seen):
+    llarp("episodes", f"splits=[{split}]", "count=2", "format=jsonl", "out=train.jsonl")
+    assert llarp("train", "preset=smoke", "episodes=.", "run.total_steps=1", "run.eval_episodes=0")[0] == 0
+    (run,) = json.loads((tmp_path / "runs/smoke/policy/config.json").read_text())["history"]
+    assert run["evaluation_splits"] == seen

@@ -53,7 +53,7 @@ def test_a_task_file_trains_and_is_evaluated_beside_the_benchmark(llarp, tmp_pat
     splits = json.loads((tmp_path / "runs/smoke/eval/results.json").read_text())["splits"]
     assert (len(splits), "either_table" in splits) == (14, True)
     code, printed = llarp("episodes", "tasks=t.yaml", "count=4")
-    assert (code, "The planner solves all 16 episodes" in printed) == (0, True)
+    assert (code, "Each " in printed and "The planner solves" in printed) == (0, True)
 
 
 @pytest.mark.parametrize("form", AS_SAVED)
@@ -82,6 +82,12 @@ def test_a_task_file_reads_alike_however_it_was_saved(tmp_path, form):
             "Gather each and every {fruit} on the {source}.",
             "one of the benchmark's evaluation wordings",
         ),
+        (
+            "Would you be so kind as to bring {a_object} to the {target}?",
+            "Bring an apple to the sofa.",
+            "leak",
+        ),
+        ("  polite:", "  total:", "Choose another name"),
         ("{fruit} from", "{fruit.__class__} from", "line 23: unknown slot"),
         ("{fruit} from", "{fruit from", "line 23: a brace is unmatched"),
         ("- Each {thing}", "- {thing}", "line 39: this is not valid YAML"),

@@ -61,6 +61,7 @@ def after_update(monkeypatch):
         (signal.SIGTERM, ["ppo.env_groups=2"]),
         (signal.SIGUSR1, ["policy.lora_rank=2", "policy.tokens_per_frame=2"]),
         (signal.SIGINT, ["task.patience=2"]),
+        (signal.SIGTERM, ["policy.train_language=true", "policy.core=lstm"]),
         pytest.param(
             signal.SIGTERM,
             [

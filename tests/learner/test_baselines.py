@@ -117,3 +117,12 @@ def test_a_saved_policy_goes_on_with_a_new_family_and_its_results_say_so(llarp, 
 
     code, printed = llarp(*further, "run.dir=other", "policy.layers=1")
     assert (code, "another policy.layers" in printed, (tmp_path / "other").exists()) == (2, True, False)
+
+
+def test_training_further_keeps_what_sight_has_learned(llarp, tmp_path):
+    llarp(*TINY, "run.dir=first", "run.total_steps=400")
+    llarp(*TINY, "run.start_from=first", "task.families=[go_to]", "run.total_steps=1")
+    before, after = (Policy.from_pretrained(tmp_path / name).sight for name in ("first", "run"))
+    assert before.examples_O.any()
+    assert (after.examples_O >= before.examples_O).all()
+    assert torch.equal(after.moments_2C, before.moments_2C)

@@ -8,7 +8,7 @@ import pytest
 import safetensors.torch
 from transformers import GPT2Config
 
-from llarp import schema
+from llarp import cli, schema
 from llarp.settings import PRESETS, train_settings
 
 QUICK = "train", "preset=smoke", "run.dir=run", "run.eval_episodes=0"
@@ -120,6 +120,8 @@ def test_a_policy_trained_with_the_stop_skill_is_evaluated_with_it(llarp, tmp_pa
         ([*QUICK, "policy.lora_rank=2", "policy.train_language=true"], "choose one of"),
         (["eval", "policy=llm", "agent.endpoint=localhost:8000"], "must be a URL"),
         (["eval", "policy=vlm", "agent.model=./nowhere/at/all"], "cannot load the chat model"),
+        ([*QUICK, "wandb.project=team/x"], "Give a team as wandb.entity"),
+        (["eval", "policy=random", "episodes=~nobody-at-all/x.jsonl"], "cannot read ~nobody-at-all"),
         (["train", "preset=smok"], "Did you mean 'smoke'"),
         (["train", "smoke"], "key=value"),
         (["eval"], "say what to evaluate"),
@@ -154,17 +156,29 @@ def test_a_model_of_another_architecture_is_refused(llarp, tmp_path):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_words_override_a_file_which_overrides_the_preset(tmp_path, encoding):
-    text = "preset: smoke\n\nrun:\n  total_steps: 2e8\n  seed: 4\n  dir: é ${HOME}\nppo.clip: 1e-1\n"
+    text = "preset: smoke\n\nrun:\n  total_steps: 2e8\n  seed: 4\n  dir: é ${HOME}\nppo.clip: 1e-1\nwandb:\n"
     (tmp_path / "c.yaml").write_text(text, encoding, newline="\r\n")
-    settings = train_settings([f"config={tmp_path / 'c.yaml'}", "run.seed=5"])
-    assert (settings.run.total_steps, settings.run.seed, settings.run.dir) == (200_000_000, 5, "é ${HOME}")
+    settings = train_settings([f"config={tmp_path / 'c.yaml'}", "run.seed=010"])
+    assert (settings.run.total_steps, settings.run.seed, settings.run.dir) == (200_000_000, 10, "é ${HOME}")
     assert (settings.ppo.clip, settings.ppo.num_envs) == (0.1, 8)
 
 
-def test_help_lists_every_setting_without_importing_torch():
+def test_a_wrong_setting_in_a_file_is_named_with_its_line(llarp, tmp_path):
+    (tmp_path / "c.yaml").write_text("run:\n\n  seed: 1\n  total_steps: -5\n")
+    assert "c.yaml, line 4: run.total_steps must be at least 1" in llarp("train", "config=c.yaml")[1]
+
+
+@pytest.mark.parametrize("command", cli._COMMANDS)
+def test_help_lists_every_setting(command, capsys):
+    with pytest.raises(SystemExit):
+        cli.main([command, "--help"])
+    printed = capsys.readouterr().out
+    assert all(f"{key}=" in printed for key in schema.values(cli._COMMANDS[command].parse([])))
+
+
+def test_help_names_the_presets_without_importing_torch():
     script = "import sys, llarp.cli as c; sys.modules['torch'] = None; c.main(['train', '--help'])"
     printed = subprocess.run(
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     ).stdout
-    assert all(f"{key}=" in printed for key in schema.values(train_settings([])))
     assert all(preset in printed for preset in PRESETS)

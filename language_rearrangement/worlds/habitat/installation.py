@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from shlex import quote
 
 from language_rearrangement.errors import InputError
-from language_rearrangement.storage import cache_folder
+from language_rearrangement.storage import cache_folder, user_path
 
 SCENES = "replica_cad/configs/scenes"
 SCENE_SUFFIX = ".scene_instance.json"
@@ -51,7 +51,7 @@ class Assets:
     """A folder laid out like Habitat's `data`: real ReplicaCAD, or exported stand-ins."""
 
     def __init__(self, folder: str | Path) -> None:
-        self.folder = Path(folder).expanduser().resolve()
+        self.folder = user_path(folder).resolve()
         for needed in (DATASET, SCENES, ROBOT, YCB):
             if not (self.folder / needed).exists():
                 raise InputError(

@@ -14,6 +14,7 @@ from language_rearrangement.episodes.scenes import BUILTIN_SCENES, Scene, Scenes
 from language_rearrangement.errors import InputError
 from language_rearrangement.geometry import Box, Geometry, Pose, facing
 from language_rearrangement.rules import State
+from language_rearrangement.storage import user_path
 from language_rearrangement.worlds import START_CANDIDATES, Frames, Stage
 from language_rearrangement.worlds.habitat import installation
 from language_rearrangement.worlds.habitat.pool import Call, Launch, WorkerError, WorkerPool
@@ -40,7 +41,7 @@ class HabitatWorld:
         """`gpu` is a CUDA device, or -1 for whichever EGL device comes first."""
         self._python, _ = installation.find_python(python)
         self._assets = installation.Assets(data)
-        self._config = Path(config or str(files("habitat_configs") / "rearrange.yaml")).expanduser().resolve()
+        self._config = user_path(config or str(files("habitat_configs") / "rearrange.yaml")).resolve()
         if not self._config.is_file():
             raise InputError(f"there is no Habitat config {self._config}.")
         self._gpu, self._timeout, self._restarts = gpu, timeout, restarts

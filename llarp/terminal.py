@@ -1,0 +1,16 @@
+"""Text from a user's file or command, on its way to the terminal."""
+
+import re
+
+from rich.text import Text
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def printable(text: object) -> str:
+    """Control characters would move the cursor or retitle the window, so they are shown as escapes."""
+    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], str(text))
+
+
+def cell(text: object) -> Text:
+    return Text(printable(text))
