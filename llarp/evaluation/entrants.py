@@ -94,7 +94,7 @@ def entrant_for(settings: EvalSettings, loaded: "Policy | None") -> Entrant:
         raise InputError(f"say what to evaluate: policy=FOLDER, or one of {', '.join(NAMES)}.")
     if loaded is None and name in NAMES:
         return Entrant(settings)
-    if not user_path(name).exists():
+    if loaded is None and not user_path(name).exists():
         raise InputError(f"there is no folder {name!r}, and it is an {unknown('agent', name, NAMES)}")
     from llarp.policy.policy import Policy  # Slow to import.
 

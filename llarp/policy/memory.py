@@ -44,7 +44,7 @@ class Mark(IntEnum):
     """For a pick, how much its object is still wanted, against the one that is wanted most."""
 
 
-_LEAST_CHANCE = 0.01
+_LEAST_CHANCE, _BARELY_NAMED = 0.01, 0.003
 _AGAIN_IF_LATEST, _AGAIN_IF_EARLIER = 0.02, 0.1
 """What a named object still counts for once it has been taken. It may have gone to the wrong place."""
 
@@ -54,6 +54,8 @@ class Skills:
         self.verbs_A, self.arguments_A = np.array(skills).T
         self._of: dict[str, NDArray[np.bool_]] = {verb: self.verbs_A == verb for verb in (NAV, PICK, PLACE)}
         self.alike_AA = self.arguments_A == self.arguments_A[:, None]
+        self.have_doors_A = self.alike_AA[~np.isin(self.verbs_A, list(self._of))].any(axis=0)
+        """Some other verb, such as `open`, takes the same argument."""
         self.move_objects = all(members.any() for members in self._of.values())
 
     def of(self, verb: str) -> NDArray[np.bool_]:
@@ -64,11 +66,17 @@ class Memory:
     def __init__(self, skills: Skills, plan_KA: Plan | None, named_A: Floats) -> None:
         count = len(named_A)
         self._skills = skills
-        self._plan_KA = np.zeros((1, count), np.float32) if plan_KA is None else plan_KA
+        self._plan_KA = np.zeros((1, count), np.float32)
         self._marks_AM = np.zeros((count, len(Mark)), np.float32)
         self._marks_AM[:, Mark.NAMED] = self.named_A = named_A
         if plan_KA is not None:
-            self._marks_AM[np.argmax(plan_KA[0] * skills.of(PICK)), Mark.NAMED] = 1
+            first = np.argmax(plan_KA[0] * skills.of(PICK))
+            # If the sentence names the plan's first object, those that it does not name are idle guesses.
+            as_named_A = np.minimum((named_A + _BARELY_NAMED) / (named_A[first] + _BARELY_NAMED), 1)
+            self._plan_KA = plan_KA * np.where(skills.of(PICK), as_named_A, 1)
+            # The reader must answer with an object, even if the sentence is about a place's door.
+            implied = 1 - plan_KA[0, skills.of(PLACE) & skills.have_doors_A].sum()
+            self._marks_AM[first, Mark.NAMED] = max(named_A[first], implied)
         self._chances_AA = np.zeros((count, count), np.float32)
         """By the skills of a place, the chance of each pick there."""
         self._known_AA = np.full((count, count), np.nan, np.float32)

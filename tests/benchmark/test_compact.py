@@ -29,7 +29,7 @@ def test_a_large_official_file_is_converted_once_and_reads_the_same(tmp_path, mo
         assert np.allclose(*([placed.rotation for placed in e.objects] for e in (one, other)))
 
     with monkeypatch.context() as patch:
-        patch.delattr(compact, "iterate_official")
+        patch.delattr(reading, "iterate_official")
         assert read_episodes(path)[-1] == mapped[-1]
     write_pickle(path, official_content(SOURCE[:2]))
     assert len(read_episodes(path)) == 2

@@ -77,6 +77,17 @@ def test_when_all_is_taken_and_the_task_goes_on_the_earlier_object_is_wanted_aga
     assert marks[:4, Mark.SEEN] == pytest.approx([0.2, 1, 0, 1])
 
 
+@pytest.mark.parametrize(
+    ("named", "target", "pear_advice", "apple_is_named"),
+    [([0, 0], "sofa", 0.5, 1), ([1, 0], "sofa", 0, 1), ([1, 1], "sink", 0.5, 1), ([0, 0], "sink", 0.5, 0)],
+)
+def test_the_sentence_tempers_the_plan(named, target, pear_advice, apple_is_named):
+    table = Skills([name.split() for name in (*NAMES, "open sink")])
+    plan = np.array([[0, 0, 1, 0.5, target == "sofa", target == "sink", 0]], np.float32)
+    marks, advice, _ = Memory(table, plan, np.array([0, 0, *named, 0, 0, 0], np.float32)).recall(np.ones(7))
+    assert (advice[3], marks[2, Mark.NAMED]) == pytest.approx((pear_advice, apple_is_named), abs=0.01)
+
+
 def test_sight_learns_from_its_own_picks_what_objects_look_like_and_not_from_the_arm():
     colours = {"pick apple": (255, 0, 0), "pick pear": (0, 255, 0), "pick plum": (0, 0, 255)}
     policy, rng = tiny_policy(tiny_env(), shaken=False, reader=None, image_size=48), np.random.default_rng(0)

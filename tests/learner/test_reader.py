@@ -126,8 +126,11 @@ def test_prompts_hold_training_wordings_only():
 def test_the_default_reader_binds_objects_to_targets_and_knows_what_things_are_for():
     writer = PlanWriter(PolicySettings().reader, BENCHMARK, CPU, torch.float32, False)
     two, implied = writer.write(
-        ["The pear goes on the sink, and the lego on the left counter.", "I am thirsty. Meet me at the sofa."]
+        [
+            "The pear goes on the sink, and the lego on the left counter.",
+            "I want to study a novel. Fetch that to the sofa.",
+        ]
     )
     named = [{str(SKILLS[s]) for s in np.flatnonzero(move > 0.5) if SKILLS[s].verb != "nav"} for move in two]
     assert sorted(map(sorted, named)) == [["pick lego", "place left counter"], ["pick pear", "place sink"]]
-    assert SKILLS[np.argmax(implied[0] * BENCHMARK.of("pick"))].argument in ("cup", "mug", "can")
+    assert SKILLS[np.argmax(implied[0] * BENCHMARK.of("pick"))].argument == "book"

@@ -1,0 +1,71 @@
+# The rows of docs/results.md. Each folder holds the results.json that its command wrote.
+benchmark:
+  - name: "`cpu_long`, 3 seeds"
+    curve: cpu_long
+    folders: cpu_long-?
+    command: llarp train preset=cpu_long run.seed=SEED run.dir=runs/cpu_long-SEED
+  - name: "`cpu_long`, official files"
+    folders: official-0
+    command: llarp eval policy=runs/cpu_long-0 episodes=FOLDER
+  - name: "`cpu`"
+    curve: cpu
+    folders: cpu
+    command: make train
+  - name: "`random_layers`"
+    curve: random layers
+    folders: random_layers
+    command: llarp train preset=random_layers
+  - name: "`scratch`"
+    curve: Scratch
+    folders: scratch
+    command: llarp train preset=scratch
+  - name: "`blind`"
+    curve: blind
+    folders: blind
+    command: llarp train preset=blind
+  - name: "`lstm_flan`"
+    curve: LSTM-Flan
+    folders: lstm_flan
+    command: llarp train preset=lstm_flan run.total_steps=20000 run.eval_episodes=20
+  - name: "`lstm_llama`"
+    curve: LSTM-LLaMA
+    folders: lstm_llama
+    command: llarp train preset=lstm_llama run.total_steps=20000 run.eval_episodes=20
+  - name: Imitation alone
+    folders: imitation
+    command: llarp train preset=imitation run.eval_episodes=20
+  - name: Imitation, then PPO
+    folders: warm
+    command: llarp train preset=imitation run.total_steps=30000 run.eval_episodes=20
+  - name: Seed 0, then trained on `move_all`
+    folders: more
+    command: >-
+      llarp train run.start_from=runs/cpu_long-0 task.families=[move_all] task.pool=150 run.total_steps=12000
+      run.eval_episodes=20
+  - name: Zero-shot `llm`
+    folders: llm
+    command: llarp eval policy=llm count=10
+  - name: Zero-shot `llm_feedback`, privileged
+    folders: llm_feedback
+    command: llarp eval policy=llm_feedback count=4
+  - name: Zero-shot `vlm`
+    folders: vlm
+    command: llarp eval policy=vlm count=2
+  - name: "`random`"
+    folders: random
+    command: llarp eval policy=random
+babyai:
+  - name: PPO
+    curve: GoToObj
+    folders: babyai
+    command: llarp train preset=babyai
+  - name: random play
+    folders: random-obj
+    command: llarp eval policy=random env=BabyAI-GoToObj-v0 count=500
+  - name: PPO
+    curve: GoToLocal
+    folders: local
+    command: llarp train preset=babyai env=BabyAI-GoToLocal-v0
+  - name: random play
+    folders: random-local
+    command: llarp eval policy=random env=BabyAI-GoToLocal-v0 count=500
