@@ -33,6 +33,8 @@ class Entry(NamedTuple):
         return InputError(f"{self.where}: {cause}")
 
     def text(self) -> str:
+        if self.value is None:
+            raise self.error("the value is missing.")
         if not isinstance(self.value, str):
             raise self.error("expected text. Put it in quotes if it begins with { or holds ': '.")
         return self.value
@@ -112,6 +114,8 @@ def read_yaml(path: Path) -> Entry:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         hint = " Indent with spaces." if "\\t" in str(error.problem) else ""
+        if "\xa0" in "".join(text.splitlines()[:line]):
+            hint += " There is a non-breaking space at or before it; type a plain one."
         raise InputError(f"{path}, line {line}: this is not valid YAML ({error.problem}).{hint}") from error
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
@@ -255,7 +256,8 @@ def _over_preset(kind: type[_Training], words: Sequence[str], defaults: dict[str
     """Words override `config=FILE`, which overrides `preset=NAME`."""
     given = _with_config_file(words)
     preset = named.text() if isinstance(named := given.pop("preset", "cpu"), Entry) else str(named)
-    chosen = _preset(preset) | defaults
+    with named.blamed() if isinstance(named, Entry) else nullcontext():
+        chosen = _preset(preset) | defaults
     settings = schema.build(kind, chosen | given)
     if (start := settings.run.start_from) and user_path(start).exists():
         saved = {f"policy.{key}": value for key, value in saved_policy.read(start).settings.items()}

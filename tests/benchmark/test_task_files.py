@@ -105,6 +105,8 @@ def test_a_task_file_reads_alike_however_it_was_saved(tmp_path, form):
         ),
         ("on_top(thing, black table)", "not_holding()", "the goal holds from the start"),
         ("    copies:", "    objects:", "line 28: 'objects' is given twice"),
+        ("like: fetch", "like:", "line 5: the value is missing"),
+        ("like: fetch", "like:\xa0fetch", "non-breaking space"),
         ("    copies:", "\tcopies:", "Indent with spaces"),
         ("  polite:", "  context:", "is a split of the benchmark"),
         ("Would you be", "x" * 2000, "line 7: an instruction must have"),

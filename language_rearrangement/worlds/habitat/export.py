@@ -42,7 +42,9 @@ _NAVMESH_CLEARANCE = 0.32
 
 def export_apartments(apartments: Mapping[str, Apartment], folder: Path) -> None:
     """Adds to an earlier export in `folder`, but never to anything else."""
-    if folder.is_dir() and any(folder.iterdir()) and not (folder / installation.STAND_IN_MARK).exists():
+    # Episode files lie in datasets/, where nothing is exported to.
+    has_others = any(path.name != "datasets" for path in folder.glob("*"))
+    if has_others and not (folder / installation.STAND_IN_MARK).exists():
         raise InputError(f"{folder} holds other files, which stand-ins might replace. Choose a new folder.")
     contents = [*_shared_files()]
     for scene, apartment in apartments.items():
