@@ -3,12 +3,11 @@
 from language_rearrangement import planner
 from language_rearrangement.catalogue import MAX_STEPS
 from language_rearrangement.episodes.record import Episode
-from language_rearrangement.task import Task, TaskOptions
-from language_rearrangement.worlds.builtin.world import stage
+from language_rearrangement.worlds.builtin.world import start_task
 
 
 def trouble_with(episode: Episode) -> str | None:
-    task = Task(episode, stage(episode, episode.seed), episode.seed, TaskOptions())
+    task = start_task(episode)
     if (solution := planner.plan(task.rules, task.state, task.goal)) is None:
         return "the planner finds no solution"
     if len(solution.skills) > MAX_STEPS:

@@ -62,8 +62,11 @@ class Task:
         return len(self.skills)
 
     def step(self, skill: int) -> Outcome:
+        return self.follow(skill, self.state if skill == STOP else self.rules.apply(self.state, skill))
+
+    def follow(self, skill: int, after: State | None) -> Outcome:
+        """Score a step whose result is given, as by a model of the world. None is an invalid skill."""
         stopped = skill == STOP
-        after = self.state if stopped else self.rules.apply(self.state, skill)
         self.last_valid = after is not None
         self.state = after or self.state
         self.skills.append(skill)

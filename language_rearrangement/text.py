@@ -3,6 +3,11 @@
 from language_rearrangement.catalogue import CATEGORIES, PLACE_NAMES, RECEPTACLES, SKILLS_WITH_STOP
 from language_rearrangement.task import Task
 
+SKILL_LIST = f"""\
+Skills: nav PLACE, pick OBJECT, place PLACE, open fridge, close fridge. A pick works only near its object.
+Places: {", ".join(PLACE_NAMES[place] for place in RECEPTACLES)}.
+Objects: {", ".join(CATEGORIES)}."""
+
 
 def feedback(task: Task) -> str:
     """Whether the last skill worked, and if not, why."""
@@ -22,15 +27,25 @@ def feedback(task: Task) -> str:
 
 def surroundings(task: Task) -> str:
     """What is held, and the receptacles and objects within reach."""
-    rules, state = task.rules, task.state
-    held = "nothing" if state.held is None else f"the {rules.categories[state.held]}"
-    near = [PLACE_NAMES[place] for place in RECEPTACLES if rules.at(state, place)]
-    others = state if state.held is None else state._replace(positions=_without_held(task))
-    objects = [category for category in CATEGORIES if rules.graspable(others, category) is not None]
+    held, near, objects = _at_hand(task)
     return (
         f"You hold {held}. Receptacles in reach: {', '.join(near) or 'none'}. "
         f"Objects in reach: {', '.join(objects) or 'none'}."
     )
+
+
+def facts(task: Task) -> frozenset[str]:
+    """What `surroundings` says, item by item."""
+    held, near, objects = _at_hand(task)
+    return frozenset([f"holding {held}", *(f"near {name}" for name in near + objects)])
+
+
+def _at_hand(task: Task) -> tuple[str, list[str], list[str]]:
+    rules, state = task.rules, task.state
+    held = "nothing" if state.held is None else f"the {rules.categories[state.held]}"
+    near = [PLACE_NAMES[place] for place in RECEPTACLES if rules.at(state, place)]
+    others = state if state.held is None else state._replace(positions=_without_held(task))
+    return held, near, [category for category in CATEGORIES if rules.graspable(others, category) is not None]
 
 
 def _without_held(task: Task) -> tuple[tuple[float, float, float], ...]:

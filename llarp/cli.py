@@ -18,6 +18,17 @@ from llarp.terminal import printable
 class _Command(NamedTuple):
     about: str
     parse: Callable[[Sequence[str]], object]
+    module: str | None = None
+    """Holds `run`. By default it is the command's namesake in `llarp.commands`."""
+
+
+def _method(name: str, about: str) -> _Command:
+    """Nothing of another method is imported unless its command is the one given."""
+    return _Command(
+        f"{about} preset=NAME starts from cpu, paper or smoke.",
+        lambda words: importlib.import_module(f"llarp.methods.{name}.settings").parse(words),
+        f"llarp.methods.{name}.command",
+    )
 
 
 _COMMANDS = {
@@ -39,20 +50,26 @@ _COMMANDS = {
     "doctor": _Command(
         "Check that this machine can run `llarp train` with these settings.", settings.train_settings
     ),
+    "rememberer": _method("rememberer", "Have a frozen LLM act from a memory of experience, and compare."),
+    "kalm": _method("kalm", "Have a tuned LLM imagine rollouts, train offline policies, and compare."),
+    "dicl": _method("dicl", "Have a frozen LLM forecast dynamics, returns and SAC's data, and compare."),
 }
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parsed = _parser().parse_args(arguments)
+    words = sys.argv[1:] if arguments is None else list(arguments)
+    parsed = _parser(words[:1]).parse_args(words)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     # oneDNN compiles a kernel for each batch size, and by default keeps up to a gigabyte of them.
     for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(name, "512")
     try:
-        chosen = _COMMANDS[parsed.command].parse(parsed.settings)
+        command = _COMMANDS[parsed.command]
+        chosen = command.parse(parsed.settings)
         console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
-        code: int | None = importlib.import_module(f"llarp.commands.{parsed.command}").run(chosen, console)
+        module = command.module or f"llarp.commands.{parsed.command}"
+        code: int | None = importlib.import_module(module).run(chosen, console)
     except (InputError, RunError) as error:
         print(f"llarp {parsed.command}: {printable(error)}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
@@ -62,7 +79,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return code or 0
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(given: Sequence[str]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="llarp", description="Train language models as embodied policies.")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, command in _COMMANDS.items():
@@ -70,7 +87,7 @@ def _parser() -> argparse.ArgumentParser:
             name,
             help=command.about,
             description=command.about,
-            epilog=_settings_help(command.parse([])),
+            epilog=_settings_help(command.parse([])) if name in given else None,
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
         subparser.add_argument("settings", nargs="*", metavar="key=value", help="or config=FILE, in YAML")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from difflib import get_close_matches
@@ -14,6 +15,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from language_rearrangement import textfiles
 from language_rearrangement.errors import InputError, unknown
+from language_rearrangement.storage import user_path
 from language_rearrangement.textfiles import Entry
 
 T = TypeVar("T")
@@ -54,6 +56,35 @@ def split_words(words: Sequence[str]) -> dict[str, str]:
         if "=" not in word:
             raise InputError(f"settings are written as key=value, and {word!r} is not.")
     return {key: value for key, _, value in (word.partition("=") for word in words)}
+
+
+def apart(words: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Settings, and bare words."""
+    named = [word for word in words if re.match(r"[a-z_.]+=", word)]
+    return named, [word for word in words if word not in named]
+
+
+def with_config_file(words: Sequence[str]) -> dict[str, object]:
+    typed = split_words(words)
+    if (config := typed.pop("config", None)) is None:
+        return dict(typed)
+    if not (from_file := read_yaml(user_path(config))):
+        raise InputError(f"{config} holds no settings.")
+    return from_file | typed
+
+
+def presets_in(folder: Path) -> dict[str, Path]:
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+
+
+def take_preset(given: dict[str, object], presets: Mapping[str, Path]) -> tuple[str, dict[str, object]]:
+    """Removes the key `preset`, and returns that preset's name and settings. One may start from another."""
+    name = entry.text() if isinstance(entry := given.pop("preset", "cpu"), Entry) else str(entry)
+    with entry.blamed() if isinstance(entry, Entry) else nullcontext():
+        if name not in presets:
+            raise unknown("preset", name, presets)
+    own = read_yaml(presets[name])
+    return name, (take_preset(own, presets)[1] if "preset" in own else {}) | own
 
 
 def read_yaml(path: Path) -> dict[str, Any]:

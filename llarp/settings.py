@@ -1,22 +1,19 @@
 """Every setting of every command. The defaults are the preset `cpu`."""
 
 import os
-import re
 from collections.abc import Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
 from language_rearrangement.catalogue import MAX_STEPS
-from language_rearrangement.errors import InputError, unknown
+from language_rearrangement.errors import InputError
 from language_rearrangement.rewards import REWARDS
 from language_rearrangement.storage import user_path
-from language_rearrangement.textfiles import Entry
 from llarp import saved_policy, schema
 from llarp.schema import setting
 
-PRESETS = {path.stem: path for path in sorted((Path(__file__).parent / "presets").glob("*.yaml"))}
+PRESETS = schema.presets_in(Path(__file__).parent / "presets")
 _WORLDS = ("builtin", "habitat")
 _BACKBONES = ("language", "layers", "pretrained", "vision")
 _SMALL_LLM, _SMALL_VLM = "HuggingFaceTB/SmolLM2-360M-Instruct", "HuggingFaceTB/SmolVLM-256M-Instruct"
@@ -140,13 +137,17 @@ class HabitatSettings:
 
 
 @dataclass(kw_only=True)
-class MachineSettings:
-    world: str = setting("builtin", "the simulator", choices=_WORLDS)
-    env: str | None = setting(None, "a Gymnasium id in place of the benchmark, such as BabyAI-GoToObj-v0")
+class DeviceSettings:
     device: str = setting("auto", "auto, cpu, cuda or cuda:N")
     precision: str = setting(
         "auto", "of the frozen models (bf16 on a GPU by default)", choices=("auto", "fp32", "bf16")
     )
+
+
+@dataclass(kw_only=True)
+class MachineSettings(DeviceSettings):
+    world: str = setting("builtin", "the simulator", choices=_WORLDS)
+    env: str | None = setting(None, "a Gymnasium id in place of the benchmark, such as BabyAI-GoToObj-v0")
     rank_timeout: float = setting(1800.0, "seconds to wait for another rank of the job", least=1, most=1e6)
     habitat: HabitatSettings = field(default_factory=HabitatSettings)
 
@@ -164,15 +165,17 @@ class TrainSettings(MachineSettings):
 
 
 @dataclass(kw_only=True)
-class AgentSettings:
-    model: str | None = setting(
-        None, "a zero-shot agent's chat model; SmolLM2-360M or SmolVLM-256M by default"
-    )
+class ChatSettings:
+    model: str | None = setting(None, "hub id, folder, or its name at the endpoint; a small one by default")
     endpoint: str | None = setting(None, "an OpenAI-compatible server's URL, in place of running it here")
-    requests: int = setting(4, "most plans in one episode", least=1)
-    reply_tokens: int = setting(64, "most tokens in one plan", least=1)
+    reply_tokens: int = setting(64, "most tokens in one reply", least=1)
     timeout: float = setting(60.0, "seconds to wait for the endpoint", least=0.01, most=1e6)
     retries: int = setting(3, "of a request that timed out, or found the server busy", least=0)
+
+
+@dataclass(kw_only=True)
+class AgentSettings(ChatSettings):
+    requests: int = setting(4, "most plans in one episode", least=1)
 
 
 @dataclass(kw_only=True)
@@ -254,10 +257,9 @@ def bench_settings(words: Sequence[str]) -> BenchSettings:
 
 def _over_preset(kind: type[_Training], words: Sequence[str], defaults: dict[str, object]) -> _Training:
     """Words override `config=FILE`, which overrides `preset=NAME`."""
-    given = _with_config_file(words)
-    preset = named.text() if isinstance(named := given.pop("preset", "cpu"), Entry) else str(named)
-    with named.blamed() if isinstance(named, Entry) else nullcontext():
-        chosen = _preset(preset) | defaults
+    given = schema.with_config_file(words)
+    preset, chosen = schema.take_preset(given, PRESETS)
+    chosen |= defaults
     settings = schema.build(kind, chosen | given)
     if (start := settings.run.start_from) and user_path(start).exists():
         saved = {f"policy.{key}": value for key, value in saved_policy.read(start).settings.items()}
@@ -277,50 +279,27 @@ def _same(given: object, saved: object) -> bool:
     return saved in (given, os.path.abspath(str(given)))
 
 
-def _preset(name: str) -> dict[str, object]:
-    """A preset may itself start from another."""
-    if name not in PRESETS:
-        raise unknown("preset", name, PRESETS)
-    own = schema.read_yaml(PRESETS[name])
-    return (_preset(own.pop("preset").text()) if "preset" in own else {}) | own
-
-
 def eval_settings(words: Sequence[str]) -> EvalSettings:
-    return schema.build(EvalSettings, _with_config_file(words))
+    return schema.build(EvalSettings, schema.with_config_file(words))
 
 
 def episodes_settings(words: Sequence[str]) -> EpisodesSettings:
-    return schema.build(EpisodesSettings, _with_config_file(words))
+    return schema.build(EpisodesSettings, schema.with_config_file(words))
 
 
 def play_settings(words: Sequence[str]) -> PlaySettings:
-    named, bare = _apart(words)
+    named, bare = schema.apart(words)
     return schema.build(
-        PlaySettings, _with_config_file(named + [f"instruction={' '.join(bare)}"] * bool(bare))
+        PlaySettings, schema.with_config_file(named + [f"instruction={' '.join(bare)}"] * bool(bare))
     )
 
 
 def report_settings(words: Sequence[str]) -> ReportSettings:
-    named, bare = _apart(words)
-    settings = schema.build(ReportSettings, _with_config_file(named))
+    named, bare = schema.apart(words)
+    settings = schema.build(ReportSettings, schema.with_config_file(named))
     settings.runs = [*(settings.runs or ()), *bare] or None
     return settings
 
 
 def download_settings(words: Sequence[str]) -> DownloadSettings:
-    return schema.build(DownloadSettings, _with_config_file(words))
-
-
-def _apart(words: Sequence[str]) -> tuple[list[str], list[str]]:
-    """Settings, and bare words."""
-    named = [word for word in words if re.match(r"[a-z_.]+=", word)]
-    return named, [word for word in words if word not in named]
-
-
-def _with_config_file(words: Sequence[str]) -> dict[str, object]:
-    typed = schema.split_words(words)
-    if (config := typed.pop("config", None)) is None:
-        return dict(typed)
-    if not (from_file := schema.read_yaml(user_path(config))):
-        raise InputError(f"{config} holds no settings.")
-    return from_file | typed
+    return schema.build(DownloadSettings, schema.with_config_file(words))

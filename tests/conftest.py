@@ -1,7 +1,11 @@
+import json
 import os
+import threading
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 
 import pytest
+from helpers import loopback
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -34,3 +38,28 @@ def llarp(capsys, tmp_path, monkeypatch):
         return code, "".join(capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def server(monkeypatch):
+    """Answers from `script`: a reply, a status, a raw body, or None to hang. The last entry repeats."""
+    ended = threading.Event()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            served.requests.append(body | {"path": self.path, "key": self.headers["Authorization"]})
+            answer = served.script[min(len(served.requests), len(served.script)) - 1]
+            if answer is None:
+                ended.wait()
+                return
+            self.send_response(answer if isinstance(answer, int) else 200)
+            self.end_headers()
+            reply = json.dumps({"choices": [{"message": {"content": str(answer)}}]}).encode()
+            self.wfile.write(answer if isinstance(answer, bytes) else reply)
+
+    monkeypatch.setattr("llarp.baselines.endpoint._FIRST_PAUSE", 0)
+    with loopback(Handler, monkeypatch) as served:
+        served.requests, served.setting = [], f"agent.endpoint=http://127.0.0.1:{served.server_port}/v1/"
+        yield served
+        ended.set()

@@ -16,8 +16,9 @@ EXAMPLES = [
 def test_the_python_examples_run(llarp):
     short = "run.total_steps=1", "run.eval_episodes=0"
     assert llarp("train", "preset=smoke", "run.dir=runs/cpu", *short)[0] == 0
-    assert len(EXAMPLES) == 5
+    assert len(EXAMPLES) == 6
     for code in EXAMPLES:
+        code = code.replace('"HuggingFaceTB/SmolLM2-135M", components', '"random:tiny", components')
         exec(code.replace('"preset=smoke"', '"preset=smoke", *short'), {"short": short})
 
 
@@ -25,7 +26,7 @@ def test_the_python_examples_run(llarp):
 def test_the_commands_settings_and_files_that_a_page_names_exist(page):
     text = page.read_text("utf-8")
     known = {key for command in cli._COMMANDS.values() for key in schema.values(command.parse([]))}
-    sections = "run|task|policy|ppo|habitat|agent|wandb"
+    sections = "run|task|policy|ppo|habitat|agent|wandb|data|sac|memory|offline|grounding|test"
     assert set(re.findall(rf"[` ]((?:{sections})\.\w+)[`=]", text)) <= known
     for name, words in re.findall(r"^(?:\w+=\S+ )?llarp (\w+)([^#\"\n]*)", text, re.M):
         if name in cli._COMMANDS and not {"--help", "config=mine.yaml"} & set(words.split()):

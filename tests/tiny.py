@@ -4,6 +4,8 @@ import dataclasses
 
 import numpy as np
 import torch
+from tokenizers import Regex, Tokenizer, models, pre_tokenizers
+from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
 from language_rearrangement.envs import RearrangementVectorEnv
 from llarp import Actor, Policy
@@ -43,3 +45,18 @@ def tiny_policy(env, shaken=True, **settings):
         for weight in policy.trained_parameters().values():
             weight.data += 0.1 * torch.randn_like(weight)
     return policy
+
+
+def saved_llama(folder, words, pieces=r"\w+|\S", **tokeniser):
+    """A random LLaMA in `folder`, whose tokens are `words`. `pieces` matches each token of a text."""
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
+    model = LlamaForCausalLM(
+        LlamaConfig(vocab_size=len(words), eos_token_id=None, initializer_range=0.5, **sizes)
+    )
+    model.save_pretrained(folder)
+    splitter = Tokenizer(models.WordLevel({word: n for n, word in enumerate(words)}, unk_token=words[0]))
+    splitter.pre_tokenizer = pre_tokenizers.Split(Regex(pieces), "removed", invert=True)
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=splitter, **tokeniser)
+    tokenizer.save_pretrained(folder)
+    return model.requires_grad_(False), tokenizer

@@ -47,7 +47,7 @@ benchmark:
     command: llarp eval policy=llm count=10
   - name: Zero-shot `llm_feedback`, privileged
     folders: llm_feedback
-    command: llarp eval policy=llm_feedback count=4
+    command: llarp eval policy=llm_feedback count=2
   - name: Zero-shot `vlm`
     folders: vlm
     command: llarp eval policy=vlm count=2

@@ -14,7 +14,7 @@ import imageio.v3 as iio
 
 from language_rearrangement.errors import InputError, RunError
 from llarp.baselines.chat import Question
-from llarp.settings import AgentSettings
+from llarp.settings import ChatSettings
 
 KEY_VARIABLE = "LLARP_API_KEY"
 _AT_ONCE = 8
@@ -24,7 +24,7 @@ _ROUNDS_OF_SILENCE = 3
 
 
 class Endpoint:
-    def __init__(self, settings: AgentSettings) -> None:
+    def __init__(self, settings: ChatSettings) -> None:
         try:
             self._url = httpx.URL(str(settings.endpoint))
         except httpx.InvalidURL as error:

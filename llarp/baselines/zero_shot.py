@@ -5,7 +5,7 @@ from collections import Counter, deque
 from dataclasses import dataclass, field
 
 from language_rearrangement import text
-from language_rearrangement.catalogue import CATEGORIES, PLACE_NAMES, RECEPTACLES, SKILLS, SKILLS_WITH_STOP
+from language_rearrangement.catalogue import SKILLS, SKILLS_WITH_STOP
 from language_rearrangement.envs import RearrangementVectorEnv
 from llarp.baselines.chat import Chat, Question
 from llarp.baselines.endpoint import Endpoint
@@ -13,9 +13,7 @@ from llarp.evaluation.agents import Turn
 from llarp.settings import EvalSettings
 
 _RULES = f"""You plan for a home robot with one hand. Answer with its skills alone, separated by commas.
-Skills: nav PLACE, pick OBJECT, place PLACE, open fridge, close fridge. A pick works only near its object.
-Places: {", ".join(PLACE_NAMES[place] for place in RECEPTACLES)}.
-Objects: {", ".join(CATEGORIES)}."""
+{text.SKILL_LIST}"""
 # Model-written, in wordings of the training families.
 _EXAMPLES = {
     "Move the plate from the sink to the sofa.": "nav sink, pick plate, nav sofa, place sofa",

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gymnasium.vector import VectorEnv
 from rich.console import Console
@@ -20,31 +20,23 @@ from llarp import gymnasium_envs
 from llarp.commands.environments import check_alone_with_env, chosen_episodes, make_world
 from llarp.evaluation import animation, results, runner, statistics
 from llarp.evaluation.agents import skill_names
-from llarp.evaluation.entrants import entrant_for
+from llarp.evaluation.entrants import Entrant, entrant_for
 from llarp.evaluation.runner import Case, Played
 from llarp.ranks import Ranks, joined
 from llarp.report import comparison, page
 from llarp.settings import EvalSettings
 
-if TYPE_CHECKING:
-    from llarp.policy.policy import Policy
-
-_LIMITS: dict[str, dict[str, Any]] = {"paper": {}, "eb_habitat": {"max_steps": 30, "max_invalid": 10}}
-
 
 def run(settings: EvalSettings, console: Console) -> None:
     with joined(settings.device, settings.rank_timeout) as ranks:
         console.quiet = ranks.rank > 0
-        evaluate(settings, ranks, console)
+        animation.check_format(settings.video)
+        evaluate(settings, ranks, console, entrant_for(settings))
 
 
-def evaluate(
-    settings: EvalSettings, ranks: Ranks, console: Console, policy: "Policy | None" = None
-) -> dict[str, Any]:
-    """Returns what `results.json` holds. `policy` is `settings.policy`, if that is loaded already."""
+def evaluate(settings: EvalSettings, ranks: Ranks, console: Console, entrant: Entrant) -> dict[str, Any]:
+    """Returns what `results.json` holds."""
     began = time.perf_counter()
-    animation.check_format(settings.video)
-    entrant = entrant_for(settings, policy)
     settings = dataclasses.replace(settings, env=entrant.env, require_stop=entrant.require_stop)
     world = make_world(settings)
     episodes = _episodes(settings, world)
@@ -61,7 +53,7 @@ def evaluate(
             world=world,
             image_size=image_size,
             require_stop=entrant.require_stop,
-            **_LIMITS[settings.protocol],
+            **entrant.limits,
         )
 
     # Sorted, so that a simulator seldom has to change scene.
@@ -80,10 +72,10 @@ def evaluate(
         counts.update(theirs)
 
     summary = {
+        "protocol": settings.protocol,
         **entrant.describe(),
         "world": settings.env or world.name,
         "source": settings.episodes or f"generated with seed {settings.seed}",
-        "protocol": settings.protocol,
         "require_stop": settings.require_stop,
         "seconds": time.perf_counter() - began,
         "chat": dict(counts) or None,

@@ -23,6 +23,7 @@ from llarp.commands.environments import (
     training_envs,
 )
 from llarp.evaluation import results
+from llarp.evaluation.entrants import entrant_for
 from llarp.ranks import joined
 from llarp.settings import EvalSettings, MachineSettings, TrainSettings
 from llarp.training.run_folder import RunFolder
@@ -63,9 +64,8 @@ def run(settings: TrainSettings, console: Console) -> int:
         def validate(policy: "Policy", steps: int) -> dict[str, float]:
             here = dataclasses.replace(brief, out=str(folder.path / "validation" / str(steps)))
             try:
-                return results.scores(
-                    evaluation.evaluate(here, ranks, Console(quiet=True), policy), "validation"
-                )
+                summary = evaluation.evaluate(here, ranks, Console(quiet=True), entrant_for(here, policy))
+                return results.scores(summary, "validation")
             except InputError as error:
                 console.print(f"Warning: training goes on without this validation: {error}")
                 return {}
@@ -88,7 +88,7 @@ def run(settings: TrainSettings, console: Console) -> int:
             return 128 + stop_signal
         console.print(f"The policy is in {folder.policy}.")
         if settings.run.eval_episodes:
-            evaluation.evaluate(final, ranks, console, policy)
+            evaluation.evaluate(final, ranks, console, entrant_for(final, policy))
     return 0
 
 

@@ -30,6 +30,7 @@ class Entrant:
         self._settings, self._name = settings, str(settings.policy)
         self.env, self.require_stop = settings.env, bool(settings.require_stop)
         self._is_eb = settings.protocol == "eb_habitat"
+        self.limits: dict[str, Any] = {"max_steps": 30, "max_invalid": 10} if self._is_eb else {}
         self.image_size = _UNSEEN_IMAGE_SIZE
         if self._name == "vlm":
             self.image_size = _EB_IMAGE_SIZE if self._is_eb else _VLM_IMAGE_SIZE
@@ -89,7 +90,7 @@ class _Learned(Entrant):
         }
 
 
-def entrant_for(settings: EvalSettings, loaded: "Policy | None") -> Entrant:
+def entrant_for(settings: EvalSettings, loaded: "Policy | None" = None) -> Entrant:
     if not (name := settings.policy):
         raise InputError(f"say what to evaluate: policy=FOLDER, or one of {', '.join(NAMES)}.")
     if loaded is None and name in NAMES:

@@ -63,36 +63,42 @@ def language_config(name: str, layers: int | None, setting: str = "policy.langua
     if not isinstance(config, LlamaConfig):
         raise InputError(f"{name} is a {config.model_type} model; {setting} needs a LLaMA one.")
     if layers is not None and layers > config.num_hidden_layers:
-        raise InputError(f"policy.layers is {layers}, but the model has {config.num_hidden_layers}.")
+        raise InputError(
+            f"{setting.partition('.')[0]}.layers is {layers}, but the model has {config.num_hidden_layers}."
+        )
     config.num_hidden_layers = layers or config.num_hidden_layers
     return config
 
 
 def load_language_model(
-    name: str, layers: int | None, dtype: torch.dtype, pretrained: str = "all"
+    name: str,
+    layers: int | None,
+    dtype: torch.dtype,
+    pretrained: str = "all",
+    setting: str = "policy.language",
 ) -> tuple[LlamaModel, Tokeniser]:
     """`pretrained` says which of the weights to keep: all, embeddings or none. The others are random."""
-    config = language_config(name, layers)
+    config = language_config(name, layers, setting)
     if is_random(name):
         return _random_language_model(config, dtype)
-    model, tokeniser = load_pretrained(LlamaModel, name, "policy.language", config=config, dtype=dtype)
+    model, tokeniser = load_pretrained(LlamaModel, name, setting, config=config, dtype=dtype)
     if pretrained != "all":
         _randomise(model, keep="embed_tokens" if pretrained == "embeddings" else None)
     return model, tokeniser
 
 
 def load_causal_model(
-    name: str, dtype: torch.dtype, random_layers: bool
+    name: str, dtype: torch.dtype, setting: str, *, layers: int | None = None, random_layers: bool = False
 ) -> tuple[LlamaForCausalLM, Tokeniser]:
-    """All layers, and the output embeddings."""
-    config = language_config(name, None, "policy.reader")
+    """With the output embeddings. `setting` is the one that a message should name."""
+    config = language_config(name, layers, setting)
     if is_random(name):
         with torch.device("meta"):
             whole = LlamaForCausalLM(config)
         whole.model, tokeniser = _random_language_model(config, dtype)
         whole.lm_head.weight = whole.model.embed_tokens.weight
         return whole, tokeniser
-    whole, tokeniser = load_pretrained(LlamaForCausalLM, name, "policy.reader", config=config, dtype=dtype)
+    whole, tokeniser = load_pretrained(LlamaForCausalLM, name, setting, config=config, dtype=dtype)
     if random_layers:
         _randomise(whole.model, keep="embed_tokens")
     return whole, tokeniser

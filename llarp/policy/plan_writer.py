@@ -55,7 +55,7 @@ class PlanWriter:
     def __init__(
         self, name: str, skills: Skills, device: torch.device, dtype: torch.dtype, random_layers: bool
     ) -> None:
-        whole, self._tokeniser = load_causal_model(name, dtype, random_layers)
+        whole, self._tokeniser = load_causal_model(name, dtype, "policy.reader", random_layers=random_layers)
         whole.requires_grad_(False).eval().to(device)
         self._model, self._output_VD = whole.model, whole.lm_head.weight
         prepack(self._model)

@@ -47,7 +47,7 @@ def extend(
     visible = np.where(
         key < 0, key + earlier.max() < earlier[:, None, None], key <= np.arange(longest)[:, None]
     )
-    mask = _mask(model, send(visible, device))
+    mask = additive_mask(model, send(visible, device))
     pasts_BT2HE = pad_sequence(list(pasts_TL2HE), batch_first=True).unbind(2) if pasts_TL2HE else None
     ragged, written = min(lengths) < longest, {}
 
@@ -63,7 +63,7 @@ def extend(
         entries = unpack(entries_N2HE)
         if pasts_BT2HE:
             entries = torch.cat([pasts_BT2HE[layer], entries], dim=1)
-        mixed = _attention(unpack(queries_NHE), entries.permute(2, 0, 3, 1, 4), mask).flatten(0, 1)
+        mixed = attention(unpack(queries_NHE), entries.permute(2, 0, 3, 1, 4), mask).flatten(0, 1)
         return mixed.index_select(0, slot_N) if ragged else mixed
 
     hidden = run_layers(
@@ -111,7 +111,9 @@ class DecodingCache:
     def _decode(self, tokens_RSD: Tensor, row_R: Tensor, position_BS: Tensor, longest: int) -> Tensor:
         position_RS = position_BS[row_R]
         # What an earlier episode left behind lies at later positions, so this hides it too.
-        mask = _mask(self._model, torch.arange(longest, device=row_R.device) <= position_BS[..., None])
+        mask = additive_mask(
+            self._model, torch.arange(longest, device=row_R.device) <= position_BS[..., None]
+        )
 
         def attend(layer: int, queries_NHE: Tensor, entries_N2HE: Tensor) -> Tensor:
             entries_2BHTE = self._layers_2BHTE[layer]
@@ -120,9 +122,7 @@ class DecodingCache:
             queries = queries_NHE.new_zeros(*position_BS.shape, *queries_NHE.shape[1:])
             queries.index_copy_(0, row_R, queries_NHE.unflatten(0, position_RS.shape))
             return (
-                _attention(queries, entries_2BHTE[..., :longest, :], mask)
-                .index_select(0, row_R)
-                .flatten(0, 1)
+                attention(queries, entries_2BHTE[..., :longest, :], mask).index_select(0, row_R).flatten(0, 1)
             )
 
         return run_layers(self._model, tokens_RSD.flatten(0, 1), position_RS.flatten(), attend).view_as(
@@ -144,14 +144,14 @@ def compile_decoding(step: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return torch.compile(step, mode="reduce-overhead", fullgraph=True, dynamic=False)
 
 
-def _mask(model: LlamaModel, visible_BST: Tensor) -> Tensor:
-    """An additive mask for `_attention`, made once for all layers."""
+def additive_mask(model: LlamaModel, visible_BST: Tensor) -> Tensor:
+    """An additive mask for `attention`, made once for all layers."""
     config: Any = model.config
     mask = torch.where(visible_BST, 0, -torch.inf).to(model.norm.weight.dtype)
     return mask.repeat_interleave(config.num_attention_heads // config.num_key_value_heads, dim=1)[:, None]
 
 
-def _attention(queries_BSHE: Tensor, entries_2BHTE: Tensor, mask: Tensor) -> Tensor:
+def attention(queries_BSHE: Tensor, entries_2BHTE: Tensor, mask: Tensor) -> Tensor:
     """Heads that share a key become more queries of that key's head, which every fused kernel accepts."""
     keys, values = entries_2BHTE
     (count, length, _, width), shared = queries_BSHE.shape, keys.shape[1]

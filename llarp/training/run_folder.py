@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+from collections.abc import Callable
 from typing import Any
 
 import yaml
@@ -12,16 +13,18 @@ from language_rearrangement import storage
 from language_rearrangement.errors import InputError
 from language_rearrangement.storage import user_path
 from llarp import schema
-from llarp.settings import TrainSettings
 
-# The saved weights and the episodes in flight only make sense under these.
-_FIXED = ("env", "episodes", "policy.", "run.seed", "run.start_from", "task.", "tasks", "world")
-_NOT_FIXED = "policy.cache_mb"
+
+def _binds_training(key: str) -> bool:
+    """The saved weights and the episodes in flight only make sense under these."""
+    fixed = "env", "episodes", "policy.", "run.seed", "run.start_from", "task.", "tasks", "world"
+    return key.startswith(fixed) and key != "policy.cache_mb"
 
 
 class RunFolder:
-    def __init__(self, settings: TrainSettings) -> None:
-        self._settings = settings
+    def __init__(self, settings: Any, is_fixed: Callable[[str], bool] = _binds_training) -> None:
+        """`is_fixed` tells the settings that a run cannot change as it goes on."""
+        self._settings, self._is_fixed = settings, is_fixed
         self.path = user_path(str(settings.run.dir))
         self.checkpoints, self.policy = self.path / "checkpoints", self.path / "policy"
         self._config, self._metrics = self.path / "config.yaml", self.path / "metrics.jsonl"
@@ -46,14 +49,16 @@ class RunFolder:
         if taken:
             raise InputError(f"{taken[0]} exists, but {self.path} is not a run. Choose another run.dir.")
 
-    def begin(self, updates: int) -> None:
-        """Record the settings, and drop the metrics of updates that the checkpoint does not hold."""
+    def begin(self, updates: int | None = None) -> int:
+        """Record the settings, and keep the metrics of so many updates, or of all. Returns that number."""
         storage.make_folder(self.path)
         self._take()
         lines = self._metrics.read_bytes().splitlines(keepends=True) if self._metrics.exists() else []
-        storage.write_atomically(self._metrics, b"".join(lines[:updates]))
+        lines = [line for line in lines[:updates] if line.endswith(b"\n")]
+        storage.write_atomically(self._metrics, b"".join(lines))
         tree = dataclasses.asdict(self._settings)
         storage.write_atomically(self._config, yaml.safe_dump(tree, sort_keys=False, allow_unicode=True))
+        return len(lines)
 
     def log(self, metrics: dict[str, Any]) -> None:
         with storage.writing(self._metrics), self._metrics.open("a", encoding="utf-8") as file:
@@ -75,13 +80,18 @@ class RunFolder:
             ) from None
 
     def _compare_settings(self) -> None:
-        before = schema.values(schema.build(TrainSettings, schema.read_yaml(self._config)))
+        try:
+            before = schema.values(schema.build(type(self._settings), schema.read_yaml(self._config)))
+        except InputError as error:
+            raise InputError(
+                f"{self.path} is no run of this command. Choose another run.dir. ({error})"
+            ) from error
         changed = {
             key: f"{key} was {before[key]} and is now {value}"
             for key, value in schema.values(self._settings).items()
             if value != before[key] and key != "run.dir"
         }
-        if refused := [text for key, text in changed.items() if key.startswith(_FIXED) and key != _NOT_FIXED]:
+        if refused := [text for key, text in changed.items() if self._is_fixed(key)]:
             raise InputError(
                 f"{self.path} holds a run that cannot go on with these settings: {'; '.join(refused)}. "
                 f"Choose another run.dir, or resume that run with config={self._config}."

@@ -39,7 +39,8 @@ def test_the_controls_keep_only_the_weights_that_they_name(tmp_path):
 
     assert len(kept(load_language_model(name, None, torch.float32, "all")[0])) == 15
     assert kept(load_language_model(name, None, torch.float32, "embeddings")[0]) == {"embed_tokens.weight"}
-    assert kept(load_causal_model(name, torch.float32, True)[0].model) == {"embed_tokens.weight"}
+    whole, _ = load_causal_model(name, torch.float32, "policy.reader", random_layers=True)
+    assert kept(whole.model) == {"embed_tokens.weight"}
     assert kept(load_language_model(name, None, torch.float32, "none")[0]) == set()
 
 

@@ -39,7 +39,7 @@ def test_a_plan_holds_the_models_own_likelihoods():
     name = "random:1x32x64x4x2"
     objects, places = ["apple", "pear", "cup"], ["left counter", "left drawer", "left"]
     skills = Skills([*(("pick", o) for o in objects), *((v, p) for v in ("place", "nav") for p in places)])
-    model, tokeniser = load_causal_model(name, torch.float32, False)
+    model, tokeniser = load_causal_model(name, torch.float32, "policy.reader")
 
     def likelihoods(instruction, answer, words):
         text = f"{plan_writer.prompt(skills)} {instruction}\nRobot: Bring the {answer}"

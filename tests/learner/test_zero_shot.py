@@ -1,16 +1,13 @@
 import base64
 import json
-import threading
-from http.server import BaseHTTPRequestHandler
 
 import imageio.v3 as iio
 import pytest
 import torch
-from helpers import SKILL, do, episode, loopback, solve, task_of
+from helpers import SKILL, do, episode, solve, task_of
 from hypothesis import given
 from hypothesis import strategies as st
-from tokenizers import Tokenizer, models, pre_tokenizers
-from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
+from tiny import saved_llama
 
 from language_rearrangement import SKILLS, evaluation_episodes, text
 from llarp.baselines.chat import Question
@@ -28,31 +25,6 @@ ONE_EPISODE = (
     "out=out",
     "agent.model=mine",
 )
-
-
-@pytest.fixture
-def server(monkeypatch):
-    """Answers from `script`: a reply, a status, a raw body, or None to hang. The last entry repeats."""
-    ended = threading.Event()
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            served.requests.append(body | {"path": self.path, "key": self.headers["Authorization"]})
-            answer = served.script[min(len(served.requests), len(served.script)) - 1]
-            if answer is None:
-                ended.wait()
-                return
-            self.send_response(answer if isinstance(answer, int) else 200)
-            self.end_headers()
-            reply = json.dumps({"choices": [{"message": {"content": str(answer)}}]}).encode()
-            self.wfile.write(answer if isinstance(answer, bytes) else reply)
-
-    monkeypatch.setattr("llarp.baselines.endpoint._FIRST_PAUSE", 0)
-    with loopback(Handler, monkeypatch) as served:
-        served.requests, served.setting = [], f"agent.endpoint=http://127.0.0.1:{served.server_port}/v1/"
-        yield served
-        ended.set()
 
 
 def outcome(tmp_path):
@@ -144,19 +116,13 @@ def test_feedback_names_the_cause_and_the_surroundings_what_is_in_reach():
 
 
 def test_a_local_model_answers_a_batch_as_it_answers_each_alone(tmp_path):
-    torch.manual_seed(0)
-    vocabulary = {word: index for index, word in enumerate(["?", "end", *"abcdefgh"])}
-    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
-    model = LlamaForCausalLM(LlamaConfig(vocab_size=10, eos_token_id=None, initializer_range=0.5, **sizes))
-    model.save_pretrained(tmp_path)
-    words = Tokenizer(models.WordLevel(vocabulary, unk_token="?"))
-    words.pre_tokenizer = pre_tokenizers.Whitespace()
     template = "{% for message in messages %}{{ message.content }} {% endfor %}"
-    tokenizer = PreTrainedTokenizerFast(tokenizer_object=words, eos_token="end", chat_template=template)
-    tokenizer.save_pretrained(tmp_path)
+    model, tokenizer = saved_llama(
+        tmp_path, ["?", "end", *"abcdefgh"], eos_token="end", chat_template=template
+    )
 
     def alone(sentence):
-        tokens = [vocabulary[word] for word in sentence.split()]
+        tokens = tokenizer.convert_tokens_to_ids(sentence.split())
         for _ in range(5):
             tokens.append(int(model(torch.tensor([tokens])).logits[0, -1].argmax()))
         return tokenizer.decode(tokens[-5:], skip_special_tokens=True)

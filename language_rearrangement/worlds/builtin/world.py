@@ -10,13 +10,14 @@ import numpy as np
 
 from language_rearrangement.apartments import Apartment, floor
 from language_rearrangement.apartments.furniture import PIECES
-from language_rearrangement.catalogue import CATEGORY_OF_ASSET, DRAWER_MARKERS, FRIDGE_MARKER
+from language_rearrangement.catalogue import CATEGORY_OF_ASSET, DRAWER_MARKERS, FRIDGE_MARKER, MAX_STEPS
 from language_rearrangement.cores import own_cores
 from language_rearrangement.episodes.record import Episode, PlacedObject
 from language_rearrangement.episodes.scenes import BUILTIN_SCENES, Scenes
 from language_rearrangement.errors import InputError
 from language_rearrangement.geometry import Geometry, Point, Pose
 from language_rearrangement.rules import State
+from language_rearrangement.task import Task, TaskOptions
 from language_rearrangement.worlds import CAMERA, START_CANDIDATES, Frames, Stage
 from language_rearrangement.worlds.builtin import furniture, raycast
 from language_rearrangement.worlds.builtin.objects import object_model
@@ -62,6 +63,11 @@ class BuiltinWorld:
 
     def close(self) -> None:
         self._scenes.clear()
+
+
+def start_task(episode: Episode, max_steps: int = MAX_STEPS) -> Task:
+    """The episode as an evaluation begins it, with no camera."""
+    return Task(episode, stage(episode, episode.seed), episode.seed, TaskOptions(max_steps=max_steps))
 
 
 def stage(episode: Episode, seed: int) -> Stage:

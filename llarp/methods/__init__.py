@@ -1,0 +1,1 @@
+"""Three other ways to use an LLM in RL. They build on the rest of `llarp`, which imports none of them."""

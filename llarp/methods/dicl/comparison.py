@@ -1,0 +1,97 @@
+"""DICL against plainer forecasters: of states, of returns, and of SAC's extra transitions."""
+
+from collections.abc import Sequence
+from functools import partial
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+from rich.console import Console
+
+from language_rearrangement import InputError
+from llarp.devices import choose_device
+from llarp.methods.dicl import accuracy, plots, sac
+from llarp.methods.dicl.forecaster import Forecaster, numerals_of
+from llarp.methods.dicl.settings import DiclSettings
+from llarp.methods.dicl.trajectories import make_env, trajectories
+from llarp.methods.experiment import Experiment, begun
+from llarp.methods.tables import Rows, gap_between, mean_of
+
+
+def compare(settings: DiclSettings, parts: Sequence[str], console: Console) -> None:
+    data, seed = settings.data, settings.run.seed
+    make = partial(Forecaster, settings.model, device=settings.device, precision=settings.precision)
+    # What may be refused comes before the folder, which would hold a user to the wrong settings.
+    short = trajectories(data, data.context + data.horizon, seed) if "forecast" in parts else []
+    long = trajectories(data, data.context + data.rest, seed) if "value" in parts else []
+    if "sac" in parts:
+        make_env(settings.sac.env, "sac.env").close()
+    numerals_of(settings.model, settings.device, settings.precision)
+
+    with begun(settings, console) as experiment:
+        tables, errors, quantiles, returns = {}, {}, {}, {}
+        if short:
+            score = partial(accuracy.state_scores, context=data.context, horizon=data.horizon, make=make)
+            scores = [experiment.once(f"forecast/{n}", partial(score, its)) for n, its in enumerate(short)]
+            errors, quantiles = (
+                {m: [s[m][key] for s in scores] for m in scores[0]} for key in ("error", "quantiles")
+            )
+            tables["Forecasts of states"] = _forecast_rows(errors, quantiles)
+        if long:
+            rewards_TN = np.transpose([trajectory.rewards_T for trajectory in long])
+            missed = experiment.once("value", partial(accuracy.return_errors, rewards_TN, data.context, make))
+            tables["Forecasts of returns"] = _against("mean reward so far", missed, "relative error, %")
+        if "sac" in parts:
+            returns = _sac_returns(settings, make(None), experiment)
+            areas = {name: [fmean(curve) for curve in curves] for name, curves in returns.items()}
+            tables["SAC"] = _against("SAC", areas, "mean return while training")
+        if errors or returns:
+            plots.draw(experiment.path / "plots.png", errors, quantiles, returns)
+        experiment.conclude(tables, ["In brackets: 95% intervals over trajectories, or over seeds for SAC."])
+
+
+def _forecast_rows(errors: dict[str, Any], quantiles: dict[str, Any]) -> Rows:
+    rows = _against("persistence", {name: list(map(fmean, theirs)) for name, theirs in errors.items()}, "MSE")
+    return {
+        name: {
+            "MSE, one step": mean_of([curve[0] for curve in errors[name]]),
+            **row,
+            "KS": mean_of(list(map(accuracy.distance_from_uniform, quantiles[name]))),
+        }
+        for name, row in rows.items()
+    }
+
+
+def _against(reference: str, samples: dict[str, list[float]], measure: str) -> Rows:
+    return {
+        name: {measure: mean_of(theirs)}
+        | ({} if name == reference else {f"minus {reference}": gap_between(theirs, samples[reference])})
+        for name, theirs in samples.items()
+    }
+
+
+def _sac_returns(
+    settings: DiclSettings, forecaster: Forecaster, experiment: Experiment
+) -> dict[str, list[list[float]]]:
+    conditions: dict[tuple[str, str], sac.Successors | None] = {
+        ("plain", "SAC"): None,
+        ("dicl", "DICL-SAC"): lambda shown, true: getattr(
+            forecaster.fit(shown).one_step_ahead(true), settings.sac.point
+        ),
+        ("same", "next state = this state"): lambda shown, true: np.vstack([shown[-1:], true[:-1]]),
+        ("true", "next state = the true one"): lambda shown, true: true,
+    }
+
+    def train(key: str, successors: sac.Successors | None, seed: int) -> list[float]:
+        _, returns = sac.train(settings.sac, successors, seed, str(choose_device(settings.device)))
+        if not returns:
+            raise InputError("no episode ended within sac.steps. Raise it, in another run.dir.")
+        for episode, its_return in enumerate(returns):
+            experiment.log({"seed": seed, "episode": episode, f"return/{key}": its_return})
+        return returns
+
+    found: dict[str, list[list[float]]] = {name: [] for _, name in conditions}
+    for seed in range(settings.run.seed, settings.run.seed + settings.sac.seeds):
+        for (key, name), successors in conditions.items():
+            found[name].append(experiment.once(f"sac/{key}-{seed}", partial(train, key, successors, seed)))
+    return found

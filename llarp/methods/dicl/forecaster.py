@@ -1,0 +1,152 @@
+"""The forecaster. Shapes: T steps shown, H forecast, F features, K components, V values, S samples."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator
+from sklearn.decomposition import PCA
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MinMaxScaler, StandardScaler
+
+from language_rearrangement.errors import InputError, unknown
+from llarp.methods.dicl.numerals import Numerals
+from llarp.methods.dicl.settings import MODEL
+from llarp.methods.frozen import FrozenModel, Tokens
+
+Floats = NDArray[np.float64]
+_WRITTEN_RANGE, _SCALE_END = (1.5, 8.5), 10
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """For each step, a distribution over each component. Components are independent of one another."""
+
+    probabilities: Floats
+    """HKV. Value v stands for the v-th of V equal bins from 0 to 10."""
+    _to_features: Callable[[Floats], Floats]
+
+    @property
+    def mean(self) -> Floats:
+        """HF."""
+        return self._features(self.probabilities @ np.arange(self.probabilities.shape[-1]) + 0.5)
+
+    @property
+    def mode(self) -> Floats:
+        """HF."""
+        return self._features(self.probabilities.argmax(axis=-1) + 0.5)
+
+    def sample(self, count: int, seed: int | None = None) -> Floats:
+        """SHF. Each step is drawn on its own, so a sample is no trajectory."""
+        rng, (steps, components, _) = np.random.default_rng(seed), self.probabilities.shape
+        bins = [rng.choice(len(row), count, p=row) for step in self.probabilities for row in step]
+        bins_SHK = np.transpose(bins).reshape(count, steps, components)
+        return self._features(bins_SHK + rng.random(bins_SHK.shape))
+
+    def _features(self, bins: Floats) -> Floats:
+        written = bins.reshape(-1, bins.shape[-1]) * _SCALE_END / self.probabilities.shape[-1]
+        return self._to_features(written).reshape(*bins.shape[:-1], -1)
+
+
+class Forecaster(BaseEstimator):  # type: ignore[misc]
+    """With `components=None` it forecasts each feature alone (vICL), and otherwise so many of their PCA's."""
+
+    def __init__(
+        self,
+        model: str = MODEL,
+        components: int | None = None,
+        *,
+        device: str = "auto",
+        precision: str = "auto",
+    ) -> None:
+        self.model, self.components, self.device, self.precision = model, components, device, precision
+
+    def fit(self, X: ArrayLike, y: None = None) -> Self:
+        """Read a trajectory TF. The scales and the PCA come from it alone, and then stay fixed."""
+        context_TF = _checked(X, least_steps=2)
+        if self.components is not None and self.components not in range(1, min(context_TF.shape) + 1):
+            raise InputError(f"components must be None, or from 1 to {min(context_TF.shape)}.")
+        if self.precision not in (precisions := ("auto", "fp32", "bf16")):
+            raise unknown("precision", self.precision, precisions)
+        reduction = [PCA(self.components, svd_solver="full")] if self.components else []
+        self.scales_ = make_pipeline(StandardScaler(), *reduction, MinMaxScaler(_WRITTEN_RANGE)).fit(
+            context_TF
+        )
+        self.n_features_in_ = context_TF.shape[1]
+        self._numerals = numerals_of(self.model, self.device, self.precision)
+        self._context = self._numerals.read(self._numbers(context_TF))
+        return self
+
+    def predict(self, horizon: int) -> Floats:
+        """The mean HF of `forecast`."""
+        return self.forecast(horizon).mean
+
+    def forecast(self, horizon: int, feed: str = "mean") -> Forecast:
+        """The next steps. Each one's `mean` or `mode` is appended, as if it had happened."""
+        self._check_fitted()
+        if horizon < 1:
+            raise InputError(f"horizon must be at least 1, not {horizon}.")
+        if feed not in ("mean", "mode"):
+            raise unknown("feed", feed, ("mean", "mode"))
+        read, steps = self._context, [self._numerals.after(self._context)]
+        while len(steps) < horizon:
+            mean_K1 = np.rint(steps[-1] @ np.arange(self._numerals.values)).astype(np.int64)
+            read = self._numerals.read(mean_K1 if feed == "mean" else steps[-1].argmax(axis=-1), read)
+            steps.append(self._numerals.after(read))
+        return self._forecast(steps)
+
+    def one_step_ahead(self, X: ArrayLike) -> Forecast:
+        """A forecast of each row of `X`, which goes on from the fitted steps, from the rows before it."""
+        self._check_fitted()
+        later_HF, steps = _checked(X, least_steps=1), [self._numerals.after(self._context)]
+        if later_HF.shape[1] != self.n_features_in_:
+            raise InputError(f"X has {later_HF.shape[1]} features, and fit was given {self.n_features_in_}.")
+        if len(later_HF) > 1:
+            read = self._numerals.read(self._numbers(later_HF[:-1]), self._context)
+            steps.append(self._numerals.after(read, len(later_HF) - 1))
+        return self._forecast(steps)
+
+    def _check_fitted(self) -> None:
+        if not hasattr(self, "scales_"):
+            raise InputError("call fit with a trajectory first.")
+
+    def _numbers(self, steps_TF: Floats) -> Tokens:
+        """KT. What leaves the scale is written as its end."""
+        values = self._numerals.values
+        bins_TK = np.floor(self.scales_.transform(steps_TF) * values / _SCALE_END + 1e-6)
+        return np.asarray(bins_TK.clip(0, values - 1).T, np.int64)
+
+    def _forecast(self, steps_KHV: list[Floats]) -> Forecast:
+        scales = self.scales_
+        # A component that never varied has no scale of its own, so it keeps its one value.
+        varies_K = scales[-1].data_range_ > 1e-9
+
+        def to_features(written: Floats) -> Floats:
+            return np.asarray(scales.inverse_transform(np.where(varies_K, written, _WRITTEN_RANGE[0])))
+
+        return Forecast(np.hstack(steps_KHV).swapaxes(0, 1), to_features)
+
+
+@lru_cache(maxsize=1)
+def numerals_of(model: str, device: str, precision: str) -> Numerals:
+    """Forecasters of the same model share it."""
+    return Numerals(FrozenModel(model, "model", device, precision))
+
+
+def _checked(X: ArrayLike, least_steps: int) -> Floats:
+    try:
+        steps = np.asarray(X, np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"X must be an array of numbers: {error}") from error
+    if steps.ndim != 2 or len(steps) < least_steps or not steps.size:
+        raise InputError(
+            f"X must be steps by features, with at least {least_steps} steps. It is {steps.shape}."
+        )
+    if not np.isfinite(steps).all():
+        raise InputError(
+            f"X has a value that is not finite, at step {np.argwhere(~np.isfinite(steps))[0, 0]}."
+        )
+    return steps

@@ -1,0 +1,106 @@
+"""DICL-SAC: Stable-Baselines3's SAC, whose batches also hold a few forecast transitions.
+
+Shapes: T real steps of an episode, H of them forecast, F features.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from stable_baselines3 import SAC
+from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.type_aliases import ReplayBufferSamples
+from stable_baselines3.common.utils import update_learning_rate
+
+from llarp.methods.dicl.forecaster import Floats
+from llarp.methods.dicl.settings import SacSettings
+from llarp.methods.dicl.trajectories import make_env
+
+Successors = Callable[[Floats, Floats], Floats]
+"""From the states TF so far and the true ones HF after them, a guess HF at each of those."""
+
+_ACTOR_RATE, _CRITIC_RATE = 3e-4, 1e-3
+
+
+class JoinedBuffer(ReplayBuffer):
+    """A batch of b real transitions gets alpha * b synthetic ones, rounded.
+
+    Its mean loss is then the paper's, mean(real) + alpha * mean(synthetic), over the constant 1 + alpha.
+    """
+
+    def __init__(self, *arguments: Any, alpha: float, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.synthetic, self._alpha = ReplayBuffer(*arguments, **options), alpha
+
+    def sample(self, batch_size: int, env: Any = None) -> ReplayBufferSamples:
+        real, extra = super().sample(batch_size, env), round(self._alpha * batch_size)
+        if not (extra and self.synthetic.size()):
+            return real
+        pairs = zip(real[:5], self.synthetic.sample(extra, env)[:5], strict=True)
+        return ReplayBufferSamples(*(torch.cat(pair) for pair in pairs))
+
+
+class Augment(BaseCallback):
+    """After each block, adds (s, another action of the policy, r, guessed next s) for some of its steps."""
+
+    def __init__(self, settings: SacSettings, successors: Successors, seed: int) -> None:
+        super().__init__()
+        self._settings, self._successors, self._rng = settings, successors, np.random.default_rng(seed)
+
+    def _on_step(self) -> bool:
+        return True
+
+    def _on_rollout_end(self) -> None:
+        model: Any = self.model
+        settings, real = self._settings, model.replay_buffer
+        block = np.arange(real.pos - settings.block, real.pos)
+        episode = max(np.split(block, np.flatnonzero(real.dones[block, 0]) + 1), key=len)
+        if (
+            model.num_timesteps < settings.synthetic_start
+            or len(episode) < settings.context + settings.forecasts
+        ):
+            return
+        shown = int(self._rng.integers(settings.context, len(episode) - settings.forecasts + 1))
+        steps = episode[shown - 1 : shown - 1 + settings.forecasts]
+        guesses_HF = self._successors(real.observations[episode[:shown], 0], real.next_observations[steps, 0])
+        # The policy has not changed during the block, so it can draw the second actions now.
+        others = model.policy.scale_action(model.predict(real.observations[steps, 0])[0])
+        for step, guess, action in zip(steps, guesses_HF, others, strict=True):
+            real.synthetic.add(
+                real.observations[step], guess[None], action, real.rewards[step], np.zeros(1), [{}]
+            )
+
+
+class _TwoRates(SAC):
+    def _update_learning_rate(self, optimizers: Any) -> None:
+        for optimiser in optimizers:
+            update_learning_rate(
+                optimiser, _ACTOR_RATE if optimiser is self.actor.optimizer else _CRITIC_RATE
+            )
+
+
+def train(
+    settings: SacSettings, successors: Successors | None, seed: int, device: str
+) -> tuple[SAC, list[float]]:
+    """The agent, and the return of each episode that it trained on. Without `successors` it is plain SAC."""
+    with Monitor(make_env(settings.env, "sac.env")) as env:
+        model = _TwoRates(
+            "MlpPolicy",
+            env,
+            buffer_size=settings.steps + settings.block,
+            learning_starts=settings.real_start,
+            batch_size=settings.batch,
+            train_freq=settings.block,
+            gradient_steps=settings.block,
+            replay_buffer_class=JoinedBuffer,
+            replay_buffer_kwargs={"alpha": settings.alpha},
+            seed=seed,
+            device=device,
+        )
+        model.set_logger(Logger(None, []))
+        model.learn(settings.steps, successors and Augment(settings, successors, seed))
+        return model, env.get_episode_rewards()

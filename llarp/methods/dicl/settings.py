@@ -1,0 +1,48 @@
+"""The settings of `llarp dicl`. The defaults are the preset `cpu`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from llarp.methods.settings import MethodSettings, over_preset
+from llarp.schema import setting
+
+PARTS = "forecast", "value", "sac"
+MODEL = "HuggingFaceTB/SmolLM2-135M"
+
+
+@dataclass(kw_only=True)
+class DataSettings:
+    env: str = setting("HalfCheetah-v5", "a Gymnasium id whose observations and actions are vectors")
+    file: str | None = setting(None, "an .npz file of your own states, actions and rewards, in its place")
+    trajectories: int = setting(6, "to forecast", least=1, most=10_000)
+    context: int = setting(150, "steps that a forecaster is shown", least=10, most=100_000)
+    horizon: int = setting(20, "steps of states that it forecasts", least=1, most=10_000)
+    rest: int = setting(
+        150, "steps of reward that it forecasts, to evaluate the policy", least=1, most=100_000
+    )
+
+
+@dataclass(kw_only=True)
+class SacSettings:
+    env: str = setting("Pendulum-v1", "a Gymnasium id whose observations and actions are vectors")
+    seeds: int = setting(5, "runs of each condition", least=1)
+    steps: int = setting(5000, "real steps in each", least=1)
+    block: int = setting(200, "steps to collect, and then updates to make", least=1)
+    batch: int = setting(64, "real transitions in an update", least=1)
+    real_start: int = setting(1000, "steps before learning starts", least=0)
+    synthetic_start: int = setting(2000, "steps before forecasting starts", least=0)
+    alpha: float = setting(0.05, "synthetic transitions for each real one in an update", least=0, most=1)
+    forecasts: int = setting(16, "synthetic transitions made from each block", least=1)
+    context: int = setting(50, "least steps of an episode that come before them", least=2)
+    point: str = setting("mode", "what to take from a forecast", choices=("mean", "mode"))
+
+
+@dataclass(kw_only=True)
+class DiclSettings(MethodSettings):
+    model: str = setting(MODEL, "LLaMA-architecture model: hub id, folder, or random:SHAPE")
+    data: DataSettings = field(default_factory=DataSettings)
+    sac: SacSettings = field(default_factory=SacSettings)
+
+
+def parse(words: Sequence[str]) -> DiclSettings:
+    return over_preset(DiclSettings, "dicl", words)

@@ -1,0 +1,107 @@
+"""Trajectories to forecast, played or read from a file. Shapes: T steps, F features, U actuators."""
+
+import zipfile
+import zlib
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box
+
+from language_rearrangement import InputError
+from language_rearrangement.storage import user_path
+from llarp.methods.dicl.forecaster import Floats
+from llarp.methods.dicl.settings import DataSettings
+
+MOST_BYTES = 1 << 30
+_PERIODS, _STRENGTH, _NOISE = (8, 24), 0.7, 0.1
+
+
+class Trajectory(NamedTuple):
+    states_TF: Floats
+    actions_TU: Floats
+    rewards_T: Floats
+
+
+def make_env(name: str, setting: str, **options: Any) -> gymnasium.Env[Any, Any]:
+    try:
+        env = gymnasium.make(name, **options)
+    except (gymnasium.error.Error, ImportError, TypeError, ValueError) as error:
+        raise InputError(f"cannot make {setting}={name}: {error}") from error
+    observations, actions = env.observation_space, env.action_space
+    if not (isinstance(observations, Box) and isinstance(actions, Box) and actions.is_bounded()) or (
+        len(observations.shape) != 1 or len(actions.shape) != 1
+    ):
+        raise InputError(
+            f"{setting} needs vectors as observations and bounded ones as actions, unlike {name}."
+        )
+    return env
+
+
+def trajectories(data: DataSettings, steps: int, seed: int) -> list[Trajectory]:
+    if data.file:
+        return _read(data.file, data.trajectories, steps)
+    # A robot that falls would end its trajectory before the forecast begins.
+    falls = data.env.startswith(("Ant", "Hopper", "Humanoid-", "Walker2d"))
+    options = {"terminate_when_unhealthy": False} if falls else {}
+    with make_env(data.env, "data.env", max_episode_steps=steps + 1, **options) as env:
+        return [_play(env, steps, np.random.default_rng([seed, n])) for n in range(data.trajectories)]
+
+
+def _play(env: Any, steps: int, rng: np.random.Generator) -> Trajectory:
+    """A gait with no feedback: the actuators swing with one period, each in its own phase, with noise."""
+    low_U, high_U = env.action_space.low, env.action_space.high
+    phase_TU = 2 * np.pi * (np.arange(steps)[:, None] / rng.uniform(*_PERIODS) + rng.random(len(low_U)))
+    swing_TU = (_STRENGTH * np.sin(phase_TU) + rng.normal(0, _NOISE, phase_TU.shape)).clip(-1, 1)
+    actions_TU = low_U + (high_U - low_U) * (swing_TU + 1) / 2
+    states, rewards = [env.reset(seed=int(rng.integers(2**31)))[0]], []
+    for action in actions_TU:
+        state, reward, terminated, _, _ = env.step(action.astype(env.action_space.dtype))
+        states.append(state)
+        rewards.append(reward)
+        if terminated and len(rewards) < steps:
+            raise InputError(
+                f"data.env ended after {len(rewards)} of {steps} steps. Give your own as data.file."
+            )
+    return Trajectory(np.array(states[:-1], float), actions_TU, np.array(rewards, float))
+
+
+def _read(file: str, count: int, steps: int) -> list[Trajectory]:
+    try:
+        with zipfile.ZipFile(user_path(file)) as archive:
+            size = sum(member.file_size for member in archive.infolist())
+        with np.load(user_path(file), allow_pickle=False) as stored:
+            arrays = (
+                []
+                if size > MOST_BYTES
+                else [stored[key].astype(float) for key in ("states", "actions", "rewards")]
+            )
+    except OSError as error:
+        raise InputError(f"cannot read {file}: {error.strerror or error}.") from error
+    except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, TypeError, EOFError, MemoryError) as error:
+        raise InputError(
+            f"{file} must be from numpy.savez, with numbers in states, actions and rewards ({error})."
+        ) from error
+    if not arrays:
+        raise InputError(f"{file} holds more than the limit of {MOST_BYTES >> 20:,} MiB.")
+    states, actions, rewards = [array[None] for array in arrays] if arrays[0].ndim == 2 else arrays
+    actions = actions[..., None] if actions.ndim == 2 else actions
+    rewards = rewards[..., 0] if rewards.shape[2:] == (1,) else rewards
+    if not (
+        states.ndim == actions.ndim == 3
+        and states.size
+        and states.shape[:2] == actions.shape[:2] == rewards.shape
+    ):
+        raise InputError(
+            f"{file}: states and actions must be trajectories by steps by features, and rewards "
+            f"trajectories by steps. They are {', '.join(str(array.shape) for array in arrays)}."
+        )
+    if len(states) < count or states.shape[1] < steps:
+        raise InputError(
+            f"{file} has {len(states)} trajectories of {states.shape[1]} steps, and the settings need "
+            f"{count} of {steps}. Lower data.trajectories, data.context, data.horizon or data.rest."
+        )
+    chosen = [array[:count, :steps] for array in (states, actions, rewards)]
+    if not all(np.isfinite(array).all() for array in chosen):
+        raise InputError(f"{file} has a value that is not finite.")
+    return [Trajectory(*parts) for parts in zip(*chosen, strict=True)]

@@ -1,0 +1,96 @@
+"""A method's run: a folder whose finished parts are kept, its metrics, and its evaluations."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from typing import Any
+
+from rich.console import Console
+
+from language_rearrangement import MAX_STEPS, storage
+from language_rearrangement.envs import RearrangementVectorEnv
+from llarp.commands.eval import evaluate
+from llarp.evaluation import results
+from llarp.evaluation.agents import Agent
+from llarp.evaluation.entrants import Entrant
+from llarp.methods import tables
+from llarp.methods.settings import MethodSettings
+from llarp.ranks import Ranks
+from llarp.settings import EvalSettings
+from llarp.training.run_folder import RunFolder
+from llarp.training.watching import Watcher
+
+FORMAT_VERSION = 1
+_FREE = "device", "run.only", "wandb.", "agent.endpoint", "agent.timeout", "agent.retries"
+Evaluation = tuple[dict[str, Any], list[dict[str, Any]]]
+MakeAgent = Callable[[RearrangementVectorEnv], Agent]
+
+
+class Experiment:
+    def __init__(self, folder: RunFolder, console: Console) -> None:
+        self._folder, self._logged = folder, folder.begin()
+        self.path, self.console = folder.path, console
+
+    def log(self, metrics: Mapping[str, float]) -> None:
+        self._logged += 1
+        self._folder.log({"steps": self._logged, **metrics})
+
+    def once(self, name: str, compute: Callable[[], Any]) -> Any:
+        """What `compute` returns, as JSON. It is kept, so that the same command goes on after a stop."""
+        if not (path := self.path / f"{name}.json").exists():
+            self.console.print(f"Working on {name}.")
+            storage.make_folder(path.parent)
+            storage.write_atomically(path, json.dumps({"format_version": FORMAT_VERSION, "data": compute()}))
+        return storage.parse_versioned(path.read_bytes(), path, FORMAT_VERSION).get("data")
+
+    def evaluation(
+        self,
+        name: str,
+        settings: EvalSettings,
+        make_agent: MakeAgent,
+        about: Mapping[str, Any],
+        max_steps: int = MAX_STEPS,
+    ) -> Evaluation:
+        """As `llarp eval` scores it, unless that is done. `about` goes into its `results.json`."""
+        if not ((out := self.path / name) / "results.json").exists():
+            self.console.print(f"Working on {name}.")
+            settings = EvalSettings(**vars(settings) | {"policy": name, "out": str(out), "gif_episodes": 0})
+            entrant = _Privileged(settings, make_agent, about, max_steps)
+            evaluate(settings, Ranks(), Console(quiet=True), entrant)
+        return results.read_summary(out), results.read_episodes(out)
+
+    def conclude(self, found: tables.Tables, notes: Sequence[str]) -> None:
+        content = {"format_version": FORMAT_VERSION, "tables": found, "notes": notes}
+        storage.write_atomically(self.path / "tables.json", json.dumps(content, indent=1) + "\n")
+        storage.write_atomically(self.path / "tables.md", "\n".join([tables.markdown(found), *notes, ""]))
+        self.console.print(
+            *tables.for_terminal(found), *notes, f"Wrote the results to {self.path}.", sep="\n"
+        )
+
+
+@contextmanager
+def begun(settings: MethodSettings, console: Console) -> Iterator[Experiment]:
+    with (
+        closing(RunFolder(settings, lambda key: not key.startswith(_FREE))) as folder,
+        closing(Watcher(folder.path, settings.wandb)) as watcher,
+    ):
+        folder.check()
+        experiment = Experiment(folder, console)
+        watcher.start()
+        yield experiment
+
+
+class _Privileged(Entrant):
+    def __init__(
+        self, settings: EvalSettings, make_agent: MakeAgent, about: Mapping[str, Any], max_steps: int
+    ) -> None:
+        super().__init__(settings)
+        self._make_agent, self._about = make_agent, {"privileged": True, **about}
+        if max_steps != MAX_STEPS:
+            self.limits, self._about["protocol"] = {"max_steps": max_steps}, f"{max_steps} steps"
+
+    def make_agent(self, env: Any, instructions: Sequence[str], console: Console) -> Agent:
+        return self._make_agent(env)
+
+    def describe(self) -> dict[str, Any]:
+        return super().describe() | self._about

@@ -1,0 +1,83 @@
+"""Grounds the world model on real rollouts, and has it imagine rollouts for new goals."""
+
+import random
+from collections.abc import Callable, Mapping, Sequence
+
+import torch
+
+from language_rearrangement import Episode
+from language_rearrangement.errors import RunError
+from language_rearrangement.worlds.builtin.world import start_task
+from llarp.methods.kalm.rollouts import Rollout
+from llarp.methods.kalm.settings import GroundingSettings
+from llarp.methods.kalm.world_model import TASKS, Item, WorldModel
+from llarp.policy import transformer
+
+_WARM_UP, _LOG_EVERY, _ROWS = 20, 25, 64
+
+
+def ground(
+    model: WorldModel,
+    rollouts: Sequence[Rollout],
+    settings: GroundingSettings,
+    rng: random.Random,
+    in_bf16: bool,
+    log: Callable[[Mapping[str, float]], None],
+) -> None:
+    # A rollout takes the tasks in turn, so that each has an equal share of every epoch.
+    order = [
+        (n, TASKS[(n + epoch) % len(TASKS)])
+        for epoch in range(settings.epochs)
+        for n in rng.sample(range(len(rollouts)), len(rollouts))
+    ]
+    batches = [order[start : start + settings.batch] for start in range(0, len(order), settings.batch)]
+    weights = [weight for weight in model.parameters() if weight.requires_grad]
+    optimiser = torch.optim.AdamW(weights, settings.learning_rate, weight_decay=0, fused=True)
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        optimiser, lambda n: min((n + 1) / _WARM_UP, 1 - n / len(batches))
+    )
+    for update, batch in enumerate(batches):
+        posed = [model.posed(task, rollouts[n], rng.randrange(len(rollouts[n].skills))) for n, task in batch]
+        with torch.autocast(model.device.type, torch.bfloat16, enabled=in_bf16):
+            losses = model.losses(posed)
+        if not losses["total"].isfinite():
+            raise RunError(
+                "the grounding loss is not finite. Lower grounding.learning_rate, in another run.dir."
+            )
+        optimiser.zero_grad()
+        torch.autograd.backward(losses["total"])
+        torch.nn.utils.clip_grad_norm_(weights, 1.0)
+        optimiser.step()
+        schedule.step()
+        if update % _LOG_EVERY == 0:
+            log({"update": update} | {f"grounding/{kind}_loss": loss.item() for kind, loss in losses.items()})
+
+
+def imagine(model: WorldModel, episodes: Sequence[Episode], most_steps: int) -> list[Rollout]:
+    """From each real first state, the likeliest skills and states, until the goal checker fires."""
+    batches = (episodes[start : start + _ROWS] for start in range(0, len(episodes), _ROWS))
+    return [rollout for batch in batches for rollout in _imagine(model, batch, most_steps)]
+
+
+@torch.no_grad()
+def _imagine(model: WorldModel, episodes: Sequence[Episode], most_steps: int) -> list[Rollout]:
+    tasks = list(map(start_task, episodes))
+    rollouts = list(map(Rollout.at_start_of, tasks))
+    openings, llama = [model.opening(rollout)[:-1] for rollout in rollouts], model.whole.model
+    lengths = [len(opening) for opening in openings]
+    _, written = transformer.extend(llama, model.embed([item for its in openings for item in its]), lengths)
+    cache = transformer.DecodingCache(llama, len(tasks), length=max(lengths) + 2 * most_steps)
+    for row, past_TL2HE in enumerate(torch.stack(written, dim=1).split(lengths)):
+        cache.restart(row, past_TL2HE)
+
+    for _ in range(most_steps):
+        if not (rows := [row for row, rollout in enumerate(rollouts) if not rollout.success]):
+            break
+        before = [rollouts[row].states[-1] for row in rows]
+        hidden_RD = cache.decode(rows, model.embed([Item("state", state) for state in before])[:, None])[:, 0]
+        skills = model.skill_out(hidden_RD).argmax(dim=-1).tolist()
+        hidden_RD = cache.decode(rows, model.embed([Item("skill", skill) for skill in skills])[:, None])[:, 0]
+        states = model.state_logits(hidden_RD, before).argmax(dim=-1).tolist()
+        for row, skill, state in zip(rows, skills, states, strict=True):
+            rollouts[row].take(tasks[row], skill, tuple(state))
+    return rollouts

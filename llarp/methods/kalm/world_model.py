@@ -1,0 +1,148 @@
+"""A language model in which a state or a skill takes one position, and its four grounding tasks.
+
+Shapes: N positions, D model width, F fields of a state, V values of the largest field.
+"""
+
+from collections.abc import Sequence
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from language_rearrangement import SKILLS
+from llarp.devices import send
+from llarp.methods.kalm.rollouts import Rollout
+from llarp.methods.kalm.settings import GroundingSettings
+from llarp.methods.kalm.symbols import OFFSETS, SIZES, Symbols
+from llarp.policy import transformer
+from llarp.policy.backbones import load_causal_model
+
+TASKS = "generation", "dynamics", "consequence", "explanation"
+_LOSS_WEIGHTS = {"state": 0.5, "skill": 0.5, "word": 1.0}
+_FIRST_STAYING_ODDS = 6.0
+
+
+class Item(NamedTuple):
+    kind: str
+    """word, skill or state."""
+    value: int | Symbols
+    is_target: bool = False
+
+
+class WorldModel(nn.Module):
+    def __init__(self, settings: GroundingSettings) -> None:
+        super().__init__()
+        self.whole, self._tokeniser = load_causal_model(
+            settings.model, torch.float32, "grounding.model", layers=settings.layers
+        )
+        self.whole.requires_grad_(True)
+        for words in (self.whole.model.embed_tokens, self.whole.lm_head):
+            words.requires_grad_(settings.train_embeddings)
+        words_VD = self.whole.model.embed_tokens.weight.detach()
+        width, spread = words_VD.shape[1], float(words_VD.std())
+        # A skill starts as the mean of its name's words, going in and coming out.
+        names_AD = torch.stack([words_VD[self._words(f" {skill}")].mean(dim=0) for skill in SKILLS])
+        self.skill_in = nn.Embedding.from_pretrained(names_AD.clone(), freeze=False)  # type: ignore[no-untyped-call]
+        self.skill_out = nn.Linear(width, len(SKILLS))
+        self.skill_out.weight.data = names_AD - names_AD.mean(dim=0)
+        self.state_in = nn.EmbeddingBag(sum(SIZES), width, mode="sum")
+        nn.init.normal_(self.state_in.weight, std=spread / len(SIZES) ** 0.5)
+        self.state_out, self.staying = nn.Linear(width, sum(SIZES)), nn.Linear(width, len(SIZES))
+        for weight in (self.state_out.weight, self.staying.weight):
+            nn.init.zeros_(weight)
+        nn.init.constant_(self.staying.bias, _FIRST_STAYING_ODDS)
+
+    @property
+    def device(self) -> torch.device:
+        return self.whole.device
+
+    def posed(self, task: str, rollout: Rollout, step: int) -> list[Item]:
+        """The rollout as one of `TASKS`. Dynamics asks about `step`."""
+        states = [Item("state", state) for state in rollout.states]
+        skills = [Item("skill", skill) for skill in rollout.skills]
+        course = list(chain(*zip(skills, states[1:], strict=True)))
+        if task == "generation":
+            given, wanted = self.opening(rollout), course
+        elif task == "dynamics":
+            given, wanted = [*self._text("What follows?"), states[step], skills[step]], [states[step + 1]]
+        elif task == "consequence":
+            given, wanted = [*self._text(f"How does this end? {rollout.goal}"), states[0]], [states[-1]]
+        else:
+            given = [
+                *self._text("What was the goal?"),
+                states[0],
+                *course,
+                *map(_word, self._words(" Goal:")),
+            ]
+            wanted = list(map(_word, self._words(f" {rollout.goal}")))
+        return given + [item._replace(is_target=True) for item in wanted]
+
+    def opening(self, rollout: Rollout) -> list[Item]:
+        """What a rollout is generated from."""
+        return [*self._text(f"Do this. {rollout.goal}"), Item("state", rollout.states[0])]
+
+    def embed(self, items: Sequence[Item]) -> Tensor:
+        words_VD = self.whole.model.embed_tokens.weight
+        embedded_ND = words_VD.new_zeros(len(items), words_VD.shape[1])
+        for kind, table in (
+            ("word", self.whole.model.embed_tokens),
+            ("skill", self.skill_in),
+            ("state", self.state_in),
+        ):
+            if places := [n for n, item in enumerate(items) if item.kind == kind]:
+                values = np.array([items[n].value for n in places]) + (OFFSETS if kind == "state" else 0)
+                embedded_ND[places] = table(send(values, self.device))
+        return embedded_ND
+
+    def state_logits(self, hidden_ND: Tensor, before: Sequence[int | Symbols]) -> Tensor:
+        """NFV. Most fields stay as they were `before`, so each has a learned bonus for that."""
+        value_V, device = np.arange(max(SIZES)), self.device
+        exists_FV = value_V < np.array(SIZES)[:, None]
+        logits_NFV: Tensor = self.state_out(hidden_ND)[
+            :, send((OFFSETS[:, None] + value_V) * exists_FV, device)
+        ]
+        stays_NFV = send(np.array(before)[..., None] == value_V, device)
+        return (logits_NFV + stays_NFV * self.staying(hidden_ND)[..., None]).masked_fill(
+            send(~exists_FV, device), -torch.inf
+        )
+
+    def losses(self, sequences: Sequence[Sequence[Item]]) -> dict[str, Tensor]:
+        """Each kind of target's mean cross-entropy, and the weighted `total`. A state sums its fields."""
+        items = list(chain(*sequences))
+        targets = [n for n, item in enumerate(items) if item.is_target]
+        hidden_ND, _ = transformer.extend(
+            self.whole.model,
+            self.embed(items),
+            [len(s) for s in sequences],
+            wanted=send(np.array(targets) - 1, self.device),
+        )
+        losses = {}
+        for kind, head in (("word", self.whole.lm_head), ("skill", self.skill_out), ("state", None)):
+            if rows := [row for row, n in enumerate(targets) if items[n].kind == kind]:
+                if head:
+                    logits = head(hidden_ND[rows])
+                else:
+                    before = [_latest_state(items, targets[row]) for row in rows]
+                    logits = self.state_logits(hidden_ND[rows], before).flatten(0, 1)
+                truth = send(np.array([items[targets[row]].value for row in rows]), self.device).flatten()
+                losses[kind] = cross_entropy(logits.float(), truth, reduction="sum") / len(rows)
+        return losses | {
+            "total": torch.stack([_LOSS_WEIGHTS[kind] * loss for kind, loss in losses.items()]).sum()
+        }
+
+    def _text(self, text: str) -> list[Item]:
+        return list(map(_word, self._tokeniser.start + self._tokeniser.encode(text)))
+
+    def _words(self, text: str) -> list[int]:
+        return self._tokeniser.encode_after_word(text)
+
+
+def _word(token: int) -> Item:
+    return Item("word", token)
+
+
+def _latest_state(items: Sequence[Item], before: int) -> int | Symbols:
+    return next(items[n].value for n in reversed(range(before)) if items[n].kind == "state")

@@ -1,0 +1,68 @@
+"""Acts from a memory, on the simulator's text. That text is privileged."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from language_rearrangement import text
+from language_rearrangement.envs import RearrangementVectorEnv
+from language_rearrangement.task import Task
+from llarp.evaluation.agents import Turn
+from llarp.methods.rememberer import prompt
+from llarp.methods.rememberer.deciders import Decider
+from llarp.methods.rememberer.memory import Memory, Record, Situation, Step
+
+Recall = Callable[[Situation], Sequence[Record]]
+Choose = Callable[[Sequence[Situation], Sequence[np.random.Generator]], list[int]]
+
+
+def situation_of(task: Task, before: Situation | None) -> Situation:
+    history = (*before.history, text.feedback(task)) if before else ()
+    return Situation(task.episode.instruction, text.surroundings(task), text.facts(task), history)
+
+
+def asking(decider: Decider, recall: Recall, discouraging: bool = True, temperature: float = 0) -> Choose:
+    return lambda situations, rngs: decider.decide(
+        [prompt.parts(recall(situation), situation, discouraging) for situation in situations],
+        rngs,
+        temperature,
+    )
+
+
+def recalling(memory: Memory, count: int) -> Recall:
+    return partial(memory.nearest, count=count)
+
+
+def copying(memory: Memory) -> Choose:
+    """The nearest record's best skill, with no language model."""
+    return lambda situations, _: [prompt.NAMES.index(memory.nearest(s, 1)[0].best) for s in situations]
+
+
+def play(task: Task, choose: Callable[[Situation], int]) -> list[Step]:
+    steps: list[Step] = []
+    while True:
+        situation = situation_of(task, steps[-1].situation if steps else None)
+        reward, terminated, truncated = task.step(skill := choose(situation))
+        steps.append(Step(situation, prompt.NAMES[skill], reward))
+        if terminated or truncated:
+            return steps
+
+
+class RemembererAgent:
+    def __init__(self, choose: Choose, decider: Decider, env: RearrangementVectorEnv) -> None:
+        self._choose, self._decider, self._env = choose, decider, env
+        self._counted_before = Counter(decider.counts)
+        self._situations: dict[int, Situation] = {}
+
+    @property
+    def counts(self) -> Counter[str]:
+        return self._decider.counts - self._counted_before
+
+    def act(self, turn: Turn) -> list[int]:
+        self._situations = {
+            row: situation_of(self._env.tasks[row], None if previous is None else self._situations[row])
+            for row, previous in turn.previous_skills.items()
+        }
+        return self._choose(list(self._situations.values()), [turn.rngs[row] for row in self._situations])

@@ -1,0 +1,165 @@
+"""Trains the memory, and then plays the same held-out episodes with it and with each control."""
+
+import random
+from collections.abc import Sequence
+from contextlib import closing
+from functools import partial
+from itertools import product
+from typing import Any
+
+import numpy as np
+from rich.console import Console
+
+from language_rearrangement import Episode, training_episodes
+from language_rearrangement.worlds.builtin.world import start_task
+from llarp.baselines.endpoint import Endpoint
+from llarp.methods.experiment import Experiment, begun
+from llarp.methods.frozen import FrozenModel
+from llarp.methods.rememberer import agent
+from llarp.methods.rememberer.deciders import Decider, Scoring, Writing
+from llarp.methods.rememberer.memory import FILE, Embed, Memory, Record, Store
+from llarp.methods.rememberer.settings import MODEL, RemembererSettings
+from llarp.methods.sentences import Sentences
+from llarp.methods.tables import Figure, Rows, gap_between, mean_of, percent_of
+from llarp.report import comparison, page
+from llarp.settings import EvalSettings
+
+_ROWS = 8
+
+
+def compare(
+    settings: RemembererSettings, conditions: Sequence[str], splits: list[str], console: Console
+) -> None:
+    model, plan, examples = settings.agent.model or MODEL, settings.training, settings.memory.examples
+    decider: Decider = (
+        Writing(Endpoint(settings.agent))
+        if settings.agent.endpoint
+        else Scoring(FrozenModel(model, "agent.model", settings.device, settings.precision))
+    )
+    embed = Sentences(settings.encoder)
+    episodes = list(training_episodes(plan.demonstrations + plan.tasks, settings.run.seed))
+    initial = _demonstrated(settings, embed, episodes[: plan.demonstrations])
+    # The first step of each demonstration comes first, so that the fixed examples are of different tasks.
+    fixed = sorted(initial.records.values(), key=lambda record: len(record.situation.history))[:examples]
+
+    with begun(settings, console) as experiment:
+        trained, steps = _train(
+            settings, decider, embed, initial, episodes[plan.demonstrations :], experiment
+        )
+        shuffled = Memory(
+            settings.memory, embed, with_shuffled_values(list(trained.records.values()), settings.run.seed)
+        )
+        choosers = {
+            "fixed": agent.asking(decider, lambda _: fixed),
+            "initial": agent.asking(decider, agent.recalling(initial, examples)),
+            "trained": agent.asking(decider, agent.recalling(trained, examples)),
+            "no_discouraged": agent.asking(decider, agent.recalling(trained, examples), discouraging=False),
+            "shuffled": agent.asking(decider, agent.recalling(shuffled, examples)),
+            "nearest": agent.copying(trained),
+        }
+        test = EvalSettings(
+            splits=splits, count=settings.test.count, seed=settings.test.seed, num_envs=_ROWS, report_frames=0
+        )
+        played = {}
+        for name in conditions:
+            about = {
+                "model": None if name == "nearest" else model,
+                "learned_from": "imitation"
+                if name in ("fixed", "initial") or not steps
+                else "imitation and reward",
+            }
+            make_agent = partial(agent.RemembererAgent, choosers[name], decider)
+            played[name] = experiment.evaluation(name, test, make_agent, about, settings.steps)
+        page.write_page(
+            experiment.path / "report.html", [comparison.method_of(n, [e]) for n, e in played.items()]
+        )
+        notes = [
+            f"Built-in world, privileged text, at most {settings.steps} steps.",
+            "In brackets: 95% intervals over episodes.",
+            f"{len(trained.records)} records, from {plan.demonstrations} demonstrations and {steps} steps.",
+        ]
+        experiment.conclude(
+            {"Condition": _rows({name: records for name, (_, records) in played.items()})}, notes
+        )
+
+
+def with_shuffled_values(records: Sequence[Record], seed: int) -> list[Record]:
+    """The same records and skills, with the Q values dealt out anew among all of them."""
+    qs = [value.q for record in records for value in record.values.values()]
+    random.Random(seed).shuffle(qs)
+    return [
+        Record(r.situation, {skill: v._replace(q=qs.pop()) for skill, v in r.values.items()}) for r in records
+    ]
+
+
+def _demonstrated(settings: RemembererSettings, embed: Embed, episodes: Sequence[Episode]) -> Memory:
+    memory = Memory(settings.memory, embed)
+    for task in map(start_task, episodes):
+        memory.learn(agent.play(task, lambda _, task=task: task.planner_skill()))  # type: ignore[misc]
+    return memory
+
+
+def _train(
+    settings: RemembererSettings,
+    decider: Decider,
+    embed: Embed,
+    initial: Memory,
+    episodes: Sequence[Episode],
+    experiment: Experiment,
+) -> tuple[Memory, int]:
+    """Goes on from the episodes that the store holds. Also returns the steps of all of them."""
+    with closing(Store(experiment.path / FILE)) as store:
+        if not store.read()[1]:
+            store.write(initial, "demonstrations", True, 0)
+        records, done = store.read()
+        memory = Memory(settings.memory, embed, records)
+        choose = agent.asking(
+            decider,
+            agent.recalling(memory, settings.memory.examples),
+            temperature=settings.training.temperature,
+        )
+        for epoch, (number, episode) in product(range(settings.training.epochs), enumerate(episodes)):
+            if (name := f"epoch {epoch}, {episode.id}") in done or (
+                epoch and done[f"epoch 0, {episode.id}"][0]
+            ):
+                continue
+            task, rng = (
+                start_task(episode, settings.steps),
+                np.random.default_rng([settings.run.seed, epoch, number]),
+            )
+            steps = agent.play(task, lambda situation, rng=rng: choose([situation], [rng])[0])  # type: ignore[misc]
+            memory.learn(steps)
+            store.write(memory, name, task.success, task.steps)
+            done[name], reward = (task.success, task.steps), sum(step.reward for step in steps)
+            experiment.log(
+                {
+                    "epoch": epoch,
+                    "success": float(task.success),
+                    "episode_reward": reward,
+                    "records": len(memory.records),
+                }
+            )
+            experiment.console.print(f"Training, {name}: reward {reward:.1f}{', solved' * task.success}.")
+    return memory, sum(steps for _, steps in done.values())
+
+
+def _rows(played: dict[str, list[dict[str, Any]]]) -> Rows:
+    """Each condition is paired with the first, episode by episode."""
+    first = next(iter(played))
+    wins = {
+        name: {("all", e["id"], ""): float(e["success"]) for e in theirs} for name, theirs in played.items()
+    }
+    rewards = {name: [sum(e["rewards"]) for e in theirs] for name, theirs in played.items()}
+    rows = {}
+    for name in played:
+        gap = comparison.paired_differences(wins[name], wins[first])["all"]
+        row = {
+            "success, %": percent_of(list(wins[name].values())),
+            "reward": mean_of(rewards[name]),
+            f"success minus {first}": Figure(*(100 * share for share in (gap["success"], *gap["ci95"]))),
+            f"reward minus {first}": gap_between(rewards[name], rewards[first]),
+        }
+        rows[name] = {
+            column: figure for column, figure in row.items() if name != first or "minus" not in column
+        }
+    return rows

@@ -1,0 +1,112 @@
+"""From prompts to skills: by a local model's likelihoods, or by what an endpoint writes."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from llarp.baselines import zero_shot
+from llarp.baselines.chat import Chat, Question
+from llarp.methods.frozen import FrozenModel, Read
+from llarp.methods.rememberer.prompt import ARROW, CUE, NAMES
+from llarp.policy.cache import Cache
+
+_READ_BYTES, _SCORE_BYTES = 1 << 30, 1 << 26
+_ASKING = f"Finish the last line as in the examples: skills, each with{ARROW} and its value. Say no more."
+
+Prompt = Sequence[str]
+
+
+class Decider(Protocol):
+    @property
+    def counts(self) -> Counter[str]: ...
+
+    def decide(
+        self, prompts: Sequence[Prompt], rngs: Sequence[np.random.Generator], temperature: float
+    ) -> list[int]:
+        """A skill for each prompt. At temperature 0 it is the best one."""
+
+
+class Scoring:
+    """A skill's score is the mean log-likelihood of its tokens, and of the arrow that ends its name."""
+
+    def __init__(self, model: FrozenModel) -> None:
+        self._model = model
+        self._spellings = [tuple(model.tokeniser.encode_after_word(f" {name}{ARROW}")) for name in NAMES]
+        self._beginnings = sorted({tokens[:n] for tokens in self._spellings for n in range(len(tokens))})
+        self._read: Cache[Read] = Cache(_READ_BYTES)
+        self._scores: Cache[NDArray[np.float64]] = Cache(_SCORE_BYTES)
+        self.counts: Counter[str] = Counter()
+
+    def decide(
+        self, prompts: Sequence[Prompt], rngs: Sequence[np.random.Generator], temperature: float
+    ) -> list[int]:
+        scores = self._scores.fetch(
+            [tuple(p) for p in prompts], lambda new: [self.scores(prompts[n]) for n in new]
+        )
+        # The largest of scores plus Gumbel noise is a draw from their softmax.
+        return [
+            int(np.argmax(s + rng.gumbel(0, temperature, len(s))))
+            for s, rng in zip(scores, rngs, strict=True)
+        ]
+
+    def scores(self, prompt: Prompt) -> NDArray[np.float64]:
+        model, read = self._model, self._reading(prompt)
+        hidden_ND = model.branch(read, [(read.length, tokens) for tokens in self._beginnings[1:]])[0]
+        rows = [
+            *model.log_likelihoods(read.hidden_BND[0, -1:]).cpu(),
+            *model.log_likelihoods(hidden_ND).cpu(),
+        ]
+        after = dict(zip(self._beginnings, rows, strict=True))
+        return np.array(
+            [np.mean([float(after[s[:n]][token]) for n, token in enumerate(s)]) for s in self._spellings]
+        )
+
+    def _reading(self, prompt: Prompt) -> Read:
+        """The rules and the examples are kept, since the next step seldom changes them."""
+        tokeniser, earlier = self._model.tokeniser, prompt[:-1]
+        if not earlier:
+            return self._model.read(np.array([tokeniser.start + tokeniser.encode(prompt[0])]))
+        (before,) = self._read.fetch([tuple(earlier)], lambda _: [self._reading(earlier)])
+        tokens = tokeniser.encode(f"\n{prompt[-1]}")[len(tokeniser.encode("\n")) :]
+        return self._model.read(np.array([tokens]), before)
+
+
+class Writing:
+    """A reply that encourages no skill gets a random one, and is counted. It never samples otherwise."""
+
+    def __init__(self, chat: Chat) -> None:
+        self._chat = chat
+        self._counts: Counter[str] = Counter()
+
+    @property
+    def counts(self) -> Counter[str]:
+        return self._counts + self._chat.counts
+
+    def decide(
+        self, prompts: Sequence[Prompt], rngs: Sequence[np.random.Generator], temperature: float
+    ) -> list[int]:
+        replies = self._chat.answer(
+            [Question([("system", p[0] + _ASKING), ("user", "".join(p[1:]))]) for p in prompts]
+        )
+        skills = []
+        for reply, rng in zip(replies, rngs, strict=True):
+            skill = most_encouraged(reply or "")
+            self._counts.update(
+                requests=1, unanswered=reply is None, unparsable=reply is not None and skill is None
+            )
+            skills.append(int(rng.integers(len(NAMES))) if skill is None else skill)
+        return skills
+
+
+def most_encouraged(reply: str) -> int | None:
+    encouraging = reply.lower().partition("discouraged")[0].replace(CUE.lower(), "\n")
+    values: dict[int, float] = {}
+    for item in re.split(r"[,;\n]", encouraging):
+        name, _, rest = item.partition(ARROW.strip())
+        value = re.match(r"[\s*]*([-+]?\d*\.?\d+)", rest)
+        values |= {s: float(value[1]) if value else 0.0 for s in zero_shot.parse(name)[0] if s < len(NAMES)}
+    return max(values, key=values.__getitem__, default=None)

@@ -1,0 +1,1 @@
+# The defaults: SmolLM2-135M, on two cores.

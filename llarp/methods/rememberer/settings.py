@@ -1,0 +1,54 @@
+"""The settings of `llarp rememberer`. The defaults are the preset `cpu`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from language_rearrangement import MAX_STEPS
+from llarp import schema
+from llarp.methods.settings import SENTENCE_ENCODER, MethodSettings, over_preset
+from llarp.schema import setting
+from llarp.settings import ChatSettings
+
+CONDITIONS = "fixed", "initial", "trained", "no_discouraged", "shuffled", "nearest"
+MODEL = "HuggingFaceTB/SmolLM2-135M"
+
+
+@dataclass(kw_only=True)
+class MemorySettings:
+    keys: int = setting(500, "most pairs of a task and an observation", least=2, most=10_000)
+    skills: int = setting(20, "most skills for each of those", least=1)
+    gamma: float = setting(1.0, "discount", least=0, most=1)
+    n_steps: int | None = setting(None, "rewards before the table's own estimate; null for all", least=1)
+    examples: int = setting(2, "records in a prompt", least=1, most=64)
+
+
+@dataclass(kw_only=True)
+class TrainingSettings:
+    demonstrations: int = setting(2, "episodes of the privileged planner that start the memory", least=1)
+    tasks: int = setting(20, "training episodes", least=0)
+    epochs: int = setting(3, "passes over them; those solved in the first are then skipped", least=1)
+    temperature: float = setting(0.3, "of a local model's choice in training", least=1e-3)
+
+
+@dataclass(kw_only=True)
+class TestSettings:
+    splits: list[str] | None = setting(None, "such as [train,context]; new_scenes by default")
+    count: int = setting(100, "episodes per split", least=1, most=1_000_000)
+    seed: int = setting(0, "of those: 0 is the benchmark, so tune on another", least=0)
+
+
+@dataclass(kw_only=True)
+class RemembererSettings(MethodSettings):
+    what: str = setting("compare", "may be given as a bare word", choices=("compare", "inspect"))
+    like: str = setting("", "inspect only the records whose task holds this text")
+    encoder: str = setting(SENTENCE_ENCODER, "compares tasks: hub id, folder, or random:SHAPE")
+    steps: int = setting(15, "most skills in an episode", least=1, most=MAX_STEPS)
+    agent: ChatSettings = field(default_factory=ChatSettings)
+    memory: MemorySettings = field(default_factory=MemorySettings)
+    training: TrainingSettings = field(default_factory=TrainingSettings)
+    test: TestSettings = field(default_factory=TestSettings)
+
+
+def parse(words: Sequence[str]) -> RemembererSettings:
+    named, bare = schema.apart(words)
+    return over_preset(RemembererSettings, "rememberer", [*named, *(f"what={word}" for word in bare)])

@@ -1,0 +1,47 @@
+"""The settings that every method has."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+from language_rearrangement.errors import InputError, unknown
+from llarp import schema
+from llarp.schema import setting
+from llarp.settings import DeviceSettings, WandbSettings
+
+SENTENCE_ENCODER = "sentence-transformers/all-MiniLM-L12-v2"
+
+
+@dataclass(kw_only=True)
+class ExperimentSettings:
+    dir: str | None = setting(None, "the run's folder; runs/METHOD-PRESET by default")
+    seed: int = setting(0, "of data, weights and sampling", least=0, most=2**31)
+    only: list[str] | None = setting(None, "the parts of the comparison to run; by default all")
+
+
+@dataclass(kw_only=True)
+class MethodSettings(DeviceSettings):
+    run: ExperimentSettings = field(default_factory=ExperimentSettings)
+    wandb: WandbSettings = field(default_factory=WandbSettings)
+
+
+_Settings = TypeVar("_Settings", bound=MethodSettings)
+
+
+def over_preset(kind: type[_Settings], method: str, words: Sequence[str]) -> _Settings:
+    given = schema.with_config_file(words)
+    preset, chosen = schema.take_preset(given, schema.presets_in(Path(__file__).parent / method / "presets"))
+    settings = schema.build(kind, chosen | given)
+    settings.run.dir = settings.run.dir or f"runs/{method}-{preset}"
+    return settings
+
+
+def some_of(key: str, names: Sequence[str] | None, choices: Sequence[str]) -> list[str]:
+    """A list setting's names, in the order of `choices`. Null stands for all of them."""
+    if names is not None and not names:
+        raise InputError(f"{key} is empty. Name at least one of {', '.join(choices)}.")
+    for name in names or ():
+        if name not in choices:
+            raise unknown(f"name in {key}", name, choices)
+    return [choice for choice in choices if names is None or choice in names]

@@ -1,0 +1,73 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from llarp.methods import tables
+
+PACKAGE = Path(__file__).parents[2] / "llarp"
+
+
+def test_the_core_imports_no_method_and_no_method_imports_another():
+    for path in PACKAGE.rglob("*.py"):
+        parts = path.relative_to(PACKAGE).parts
+        imports = [line for line in path.read_text("utf-8").splitlines() if " import " in line]
+        foreign = [f"methods.{m}" for m in ("dicl", "kalm", "rememberer") if m not in parts]
+        assert not [
+            line
+            for line in imports
+            for name in (foreign if "methods" in parts else ["methods"])
+            if name in line
+        ]
+    loaded = (
+        "import sys, llarp; llarp.main(['report']); print([m for m in sys.modules if 'llarp.methods' in m])"
+    )
+    assert subprocess.run([sys.executable, "-c", loaded], capture_output=True, text=True).stdout == "[]\n"
+
+
+def test_intervals_by_hand():
+    # Student's t with two degrees of freedom is 4.303, and the standard error here is 1 / sqrt(3).
+    assert tables.gap_between([11, 22, 33], [10, 20, 30]) == pytest.approx((2, -0.484, 4.484), abs=1e-3)
+    rows = {"a": {"x": tables.percent_of([1] * 5 + [0] * 5)}, "b": {"y": tables.mean_of([0.5])}}
+    assert tables.markdown({"T": rows}).splitlines()[2:] == [
+        "| a | 50.0 (23.7 to 76.3) |  |",
+        "| b |  | 0.50 |",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("kalm run.only=imagine", "Did you mean 'imagined'?"),
+        ("kalm data.new_splits=[train]", "unknown name in data.new_splits"),
+        ("kalm grounding.layers=9", "grounding.layers is 9, but the model has 2"),
+        ("kalm grounding.model=./nowhere", "a local copy as grounding.model"),
+        ("rememberer test.splits=[]", "test.splits is empty"),
+        ("rememberer inspect", "there is no runs/rememberer-smoke/memory.sqlite"),
+        ("rememberer agent.endpoint=nowhere", "must be a URL"),
+        ("rememberer encoder=./nowhere", "cannot load the sentence encoder"),
+        ("dicl data.env=CartPole-v1", "needs vectors"),
+        ("dicl sac.env=Pendulm-v1", "Did you mean: `Pendulum`"),
+        ("dicl data.file=nowhere.npz", "cannot read nowhere.npz"),
+        ("dicl sac.context=49", "must fit into sac.block"),
+        ("dicl sac.alpha=0.001", "no synthetic transition"),
+    ],
+)
+def test_bad_input_is_refused_by_cause_before_any_folder_is_made(llarp, tmp_path, words, message):
+    code, printed = llarp(*words.split(), "preset=smoke")
+    assert (code, message in printed, list(tmp_path.iterdir())) == (2, True, []), printed
+
+
+def test_a_missing_extra_is_named(llarp, monkeypatch):
+    monkeypatch.setitem(sys.modules, "stable_baselines3", None)
+    assert llarp("dicl") == (2, "llarp dicl: this needs the extra [dicl]: pip install stable-baselines3\n")
+
+
+def test_another_commands_folder_is_left_alone(llarp, tmp_path):
+    assert llarp("dicl", "preset=smoke", "run.dir=run", "run.only=value")[0] == 0
+    before = {path: path.read_bytes() for path in tmp_path.glob("run/*")}
+    for command in ("kalm", "train"):
+        code, printed = llarp(command, "preset=smoke", "run.dir=run")
+        assert (code, "no run of this command" in printed) == (2, True)
+    assert {path: path.read_bytes() for path in tmp_path.glob("run/*")} == before

@@ -1,0 +1,202 @@
+import json
+import sys
+from contextlib import closing
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from processes import started
+
+from language_rearrangement import SKILLS
+from llarp.methods.frozen import FrozenModel
+from llarp.methods.rememberer import prompt
+from llarp.methods.rememberer.comparison import with_shuffled_values
+from llarp.methods.rememberer.deciders import Scoring, most_encouraged
+from llarp.methods.rememberer.memory import Memory, Record, Situation, Step, Store, Value
+from llarp.methods.rememberer.settings import CONDITIONS, MemorySettings
+from llarp.methods.sentences import Sentences
+from llarp.policy.backbones import load_causal_model
+
+DIRECTIONS = {"x": (1, 0), "y": (0, 1), "mostly x": (0.8, 0.6)}
+
+
+def memory_of(*records, **settings):
+    return Memory(MemorySettings(**settings), lambda texts: np.array([DIRECTIONS[t] for t in texts]), records)
+
+
+def at(facts, task="x", history=()):
+    return Situation(task, facts, frozenset(facts), tuple(history))
+
+
+def record(situation, visits=1, **qs):
+    return Record(situation, {skill.replace("_", " "): Value(q, visits) for skill, q in qs.items()})
+
+
+def qs(memory):
+    return {(seen, s): v.q for (_, seen), r in memory.records.items() for s, v in r.values.items()}
+
+
+@given(st.lists(st.lists(st.integers(-5, 10), min_size=1, max_size=4), min_size=1, max_size=5))
+def test_by_default_q_is_the_mean_return(episodes):
+    memory = memory_of()
+    for rewards in episodes:
+        memory.learn([Step(at(str(t)), "go", reward) for t, reward in enumerate(rewards)])
+    assert qs(memory)["0", "go"] == pytest.approx(np.mean([sum(rewards) for rewards in episodes]))
+
+
+def test_the_n_step_target_bootstraps_borrows_and_vanishes_past_the_end():
+    known = record(at("a"), visits=3, go=2), record(at("c"), go=8, stay=-4), record(at("de"), go=20)
+    memory = memory_of(*known, gamma=0.5, n_steps=2)
+    memory.learn([Step(at(facts), "go", reward) for facts, reward in zip("abcd", (1, 2, 4, 8), strict=True)])
+    assert qs(memory) == {
+        ("a", "go"): 2 + (1 + 2 / 2 + 8 / 4 - 2) / 4,
+        ("b", "go"): 2 + 4 / 2 + 20 / 4,
+        ("c", "go"): 8 + (4 + 8 / 2 - 8) / 2,
+        ("c", "stay"): -4,
+        ("d", "go"): 8,
+        ("de", "go"): 20,
+    }
+
+
+def test_retrieval_weighs_task_and_facts_equally_and_ties_go_to_visits():
+    others = [at("ab", "y"), at("bc", "mostly x"), at("c"), at("a")]
+    memory = memory_of(*(record(situation, visits, go=0) for visits, situation in enumerate(others, 1)))
+    assert memory.similarities([at("ab")], others)[0] == pytest.approx([0.5, 0.4 + 1 / 6, 0.5, 0.75])
+    assert [r.situation.observation for r in memory.nearest(at("ab"), 4)] == ["a", "bc", "c", "ab"]
+
+
+def test_overflow_drops_the_worst_skill_and_the_rarer_of_two_twins_and_the_shortest_history_stays():
+    memory = memory_of(record(at("abc"), go=1), record(at("z", "y"), go=1), keys=2, skills=2)
+    for history, skill, reward in (("123", "good", 1), ("1", "bad", -1), ("12", "fair", 0)):
+        memory.learn([Step(at("ab", history=history), skill, reward)] * 2)
+    assert set(qs(memory)) == {("z", "go"), ("ab", "good"), ("ab", "fair")}
+    assert memory.records["x", "ab"].situation.history == ("1",)
+
+
+def test_the_prompt_has_the_closest_example_last_with_its_advice():
+    close, far = (
+        record(at("a", history="123456"), nav_sofa=5, nav_sink=1, pick_cup=-0.2),
+        record(at("b"), pick_cup=0),
+    )
+    _, first, second, asked = prompt.parts([close, far], at("c", "y"), discouraging=True)
+    assert (
+        second == "\nTask: x\nSo far: 2; 3; 4; 5; 6.\na\nEncouraged: nav sofa -> 5.0\n"
+        "Discouraged: pick cup -> -0.2\n"
+    )
+    assert asked == "\nTask: y\nSo far: nothing.\nc\nEncouraged:"
+    assert "Discouraged: pick cup -> 0.0" in first
+    assert "Discouraged" not in "".join(prompt.parts([close, far], at("c"), discouraging=False))
+    ((stand_in, value),) = prompt.advice(far)[0].items()
+    assert (stand_in != "pick cup", 0 <= value <= 0.5) == (True, True)
+    ((stand_in, value),) = prompt.advice(record(at("a"), nav_sofa=5))[1].items()
+    assert (stand_in != "nav sofa", value) == (True, 0)
+
+
+def test_shuffling_moves_the_values_and_nothing_else():
+    memory = memory_of(*(record(at(str(n)), go=n, stay=-n) for n in range(1, 5)))
+    before = qs(memory)
+    after = qs(memory_of(*with_shuffled_values(list(memory.records.values()), 0)))
+    assert (list(after), sorted(after.values()), qs(memory)) == (
+        list(before),
+        sorted(before.values()),
+        before,
+    )
+    assert after != before
+
+
+def test_a_skills_score_is_the_stock_models_mean_log_likelihood_whatever_was_cached():
+    model, tokeniser = load_causal_model("random:tiny", torch.float32, "model")
+    scoring = Scoring(FrozenModel("random:tiny", "model", "cpu", "fp32"))
+    scoring.scores(["rules ", "one example ", "another task"])
+    parts, expected = ["rules ", "one example ", "this task"], []
+    asked = tokeniser.start + tokeniser.encode("".join(parts))
+    for skill in SKILLS:
+        name = tokeniser.encode(f"{skill} ->")
+        labels = torch.tensor([[-100] * len(asked) + name])
+        expected.append(-model(torch.tensor([asked + name]), labels=labels).loss.item())
+    assert scoring.scores(parts) == pytest.approx(expected, abs=1e-4)
+    rng = np.random.default_rng(0)
+    assert scoring.decide([parts], [rng], 0) == [np.argmax(expected)]
+    drawn = np.bincount(scoring.decide([parts] * 4000, [rng] * 4000, 0.2), minlength=70) / 4000
+    assert drawn == pytest.approx((torch.tensor(expected) / 0.2).softmax(0).numpy(), abs=0.03)
+
+
+@pytest.mark.parametrize(
+    ("reply", "skill"),
+    [
+        (" nav sofa -> 1.5, pick cup -> 12\nDiscouraged: nav sink -> 99", "pick cup"),
+        ("**Encouraged:** Nav TV stand -> -1; nav the sink -> -0.5", "nav sink"),
+        ("open fridge", "open fridge"),
+        ("Encouraged: fly -> 3, stop -> 2\nDiscouraged: nav sink -> 0", None),
+    ],
+)
+def test_the_highest_valued_encouraged_skill_is_taken(reply, skill):
+    found = most_encouraged(reply)
+    assert (None if found is None else str(SKILLS[found])) == skill
+
+
+def stored(folder):
+    with closing(Store(folder / "memory.sqlite")) as store:
+        return store.read()
+
+
+def test_every_condition_plays_the_same_episodes_and_the_memory_can_be_inspected(llarp, tmp_path):
+    assert llarp("rememberer", "preset=smoke", "run.dir=run")[0] == 0
+    played = [
+        list(map(json.loads, (tmp_path / f"run/{c}/episodes.jsonl").read_text().splitlines()))
+        for c in CONDITIONS
+    ]
+    assert {tuple(e["id"] for e in episodes) for episodes in played} == {("new_scenes/0/0", "new_scenes/0/1")}
+    assert max(e["steps"] for episodes in played for e in episodes) == 5
+    summary = json.loads((tmp_path / "run/trained/results.json").read_text())
+    assert (summary["privileged"], summary["protocol"]) == (True, "5 steps")
+    records, _ = stored(tmp_path / "run")
+    task = records[0].situation.task
+    code, printed = llarp("rememberer", "inspect", "run.dir=run", f"like={task.upper()}")
+    assert f"{sum(r.situation.task == task for r in records)} of {len(records)} records" in printed
+    (tmp_path / "run/memory.sqlite").write_text("no database at all")
+    code, printed = llarp("rememberer", "inspect", "run.dir=run")
+    assert (code, "damaged" in printed) == (2, True)
+
+
+def test_a_killed_run_ends_with_the_memory_of_an_undisturbed_one(llarp, tmp_path):
+    words = (
+        "rememberer",
+        "preset=smoke",
+        "training.tasks=10",
+        "run.only=nearest",
+        "precision=fp32",
+        "memory.n_steps=2",
+    )
+    with started(tmp_path, sys.executable, "-m", "llarp", *words, "run.dir=killed") as job:
+        next(line for line in job.stdout if "training/0/4" in line)
+    assert (
+        3
+        <= len(stored(tmp_path / "killed")[1])
+        < len(llarp(*words, "run.dir=whole") and stored(tmp_path / "whole")[1])
+    )
+    assert llarp(*words, "run.dir=killed")[0] == 0
+    assert stored(tmp_path / "killed") == stored(tmp_path / "whole")
+
+
+def test_an_endpoint_is_obeyed_and_its_unparsable_replies_are_counted(llarp, tmp_path, server):
+    server.script = ["I cannot say.", "Encouraged: nav sofa -> 1, nav sink -> 2"]
+    words = "training.tasks=0", "run.only=trained", "test.count=1", "agent.model=mine", server.setting
+    assert llarp("rememberer", "preset=smoke", "run.dir=run", *words)[0] == 0
+    episode = json.loads((tmp_path / "run/trained/episodes.jsonl").read_text())
+    assert episode["skills"][1:] == ["nav sink"] * 4
+    assert json.loads((tmp_path / "run/trained/results.json").read_text())["chat"] == {
+        "requests": 5,
+        "unparsable": 1,
+    }
+    asked = server.requests[-1]["messages"][-1]["content"]
+    assert (asked.count("Discouraged"), f"Task: {episode['instruction']}\n" in asked) == (2, True)
+
+
+@pytest.mark.network
+def test_the_encoder_finds_a_paraphrase_closer_than_a_sentence_with_the_same_words():
+    embed = Sentences("sentence-transformers/all-MiniLM-L12-v2")
+    one, alike, other = embed(["Shut the fridge.", "Close the refrigerator.", "Shut the laptop."])
+    assert 1.001 > one @ one > one @ alike > one @ other
