@@ -23,7 +23,7 @@ gpu: setup
 
 # The tables and curves of docs/results.md, from the files in docs/results.
 results: setup
-	$(BIN)/python benchmarks/results_table.py
+	$(BIN)/python docs/results/make_page.py
 
 setup: .venv/installed
 

@@ -64,6 +64,10 @@ def apart(words: Sequence[str]) -> tuple[list[str], list[str]]:
     return named, [word for word in words if word not in named]
 
 
+def bare_as(key: str, words: Sequence[str]) -> list[str]:
+    return [word if "=" in word else f"{key}={word}" for word in words]
+
+
 def with_config_file(words: Sequence[str]) -> dict[str, object]:
     typed = split_words(words)
     if (config := typed.pop("config", None)) is None:

@@ -30,13 +30,13 @@ def launcher(ranks):
 
 
 @contextmanager
-def started(folder, *command, **options):
+def started(folder, *command):
     """Kills whatever is left of the job on the way out."""
     environment = os.environ | {"OMP_NUM_THREADS": "1", "PYTHONPATH": str(Path(__file__).parent)}
     if sys.platform == "linux":
         environment["GLOO_SOCKET_IFNAME"] = "lo"
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    with subprocess.Popen(command, cwd=folder, env=environment, **pipes, **options) as job:
+    with subprocess.Popen(command, cwd=folder, env=environment, **pipes) as job:
         try:
             yield job
         finally:

@@ -40,5 +40,5 @@ def test_the_commands_settings_and_files_that_a_page_names_exist(page):
 
 
 def test_the_results_page_shows_the_stored_results():
-    regenerated = runpy.run_path(str(ROOT / "benchmarks/results_table.py"))["page"]()
+    regenerated = runpy.run_path(str(ROOT / "docs/results/make_page.py"))["page"]()
     assert regenerated == (ROOT / "docs/results.md").read_text("utf-8"), "run: make results"

@@ -44,7 +44,7 @@ def geometry_of(apartment: Apartment) -> Geometry:
 
 @lru_cache(CACHED_APARTMENTS)
 def free_spots(apartment: Apartment) -> Floats:
-    """An (n, 2) grid of the (x, z) points where the robot fits."""
+    """An (n, 2) grid of the (x, z) points where the robot fits, or else comes nearest to it."""
     room = apartment.room
     grids = np.meshgrid(np.linspace(room.min_x, room.max_x, 40), np.linspace(room.min_z, room.max_z, 40))
     x, z = (grid.ravel() for grid in grids)

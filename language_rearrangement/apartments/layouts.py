@@ -29,6 +29,7 @@ _HELD_OUT_PLAN = "annex"
 _SCENES = {plan: tuple(f"{plan}-{n:02d}" for n in range(FURNISHINGS)) for plan in _PLANS}
 TRAINING_SCENES = tuple(s for plan in _PLANS if plan != _HELD_OUT_PLAN for s in _SCENES[plan])
 HELD_OUT_SCENES = _SCENES[_HELD_OUT_PLAN]
+SCENES = TRAINING_SCENES + HELD_OUT_SCENES
 
 
 @lru_cache(floor.CACHED_APARTMENTS)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from language_rearrangement import storage, textfiles
-from language_rearrangement.apartments import floor, layouts
+from language_rearrangement.apartments import layouts
 from language_rearrangement.apartments.furniture import PIECES, Apartment, Room
 from language_rearrangement.catalogue import ASSETS, CATEGORY_OF_ASSET, PLACE_NAMES, RECEPTACLES
 from language_rearrangement.episodes.record import (
@@ -25,7 +25,6 @@ FORMAT_VERSION = 1
 SUFFIX = ".jsonl"
 MAX_FILE_BYTES = 4 << 30
 _LARGEST_ROOM = 30.0
-_BUILTIN = layouts.TRAINING_SCENES + layouts.HELD_OUT_SCENES
 _RECEPTACLES = {PLACE_NAMES[place]: place for place in RECEPTACLES}
 _NEEDED = "instruction", "scene", "goal", "objects"
 _KEYS = (
@@ -92,7 +91,7 @@ def _record(episode: Episode) -> dict[str, Any]:
             for o in episode.objects
         ],
     }
-    if episode.scene in _BUILTIN and apartment == layouts.apartment_named(episode.scene):
+    if episode.scene in layouts.SCENES and apartment == layouts.apartment_named(episode.scene):
         return record
     plan = apartment and {
         "room": apartment[0],
@@ -111,8 +110,10 @@ def _episode(record: object, stem: str, index: int) -> Episode:
     }
     if wrong := [key for key, text in texts.items() if not isinstance(text, str)]:
         raise InputError(f"its {wrong[0]} must be text.")
-    if "apartment" not in record and record["scene"] not in _BUILTIN:
-        raise InputError(f"{unknown('built-in scene', record['scene'], _BUILTIN)} Others need an apartment.")
+    if "apartment" not in record and record["scene"] not in layouts.SCENES:
+        raise InputError(
+            f"{unknown('built-in scene', record['scene'], layouts.SCENES)} Others need an apartment."
+        )
     if len(objects := _list(record["objects"], "objects")) > MAX_OBJECTS:
         raise InputError(f"it has more than {MAX_OBJECTS:,} objects.")
 
@@ -161,10 +162,7 @@ def _apartment(record: object) -> Apartment | None:
     if not all(2 <= side <= _LARGEST_ROOM for side in (room.max_x - room.min_x, room.max_z - room.min_z)):
         raise InputError(f"a room's sides must be from 2 to {_LARGEST_ROOM:g} m.")
     poses = tuple(Pose(*_numbers(pieces[name], name, 3)) for name in PIECES)
-    apartment = Apartment(room, poses, _whole(record["decor"], "decor"))
-    if not len(floor.free_spots(apartment)):
-        raise InputError("its apartment has no free floor.")
-    return apartment
+    return Apartment(room, poses, _whole(record["decor"], "decor"))
 
 
 def _fields(record: object, what: str, needed: Iterable[str], allowed: Iterable[str]) -> dict[str, Any]:

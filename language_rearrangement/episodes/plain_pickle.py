@@ -72,7 +72,7 @@ def load_plain_pickle(path: Path) -> object:
             raise InputError(f"it is larger than the limit of {MAX_FILE_BYTES >> 30} GiB.")
         with path.open("rb") as file:
             if file.peek().startswith(b"version https://git-lfs"):
-                raise InputError("it is a Git LFS pointer. Fetch its content with `git lfs pull`.")
+                raise InputError("it is a Git LFS pointer. Run `git lfs pull`, or `llarp download`.")
             if not file.peek().startswith(pickle.PROTO):
                 raise InputError("it is empty." if not file.peek() else "it is not a pickle.")
             return _Unpickler(file).load()

@@ -16,7 +16,7 @@ from language_rearrangement.envs import RearrangementEnv
 from language_rearrangement.storage import user_path
 from language_rearrangement.worlds.habitat import WorkerError, installation
 from language_rearrangement.worlds.habitat.export import export_apartments
-from llarp.commands.environments import make_world
+from llarp.environments import make_world
 from llarp.gymnasium_envs import GymnasiumBatch
 from llarp.settings import TrainSettings
 
@@ -73,9 +73,9 @@ def _gpus(settings: TrainSettings) -> str:
 
 
 def _language_model(settings: TrainSettings) -> str:
-    from llarp.baselines.lstm import language_kind
     from llarp.policy.backbones import language_config
     from llarp.policy.language import Language
+    from llarp.policy.lstm import language_kind
 
     policy = settings.policy
     found = f"{policy.language}, a T5 encoder"

@@ -21,11 +21,10 @@ from language_rearrangement.solvability import trouble_with
 from language_rearrangement.storage import user_path
 from language_rearrangement.worlds.builtin import BuiltinWorld
 from language_rearrangement.worlds.habitat.export import export_apartments
-from llarp.commands.environments import check_solvable, chosen_episodes
+from llarp.environments import check_solvable, chosen_episodes
 from llarp.settings import EpisodesSettings
 from llarp.terminal import cell
 
-_BUILTIN = layouts.TRAINING_SCENES + layouts.HELD_OUT_SCENES
 _OBJECTS_TO_INFER_FROM, _MOST_CHECKED = 10_000, 5_000
 
 
@@ -74,10 +73,13 @@ def _show(episodes: Iterable[Episode], settings: EpisodesSettings, console: Cons
 
 
 def _apartments(episodes: Iterable[Episode]) -> dict[str, Apartment]:
-    """The built-in apartments, and a stand-in for every other scene, fitted to all of its episodes."""
+    """The built-in apartments, and each other scene's. Where its episodes agree on none, one is fitted."""
     objects: dict[str, list[PlacedObject]] = defaultdict(list)
+    agreed: dict[str, Apartment | None] = {}
     for episode in episodes:
-        if episode.scene not in _BUILTIN and len(objects[episode.scene]) < _OBJECTS_TO_INFER_FROM:
+        if episode.scene not in layouts.SCENES and len(objects[episode.scene]) < _OBJECTS_TO_INFER_FROM:
             objects[episode.scene] += episode.objects
-    stand_ins = {scene: infer_apartment(scene, seen) for scene, seen in objects.items()}
-    return {scene: layouts.apartment_named(scene) for scene in _BUILTIN} | stand_ins
+            if agreed.setdefault(episode.scene, episode.apartment) != episode.apartment:
+                agreed[episode.scene] = None
+    stand_ins = {scene: agreed[scene] or infer_apartment(scene, seen) for scene, seen in objects.items()}
+    return {scene: layouts.apartment_named(scene) for scene in layouts.SCENES} | stand_ins

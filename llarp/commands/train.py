@@ -14,8 +14,7 @@ from language_rearrangement.episodes.reading import read_training_episodes
 from language_rearrangement.episodes.record import Subset
 from language_rearrangement.episodes.task_file import TaskFile
 from language_rearrangement.worlds.builtin import BuiltinWorld
-from llarp.commands import eval as evaluation
-from llarp.commands.environments import (
+from llarp.environments import (
     check_alone_with_env,
     chosen_episodes,
     make_world,
@@ -24,10 +23,11 @@ from llarp.commands.environments import (
 )
 from llarp.evaluation import results
 from llarp.evaluation.entrants import entrant_for
+from llarp.evaluation.evaluate import evaluate
 from llarp.ranks import joined
 from llarp.settings import EvalSettings, MachineSettings, TrainSettings
 from llarp.training.run_folder import RunFolder
-from llarp.training.watching import Watcher
+from llarp.training.wandb_process import Watcher
 
 if TYPE_CHECKING:
     from llarp.policy.policy import Policy
@@ -64,7 +64,7 @@ def run(settings: TrainSettings, console: Console) -> int:
         def validate(policy: "Policy", steps: int) -> dict[str, float]:
             here = dataclasses.replace(brief, out=str(folder.path / "validation" / str(steps)))
             try:
-                summary = evaluation.evaluate(here, ranks, Console(quiet=True), entrant_for(here, policy))
+                summary = evaluate(here, ranks, Console(quiet=True), entrant_for(here, policy))
                 return results.scores(summary, "validation")
             except InputError as error:
                 console.print(f"Warning: training goes on without this validation: {error}")
@@ -74,8 +74,11 @@ def run(settings: TrainSettings, console: Console) -> int:
             console.print(
                 f"Warning: these are evaluation episodes of {', '.join(seen)}. The results will say so."
             )
+        # Read now, or else the reader would be loaded again beside all that training holds.
+        validated = 0 < settings.run.validate_every <= settings.run.total_steps and not settings.env
+        later = chosen_episodes(brief, BuiltinWorld()) if validated and settings.world == "builtin" else ()
         hooks = Hooks(
-            instructions=(e.instruction for e in episodes),
+            instructions=(e.instruction for e in chain(episodes, later)),
             evaluation_splits=seen,
             begun=watcher.start,
             validate=validate,
@@ -88,7 +91,7 @@ def run(settings: TrainSettings, console: Console) -> int:
             return 128 + stop_signal
         console.print(f"The policy is in {folder.policy}.")
         if settings.run.eval_episodes:
-            evaluation.evaluate(final, ranks, console, entrant_for(final, policy))
+            evaluate(final, ranks, console, entrant_for(final, policy))
     return 0
 
 

@@ -30,7 +30,7 @@ _LATER_KEYS: dict[str, Any] = {
 """What a results.json means if it leaves these out."""
 
 
-def make_folder(folder: Path) -> None:
+def claim_folder(folder: Path) -> None:
     """An earlier evaluation there may be replaced, and nothing else."""
     storage.make_folder(folder)
     for name, its_sign in (("results.json", b'"splits"'), ("episodes.jsonl", b'"efficiency"')):
@@ -62,7 +62,7 @@ def read_summary(folder: Path) -> dict[str, Any]:
     return summary
 
 
-def read_episodes(folder: Path) -> list[dict[str, Any]]:
+def read_records(folder: Path) -> list[dict[str, Any]]:
     path, records = folder / "episodes.jsonl", []
     for number, line in textfiles.lines(path, _MOST_BYTES):
         if line.strip():

@@ -3,22 +3,23 @@
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from typing import Any
 
 from rich.console import Console
 
-from language_rearrangement import MAX_STEPS, storage
+from language_rearrangement import MAX_STEPS, InputError, storage
 from language_rearrangement.envs import RearrangementVectorEnv
-from llarp.commands.eval import evaluate
 from llarp.evaluation import results
 from llarp.evaluation.agents import Agent
 from llarp.evaluation.entrants import Entrant
+from llarp.evaluation.evaluate import evaluate
 from llarp.methods import tables
 from llarp.methods.settings import MethodSettings
 from llarp.ranks import Ranks
 from llarp.settings import EvalSettings
 from llarp.training.run_folder import RunFolder
-from llarp.training.watching import Watcher
+from llarp.training.wandb_process import Watcher
 
 FORMAT_VERSION = 1
 _FREE = "device", "run.only", "wandb.", "agent.endpoint", "agent.timeout", "agent.retries"
@@ -28,7 +29,8 @@ MakeAgent = Callable[[RearrangementVectorEnv], Agent]
 
 class Experiment:
     def __init__(self, folder: RunFolder, console: Console) -> None:
-        self._folder, self._logged = folder, folder.begin()
+        folder.begin()
+        self._folder, self._logged = folder, len((folder.path / "metrics.jsonl").read_bytes().splitlines())
         self.path, self.console = folder.path, console
 
     def log(self, metrics: Mapping[str, float]) -> None:
@@ -37,8 +39,17 @@ class Experiment:
 
     def once(self, name: str, compute: Callable[[], Any]) -> Any:
         """What `compute` returns, as JSON. It is kept, so that the same command goes on after a stop."""
-        if not (path := self.path / f"{name}.json").exists():
+        if not (self.path / f"{name}.json").exists():
             self.console.print(f"Working on {name}.")
+        return self._kept(name, compute)
+
+    def rests_on(self, name: str, premise: str) -> None:
+        """For what the settings do not tell, and the finished parts must not differ in."""
+        if self._kept(f"premises/{name}", lambda: premise) != premise:
+            raise InputError(f"{name} is not as it was when {self.path} began. Choose another run.dir.")
+
+    def _kept(self, name: str, compute: Callable[[], Any]) -> Any:
+        if not (path := self.path / f"{name}.json").exists():
             storage.make_folder(path.parent)
             storage.write_atomically(path, json.dumps({"format_version": FORMAT_VERSION, "data": compute()}))
         return storage.parse_versioned(path.read_bytes(), path, FORMAT_VERSION).get("data")
@@ -54,10 +65,10 @@ class Experiment:
         """As `llarp eval` scores it, unless that is done. `about` goes into its `results.json`."""
         if not ((out := self.path / name) / "results.json").exists():
             self.console.print(f"Working on {name}.")
-            settings = EvalSettings(**vars(settings) | {"policy": name, "out": str(out), "gif_episodes": 0})
+            settings = replace(settings, policy=name, out=str(out), gif_episodes=0, report_frames=0)
             entrant = _Privileged(settings, make_agent, about, max_steps)
             evaluate(settings, Ranks(), Console(quiet=True), entrant)
-        return results.read_summary(out), results.read_episodes(out)
+        return results.read_summary(out), results.read_records(out)
 
     def conclude(self, found: tables.Tables, notes: Sequence[str]) -> None:
         content = {"format_version": FORMAT_VERSION, "tables": found, "notes": notes}

@@ -16,8 +16,7 @@ from language_rearrangement import InputError
 from llarp.devices import choose_device, choose_reading_dtype, send
 from llarp.policy import transformer
 from llarp.policy.backbones import load_causal_model
-from llarp.policy.fusion import fuse_projections
-from llarp.policy.onednn import prepack
+from llarp.policy.fusion import freeze
 
 Tokens = NDArray[np.int64]
 
@@ -42,12 +41,16 @@ class FrozenModel:
     def __init__(self, name: str, setting: str, device: str = "auto", precision: str = "auto") -> None:
         chosen = choose_device(device)
         whole, self.tokeniser = load_causal_model(name, choose_reading_dtype(precision, chosen), setting)
-        prepack(whole.requires_grad_(False).eval().to(chosen))
-        fuse_projections(whole.model)
+        freeze(whole, chosen)
         self._name, self._model, self._head = name, whole.model, whole.lm_head
+
+    def check_room(self, tokens: int) -> None:
+        if tokens > (most := self._model.config.max_position_embeddings):
+            raise InputError(f"{self._name} reads at most {most:,} tokens, and this takes {tokens:,}.")
 
     def read(self, tokens_BN: Tokens, before: Read | None = None) -> Read:
         start = before.length if before else 0
+        self.check_room(start + tokens_BN.shape[1])
         position_N = start + np.arange(tokens_BN.shape[1])
         return self._run(tokens_BN, position_N, np.arange(position_N[-1] + 1) <= position_N[:, None], before)
 
@@ -71,7 +74,8 @@ class FrozenModel:
 
     def shares(self, hidden: Tensor, tokens: Sequence[int]) -> NDArray[np.float64]:
         """The next token's probabilities, given that it is one of `tokens`."""
-        return (hidden @ self._head.weight[list(tokens)].float().T).cpu().double().softmax(dim=-1).numpy()
+        logits: Tensor = hidden @ self._head.weight[list(tokens)].float().T
+        return logits.cpu().double().softmax(dim=-1).numpy()
 
     @torch.no_grad()
     def _run(
@@ -83,10 +87,6 @@ class FrozenModel:
         keep: bool = True,
     ) -> Read:
         model, device, layers = self._model, self._model.device, []
-        if position_N.max() >= (most := model.config.max_position_embeddings):
-            raise InputError(
-                f"{self._name} reads at most {most:,} tokens, and this text has more. Shorten it."
-            )
         mask = transformer.additive_mask(model, send(visible_NT[None], device))
 
         def attend(layer: int, queries_NHE: Tensor, entries_N2HE: Tensor) -> Tensor:

@@ -1,7 +1,8 @@
 """A frozen encoder's embedding of a sentence: the mean of its tokens' states, with length 1."""
 
 import os
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -11,12 +12,16 @@ from transformers import AutoModel, AutoTokenizer
 
 from language_rearrangement import InputError
 from llarp.policy.backbones import is_random, load_language_model, loading
+from llarp.policy.onednn import prepack
+
+_BATCH = 64
 
 
 class Sentences:
-    """It keeps every embedding. Each sentence is read alone, so that no batch changes its last bits."""
+    """It runs on the CPU, and keeps every embedding."""
 
     def __init__(self, name: str) -> None:
+        self._encode: Callable[[str], list[int]]
         if is_random(name):
             self._model, words = load_language_model(name, None, torch.float32)
             self._encode = lambda text: words.start + words.encode(text)
@@ -27,12 +32,19 @@ class Sentences:
             self._encode = lambda text: tokenizer(text)["input_ids"]
         if self._model.config.is_encoder_decoder:
             raise InputError(f"encoder must be an encoder alone, such as BERT, and {name} has a decoder too.")
+        prepack(self._model.requires_grad_(False))
         self._known: dict[str, NDArray[np.float32]] = {}
 
     @torch.no_grad()
     def __call__(self, texts: Sequence[str]) -> NDArray[np.float32]:
-        for text in texts:
-            if text not in self._known:
-                hidden_TD = self._model(torch.tensor([self._encode(text)])).last_hidden_state[0]
-                self._known[text] = normalize(hidden_TD.float().mean(dim=0), dim=0).numpy()
+        by_length: dict[int, dict[str, list[int]]] = defaultdict(dict)
+        for text in dict.fromkeys(text for text in texts if text not in self._known):
+            tokens = self._encode(text)
+            by_length[len(tokens)][text] = tokens
+        for alike in by_length.values():
+            batches = torch.tensor(list(alike.values())).split(_BATCH)
+            means_ND = torch.cat(
+                [self._model(batch).last_hidden_state.float().mean(dim=1) for batch in batches]
+            )
+            self._known |= zip(alike, normalize(means_ND, dim=1).numpy(), strict=True)
         return np.stack([self._known[text] for text in texts])

@@ -21,6 +21,12 @@ class ExperimentSettings:
 
 
 @dataclass(kw_only=True)
+class TestSettings:
+    count: int = setting(50, "episodes per split", least=1, most=1_000_000)
+    seed: int = setting(0, "of those: 0 is the benchmark, so tune on another", least=0)
+
+
+@dataclass(kw_only=True)
 class MethodSettings(DeviceSettings):
     run: ExperimentSettings = field(default_factory=ExperimentSettings)
     wandb: WandbSettings = field(default_factory=WandbSettings)

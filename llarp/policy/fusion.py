@@ -5,9 +5,15 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import LlamaModel
+from transformers import LlamaForCausalLM, LlamaModel
 
 from llarp.policy.onednn import prepack
+
+
+def freeze(whole: LlamaForCausalLM, device: torch.device) -> None:
+    """Ready a model that only ever reads."""
+    prepack(whole.requires_grad_(False).eval().to(device))
+    fuse_projections(whole.model)
 
 
 def fuse_projections(model: LlamaModel) -> None:

@@ -80,7 +80,7 @@ class Memory:
         self._chances_AA = np.zeros((count, count), np.float32)
         """By the skills of a place, the chance of each pick there."""
         self._known_AA = np.full((count, count), np.nan, np.float32)
-        """Likewise, 0 where a pick has been tried, and 1 where its object has been put down."""
+        """Likewise, 0 where a pick has been tried, and 1 where its object has been put down against the plan."""
         self._held: int | None = None
 
     def note(self, skill: int, was_holding: bool, holding: bool) -> None:
@@ -101,7 +101,8 @@ class Memory:
         else:
             marks[skills.alike_AA[skill], Mark.DESTINATION] = 1
             if self._held is not None:
-                self._known_AA[skills.alike_AA[skill], self._held] = 1
+                # An object that lies where the plan wants it is not to be taken again.
+                self._known_AA[skills.alike_AA[skill], self._held] = 1 - self._target(self._held)[skill]
         self._held = skill if holding else None
 
     def recall(self, chances_A: Floats) -> tuple[Floats, Floats, Floats]:
@@ -109,9 +110,7 @@ class Memory:
         marks, picks = self._marks_AM.copy(), self._skills.of(PICK)
         advice_A = self._plan_KA.sum(axis=0) * picks
         if self._held is not None:
-            # The target is that of whichever move is likeliest to have meant what is held.
-            meant_K = self._plan_KA[:, self._held] + 1e-9
-            advice_A += meant_K @ self._plan_KA / meant_K.sum() * ~picks
+            advice_A += self._target(self._held) * ~picks
         matters_A = advice_A + NAMED_WEIGHT * self.named_A
         # While the episode goes on, something is still wanted, however unlikely it seemed.
         again_A = self.named_A * np.where(marks[:, Mark.LATEST_TAKE], _AGAIN_IF_LATEST, _AGAIN_IF_EARLIER)
@@ -128,3 +127,8 @@ class Memory:
         marks[:, Mark.SEEN] = chances_A + (self._chances_AA * wanted_A).max(axis=1)
         marks[:, Mark.UNSEEN] = picks * np.log(chances_A.clip(_LEAST_CHANCE)) / np.log(_LEAST_CHANCE)
         return marks, advice_A.astype(np.float32), np.where(picks, wanted_A, matters_A).astype(np.float32)
+
+    def _target(self, pick: int) -> Floats:
+        """That of whichever move is likeliest to have meant this object."""
+        meant_K = self._plan_KA[:, pick] + 1e-9
+        return np.asarray(meant_K @ self._plan_KA / meant_K.sum())

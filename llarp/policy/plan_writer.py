@@ -15,9 +15,8 @@ from torch import Tensor
 from language_rearrangement.errors import InputError
 from llarp.policy.backbones import load_causal_model
 from llarp.policy.continuations import Continuations, read_prompt
-from llarp.policy.fusion import fuse_projections
+from llarp.policy.fusion import freeze
 from llarp.policy.memory import PICK, PLACE, Plan, Skills
-from llarp.policy.onednn import prepack
 
 MOST_MOVES = 4
 # Model-written, in wordings of the training families.
@@ -56,10 +55,8 @@ class PlanWriter:
         self, name: str, skills: Skills, device: torch.device, dtype: torch.dtype, random_layers: bool
     ) -> None:
         whole, self._tokeniser = load_causal_model(name, dtype, "policy.reader", random_layers=random_layers)
-        whole.requires_grad_(False).eval().to(device)
+        freeze(whole, device)
         self._model, self._output_VD = whole.model, whole.lm_head.weight
-        prepack(self._model)
-        fuse_projections(self._model)
         self._skills = skills
         self._objects, self._places = (list(skills.arguments_A[skills.of(verb)]) for verb in (PICK, PLACE))
         self._spelled = {

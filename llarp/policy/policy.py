@@ -65,7 +65,7 @@ class Policy(nn.Module):
         arguments = [argument for _, argument in skills]
         self.lstm: nn.Module | None = None
         if settings.core == "lstm":
-            from llarp.baselines import lstm
+            from llarp.policy import lstm
 
             self.language = lstm.language_kind(settings.language)(settings, arguments, dtype)
             self.lstm = lstm.Lstm(self.language.width, settings.head_width)

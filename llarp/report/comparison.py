@@ -44,7 +44,7 @@ def read_method(word: str) -> Method:
     folders = [
         folder if (folder / "results.json").exists() else folder / "eval" for folder in folders or [whole]
     ]
-    return method_of(word, ((results.read_summary(f), results.read_episodes(f)) for f in folders))
+    return method_of(word, ((results.read_summary(f), results.read_records(f)) for f in folders))
 
 
 def compare(methods: Sequence[Method]) -> list[dict[str, Any]]:

@@ -49,8 +49,8 @@ class RunFolder:
         if taken:
             raise InputError(f"{taken[0]} exists, but {self.path} is not a run. Choose another run.dir.")
 
-    def begin(self, updates: int | None = None) -> int:
-        """Record the settings, and keep the metrics of so many updates, or of all. Returns that number."""
+    def begin(self, updates: int | None = None) -> None:
+        """Record the settings, and keep the metrics of so many updates, or of all."""
         storage.make_folder(self.path)
         self._take()
         lines = self._metrics.read_bytes().splitlines(keepends=True) if self._metrics.exists() else []
@@ -58,7 +58,6 @@ class RunFolder:
         storage.write_atomically(self._metrics, b"".join(lines))
         tree = dataclasses.asdict(self._settings)
         storage.write_atomically(self._config, yaml.safe_dump(tree, sort_keys=False, allow_unicode=True))
-        return len(lines)
 
     def log(self, metrics: dict[str, Any]) -> None:
         with storage.writing(self._metrics), self._metrics.open("a", encoding="utf-8") as file:

@@ -92,7 +92,7 @@ def _open_run(folder: Path) -> Any:
 def _media(evaluation: Path, prefix: str) -> dict[str, Any]:
     if not (evaluation / "results.json").exists():
         return {}
-    episodes = [e | {"skills": ", ".join(e["skills"])} for e in results.read_episodes(evaluation)]
+    episodes = [e | {"skills": ", ".join(e["skills"])} for e in results.read_records(evaluation)]
     table = wandb.Table(columns=list(_COLUMNS), data=[[e[key] for key in _COLUMNS] for e in episodes])
     videos = {
         f"{prefix}/video": wandb.Video(str(gif), format="gif") for gif in evaluation.glob("episodes.gif")

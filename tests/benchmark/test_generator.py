@@ -59,7 +59,7 @@ def test_the_pool_is_large_seeded_and_weighted_as_published(training):
     for family, count in counts.items():
         assert count / len(training) == pytest.approx(4 / 24 if family in HEAVY else 1 / 24, abs=0.02)
         assert len(set(WORDINGS[family])) >= 10
-    assert all(34 <= len(episode.objects) <= 54 for episode in training)
+    assert all(34 <= len(episode.objects) <= 40 for episode in training)
 
 
 def test_episodes_are_the_same_in_another_process_which_needs_no_torch():

@@ -31,7 +31,7 @@ def recall_after(*steps):
 def test_marks_sum_up_the_policys_own_past():
     hands = {"nav sofa": 0, "pick apple": 1, "nav sink": 1, "place sink": 0, "pick pear": 1}
     marks, _, _ = recall_after(*((name, bool(full), (0, 0)) for name, full in hands.items()))
-    marked = {mark: {NAMES[skill] for skill in np.flatnonzero(marks[:, mark])} for mark in Mark}
+    marked = {mark: {NAMES[skill] for skill in np.flatnonzero(marks[:, mark] > 1e-6)} for mark in Mark}
     assert marked == {
         Mark.USED: set(hands),
         Mark.USED_WITH_THIS_HAND: set(),
@@ -44,8 +44,8 @@ def test_marks_sum_up_the_policys_own_past():
         Mark.DESTINATION: {"nav sink", "place sink"},
         Mark.NAMED: {"pick apple"},
         Mark.WANTED: set(),
-        Mark.SEEN: {"pick apple"},
-        Mark.UNSEEN: {"pick pear"},
+        Mark.SEEN: set(),
+        Mark.UNSEEN: {"pick apple", "pick pear"},
     }
 
 
@@ -67,14 +67,15 @@ def test_a_place_is_remembered_for_what_is_still_wanted_there():
     assert marks[:4, Mark.SEEN] == pytest.approx([0.1, 0.9, 0.1, 0])
 
 
-def test_when_all_is_taken_and_the_task_goes_on_the_earlier_object_is_wanted_again():
-    memory, holding = Memory(TABLE, PLAN, np.array([0, 0, 1, 1, 0, 0], np.float32)), False
+@pytest.mark.parametrize(("plan", "seen"), [(None, [0.2, 1, 0, 1]), (PLAN, [0, 0, 0, 0])])
+def test_if_the_task_goes_on_a_taken_object_is_wanted_again_but_not_from_where_the_plan_put_it(plan, seen):
+    memory, holding = Memory(TABLE, plan, np.array([0, 0, 1, 1, 0, 0], np.float32)), False
     for name in ("nav sofa", "pick apple", "nav sink", "place sink", "pick pear", "nav sofa", "place sofa"):
         was_holding, holding = holding, name.startswith("pick") or (holding and name.startswith("nav"))
         memory.note(NAMES.index(name), was_holding, holding)
     marks, _, _ = memory.recall(np.zeros(6, np.float32))
     assert marks[2:4, Mark.WANTED] == pytest.approx([1, 0.2])
-    assert marks[:4, Mark.SEEN] == pytest.approx([0.2, 1, 0, 1])
+    assert marks[:4, Mark.SEEN] == pytest.approx(seen, abs=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -118,7 +118,7 @@ def test_the_baselines_and_measures_by_hand():
     assert accuracy.regression_forecast(LinearRegression(), halving[:6], halving[6:])[0] == pytest.approx(
         halving[6:]
     )
-    assert accuracy.distance_from_uniform([[0.1, 0.2], [0.3, 0.9]]) == pytest.approx(0.45)
+    assert accuracy.distance_from_uniform([0.1, 0.2, 0.3, 0.9]) == pytest.approx(0.45)
     errors = accuracy.return_errors(np.array([[1.0], [3], [2], [4]]), 2, lambda _: Forecaster("random:tiny"))
     assert (errors["last reward"], errors["mean reward so far"]) == ([0], [20])
 
@@ -150,6 +150,15 @@ def test_synthetic_transitions_are_real_steps_with_another_action_and_sac_update
     assert [net.optimizer.param_groups[0]["lr"] for net in (model.actor, model.critic)] == [3e-4, 1e-3]
 
 
+def test_each_condition_guesses_its_own_next_states_and_one_that_never_guesses_is_refused():
+    shown, true = np.arange(4.0)[:, None], np.array([[4.0], [9.0]])
+    plain, dicl, same, oracle = sac.conditions(Forecaster("random:tiny"), "mean").values()
+    assert (plain, same(shown, true).tolist(), oracle(shown, true).tolist()) == (None, [[3], [4]], [[4], [9]])
+    assert dicl(shown, true)[0] == pytest.approx(Forecaster("random:tiny").fit(shown).predict(1)[0])
+    with pytest.raises(InputError, match="no episode was as long"):
+        sac.train(SacSettings(steps=400, block=400, synthetic_start=0, context=198), same, 0, "cpu")
+
+
 def test_the_command_runs_every_part_and_keeps_what_is_done(llarp, tmp_path):
     assert llarp("dicl", "preset=smoke", "run.dir=run", "run.only=forecast")[0] == 0
     code, printed = llarp("dicl", "preset=smoke", "run.dir=run", "sac.block=100", "run.only=sac")
@@ -169,6 +178,9 @@ def test_your_own_trajectory_is_scored_in_its_contexts_units(llarp, tmp_path):
     rows = json.loads((tmp_path / "run/tables.json").read_text())["tables"]["Forecasts of states"]
     assert rows["persistence"]["MSE"][0] == pytest.approx((1 + 4 + 9) / 3 / np.var(range(20)))
     assert rows["linear"]["MSE"][0] < 1e-9
+    np.savez(tmp_path / "my data.npz", states=-ramp[:, None], actions=ramp % 2, rewards=ramp)
+    code, printed = llarp("dicl", "preset=smoke", *words)
+    assert (code, "data.file is not as it was" in printed) == (2, True)
 
 
 @pytest.mark.parametrize(

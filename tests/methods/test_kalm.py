@@ -52,6 +52,13 @@ def test_a_faithful_imagination_earns_the_simulators_rewards(number):
     assert (imagined, imagined.success) == (real, True)
 
 
+def test_random_rollouts_fall_evenly_on_the_families():
+    episodes = list(training_episodes(150))
+    spoiled = [its.family for its in episodes if played(its, 0.2) != played(its)]
+    assert 15 <= len(spoiled) <= 45
+    assert len(set(spoiled)) >= 5
+
+
 def test_a_teleport_is_rewarded_as_imagined_and_exposed_by_the_replay():
     imagined = Rollout.at_start_of(task := task_of(episode()))
     imagined.take(task, SKILL["pick cup"], MOVE.states[0])

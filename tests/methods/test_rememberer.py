@@ -1,4 +1,5 @@
 import json
+import re
 import sys
 from contextlib import closing
 
@@ -82,10 +83,10 @@ def test_the_prompt_has_the_closest_example_last_with_its_advice():
     )
     _, first, second, asked = prompt.parts([close, far], at("c", "y"), discouraging=True)
     assert (
-        second == "\nTask: x\nSo far: 2; 3; 4; 5; 6.\na\nEncouraged: nav sofa -> 5.0\n"
+        second == "###\nTask: x\nSo far: 2; 3; 4; 5; 6.\na\nEncouraged: nav sofa -> 5.0\n"
         "Discouraged: pick cup -> -0.2\n"
     )
-    assert asked == "\nTask: y\nSo far: nothing.\nc\nEncouraged:"
+    assert asked == "###\nTask: y\nSo far: nothing.\nc\nEncouraged:"
     assert "Discouraged: pick cup -> 0.0" in first
     assert "Discouraged" not in "".join(prompt.parts([close, far], at("c"), discouraging=False))
     ((stand_in, value),) = prompt.advice(far)[0].items()
@@ -193,6 +194,20 @@ def test_an_endpoint_is_obeyed_and_its_unparsable_replies_are_counted(llarp, tmp
     }
     asked = server.requests[-1]["messages"][-1]["content"]
     assert (asked.count("Discouraged"), f"Task: {episode['instruction']}\n" in asked) == (2, True)
+
+
+def test_each_condition_asks_with_its_own_examples(llarp, server):
+    server.script, asked = ["nav sofa", "pick cup", "nav sink", "nav black table"], {}
+    words = "rememberer", "preset=smoke", "training.tasks=6", "test.count=4", "agent.model=mine"
+    assert llarp(*words, server.setting, "run.only=nearest")[0] == 0
+    for condition in CONDITIONS[:-1]:
+        server.requests.clear()
+        server.script = ["nav sink"]
+        assert llarp(*words, server.setting, f"run.only={condition}")[0] == 0
+        asked[condition] = frozenset(request["messages"][-1]["content"] for request in server.requests)
+    assert len(set(asked.values())) == len(asked)
+    assert len({text.rpartition("###")[0] for text in asked["fixed"]}) == 1
+    assert {re.sub("Discouraged.*\n", "", text) for text in asked["trained"]} == asked["no_discouraged"]
 
 
 @pytest.mark.network

@@ -23,6 +23,8 @@ def state_scores(trajectory: Trajectory, context: int, horizon: int, make: MakeF
     scaler = StandardScaler().fit(trajectory.states_TF[:context])
     states = scaler.transform(trajectory.states_TF[: context + horizon])
     with_actions, features = np.hstack([states, trajectory.actions_TU[: len(states)]]), states.shape[1]
+    # Any quantile is right for a feature that never varies.
+    varies_F = np.ptp(states[:context], axis=0) > 1e-9
     found = {}
     for name, steps, reduced in (
         ("vICL", states, False),
@@ -41,7 +43,7 @@ def state_scores(trajectory: Trajectory, context: int, horizon: int, make: MakeF
     return {
         name: {
             "error": ((mean - states[context:]) ** 2).mean(axis=1).tolist(),
-            "quantiles": quantiles.tolist(),
+            "quantiles": quantiles[:, varies_F | ~varies_F.any()].flatten().tolist(),
         }
         for name, (mean, quantiles) in found.items()
     }
@@ -71,9 +73,9 @@ def regression_forecast(change: Any, shown_TF: Floats, later_HF: Floats) -> tupl
     )
 
 
-def distance_from_uniform(quantiles: Sequence[Sequence[float]]) -> float:
+def distance_from_uniform(quantiles: Sequence[float]) -> float:
     """Kolmogorov and Smirnov's, over all steps and features. It is near 0 for a calibrated forecaster."""
-    return float(kstest(np.ravel(quantiles), "uniform").statistic)
+    return float(kstest(quantiles, "uniform").statistic)
 
 
 def return_errors(rewards_TN: Floats, context: int, make: MakeForecaster) -> dict[str, list[float]]:

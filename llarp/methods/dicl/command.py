@@ -8,7 +8,12 @@ from language_rearrangement import InputError
 from llarp.methods.dicl.settings import PARTS, DiclSettings
 from llarp.methods.settings import some_of
 
-_NEEDS = {"sklearn": "scikit-learn", "stable_baselines3": "stable-baselines3", "matplotlib": "matplotlib"}
+_NEEDS = {
+    "matplotlib": "matplotlib",
+    "mujoco": "'gymnasium[mujoco]'",
+    "sklearn": "scikit-learn",
+    "stable_baselines3": "stable-baselines3",
+}
 
 
 def run(settings: DiclSettings, console: Console) -> None:

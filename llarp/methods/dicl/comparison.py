@@ -1,5 +1,6 @@
 """DICL against plainer forecasters: of states, of returns, and of SAC's extra transitions."""
 
+import hashlib
 from collections.abc import Sequence
 from functools import partial
 from statistics import fmean
@@ -9,6 +10,7 @@ import numpy as np
 from rich.console import Console
 
 from language_rearrangement import InputError
+from language_rearrangement.storage import user_path
 from llarp.devices import choose_device
 from llarp.methods.dicl import accuracy, plots, sac
 from llarp.methods.dicl.forecaster import Forecaster, numerals_of
@@ -26,9 +28,13 @@ def compare(settings: DiclSettings, parts: Sequence[str], console: Console) -> N
     long = trajectories(data, data.context + data.rest, seed) if "value" in parts else []
     if "sac" in parts:
         make_env(settings.sac.env, "sac.env").close()
-    numerals_of(settings.model, settings.device, settings.precision)
+    longest = max((len(its.rewards_T) for its in short + long), default=0)
+    numerals_of(settings.model, settings.device, settings.precision).check_room(longest)
 
     with begun(settings, console) as experiment:
+        if data.file and longest:
+            with user_path(data.file).open("rb") as file:
+                experiment.rests_on("data.file", hashlib.file_digest(file, "sha256").hexdigest())
         tables, errors, quantiles, returns = {}, {}, {}, {}
         if short:
             score = partial(accuracy.state_scores, context=data.context, horizon=data.horizon, make=make)
@@ -73,17 +79,10 @@ def _against(reference: str, samples: dict[str, list[float]], measure: str) -> R
 def _sac_returns(
     settings: DiclSettings, forecaster: Forecaster, experiment: Experiment
 ) -> dict[str, list[list[float]]]:
-    conditions: dict[tuple[str, str], sac.Successors | None] = {
-        ("plain", "SAC"): None,
-        ("dicl", "DICL-SAC"): lambda shown, true: getattr(
-            forecaster.fit(shown).one_step_ahead(true), settings.sac.point
-        ),
-        ("same", "next state = this state"): lambda shown, true: np.vstack([shown[-1:], true[:-1]]),
-        ("true", "next state = the true one"): lambda shown, true: true,
-    }
+    conditions = sac.conditions(forecaster, settings.sac.point)
 
     def train(key: str, successors: sac.Successors | None, seed: int) -> list[float]:
-        _, returns = sac.train(settings.sac, successors, seed, str(choose_device(settings.device)))
+        returns = sac.train(settings.sac, successors, seed, str(choose_device(settings.device)))[1]
         if not returns:
             raise InputError("no episode ended within sac.steps. Raise it, in another run.dir.")
         for episode, its_return in enumerate(returns):

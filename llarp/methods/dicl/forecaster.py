@@ -14,8 +14,8 @@ from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 from language_rearrangement.errors import InputError, unknown
 from llarp.methods.dicl.numerals import Numerals
-from llarp.methods.dicl.settings import MODEL
 from llarp.methods.frozen import FrozenModel, Tokens
+from llarp.settings import SMALL_MODEL
 
 Floats = NDArray[np.float64]
 _WRITTEN_RANGE, _SCALE_END = (1.5, 8.5), 10
@@ -56,7 +56,7 @@ class Forecaster(BaseEstimator):  # type: ignore[misc]
 
     def __init__(
         self,
-        model: str = MODEL,
+        model: str = SMALL_MODEL,
         components: int | None = None,
         *,
         device: str = "auto",

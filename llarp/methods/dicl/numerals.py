@@ -32,6 +32,9 @@ class Numerals:
             )
         self._symbols = [tokens[0] for tokens in symbols]
 
+    def check_room(self, numbers: int) -> None:
+        self._model.check_room(len(self._model.tokeniser.start) + (self._digits + 1) * (numbers + 1))
+
     def read(self, numbers_KT: Tokens, before: Read | None = None) -> Read:
         """Each number is followed by a comma."""
         digits = np.divmod(numbers_KT, 10) if self._digits == 2 else (numbers_KT,)

@@ -14,7 +14,7 @@ Curves = Mapping[str, Sequence[Sequence[float]]]
 """By method, a curve for each trajectory or seed."""
 
 
-def draw(path: Path, errors: Curves, quantiles: Mapping[str, Any], returns: Curves) -> None:
+def draw(path: Path, errors: Curves, quantiles: Curves, returns: Curves) -> None:
     count = 2 * bool(errors) + bool(returns)
     figure = Figure(figsize=(4.2 * count, 3.6), layout="constrained")
     panels = figure.subplots(1, count, squeeze=False)[0]
@@ -22,7 +22,7 @@ def draw(path: Path, errors: Curves, quantiles: Mapping[str, Any], returns: Curv
         _means(panels[0], errors, xlabel="steps ahead", ylabel="standardised squared error", yscale="log")
         panels[1].plot([0, 1], [0, 1], "k:")
         for theirs in quantiles.values():
-            ordered = np.sort(np.ravel(theirs))
+            ordered = np.sort(np.concatenate(theirs))
             panels[1].plot(ordered, np.linspace(0, 1, len(ordered)))
         panels[1].set(xlabel="forecast quantile, one step ahead", ylabel="share of true values below it")
     if returns:

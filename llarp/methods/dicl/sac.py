@@ -4,6 +4,7 @@ Shapes: T real steps of an episode, H of them forecast, F features.
 """
 
 from collections.abc import Callable
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,8 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.type_aliases import ReplayBufferSamples
 from stable_baselines3.common.utils import update_learning_rate
 
-from llarp.methods.dicl.forecaster import Floats
+from language_rearrangement import InputError
+from llarp.methods.dicl.forecaster import Floats, Forecaster
 from llarp.methods.dicl.settings import SacSettings
 from llarp.methods.dicl.trajectories import make_env
 
@@ -24,6 +26,16 @@ Successors = Callable[[Floats, Floats], Floats]
 """From the states TF so far and the true ones HF after them, a guess HF at each of those."""
 
 _ACTOR_RATE, _CRITIC_RATE = 3e-4, 1e-3
+
+
+def conditions(forecaster: Forecaster, point: str) -> dict[tuple[str, str], Successors | None]:
+    """By a short name and a label."""
+    return {
+        ("plain", "SAC"): None,
+        ("dicl", "DICL-SAC"): lambda shown, true: getattr(forecaster.fit(shown).one_step_ahead(true), point),
+        ("same", "next state = this state"): lambda shown, true: np.vstack([shown[-1:], true[:-1]]),
+        ("true", "next state = the true one"): lambda shown, true: true,
+    }
 
 
 class JoinedBuffer(ReplayBuffer):
@@ -87,8 +99,8 @@ def train(
     settings: SacSettings, successors: Successors | None, seed: int, device: str
 ) -> tuple[SAC, list[float]]:
     """The agent, and the return of each episode that it trained on. Without `successors` it is plain SAC."""
-    with Monitor(make_env(settings.env, "sac.env")) as env:
-        model = _TwoRates(
+    with closing(Monitor(make_env(settings.env, "sac.env"))) as env:
+        model: Any = _TwoRates(
             "MlpPolicy",
             env,
             buffer_size=settings.steps + settings.block,
@@ -103,4 +115,6 @@ def train(
         )
         model.set_logger(Logger(None, []))
         model.learn(settings.steps, successors and Augment(settings, successors, seed))
+        if successors and not model.replay_buffer.synthetic.size():
+            raise InputError("no episode was as long as sac.context and sac.forecasts together. Lower them.")
         return model, env.get_episode_rewards()

@@ -2,6 +2,7 @@
 
 import zipfile
 import zlib
+from contextlib import closing
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -44,7 +45,7 @@ def trajectories(data: DataSettings, steps: int, seed: int) -> list[Trajectory]:
     # A robot that falls would end its trajectory before the forecast begins.
     falls = data.env.startswith(("Ant", "Hopper", "Humanoid-", "Walker2d"))
     options = {"terminate_when_unhealthy": False} if falls else {}
-    with make_env(data.env, "data.env", max_episode_steps=steps + 1, **options) as env:
+    with closing(make_env(data.env, "data.env", max_episode_steps=steps + 1, **options)) as env:
         return [_play(env, steps, np.random.default_rng([seed, n])) for n in range(data.trajectories)]
 
 

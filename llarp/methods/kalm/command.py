@@ -2,14 +2,13 @@
 
 from rich.console import Console
 
-from language_rearrangement import AGGREGATES
-from llarp.methods.kalm.settings import NEW_GOALS, SOURCES, KalmSettings
+from llarp.methods.kalm.settings import NEW_GOALS, SOURCES, TEST_SPLITS, KalmSettings
 from llarp.methods.settings import some_of
 
 
 def run(settings: KalmSettings, console: Console) -> None:
     sources, named = some_of("run.only", settings.run.only, SOURCES), settings.data.new_splits
-    new_splits = some_of("data.new_splits", NEW_GOALS if named is None else named, AGGREGATES["total"])
+    new_splits = some_of("data.new_splits", NEW_GOALS if named is None else named, TEST_SPLITS)
     from llarp.methods.kalm.comparison import compare  # Slow to import, so the checks above come first.
 
     compare(settings, sources, new_splits, console)

@@ -11,14 +11,14 @@ from typing import Any
 import torch
 from rich.console import Console
 
-from language_rearrangement import AGGREGATES, Episode, evaluation_episodes, training_episodes
+from language_rearrangement import Episode, evaluation_episodes, training_episodes
 from language_rearrangement.envs import RearrangementVectorEnv
 from language_rearrangement.errors import blame
 from llarp.devices import choose_device, choose_reading_dtype
 from llarp.methods.experiment import Evaluation, Experiment, begun
 from llarp.methods.kalm import imagination, offline
 from llarp.methods.kalm.rollouts import Rollout, played, replayed
-from llarp.methods.kalm.settings import KalmSettings
+from llarp.methods.kalm.settings import TEST_SPLITS, KalmSettings
 from llarp.methods.kalm.world_model import WorldModel
 from llarp.methods.sentences import Sentences
 from llarp.methods.tables import Rows, gap_between, mean_of, percent_of
@@ -26,6 +26,7 @@ from llarp.report import comparison, page
 from llarp.settings import EvalSettings
 
 _LABELS = {"real": "real", "imagined": "real + imagined", "planner": "real + planner"}
+_TRAINING_SPLITS = "train", "new_scenes"
 _ROWS = 64
 
 
@@ -63,14 +64,19 @@ def compare(
             return offline.OfflineAgent(network, embed, env)
 
         test = EvalSettings(
-            count=settings.test.count, seed=settings.test.seed, num_envs=_ROWS, report_frames=0
+            splits=[*_TRAINING_SPLITS, *TEST_SPLITS],
+            count=settings.test.count,
+            seed=settings.test.seed,
+            num_envs=_ROWS,
         )
         scored: dict[tuple[str, str], list[Evaluation]] = {}
         for its_seed, algorithm, source in product(
             range(seed, seed + settings.offline.seeds), offline.ALGORITHMS, sources
         ):
             about = {
-                "model": settings.grounding.model if source == "imagined" else None,
+                "model": f"{settings.grounding.model}, layers={settings.grounding.layers}"
+                if source == "imagined"
+                else None,
                 "learned_from": "imitation" if algorithm == "bc" else "imitation and reward",
                 "training": [] if source == "real" else [{"evaluation_splits": new_splits}],
             }
@@ -84,7 +90,8 @@ def compare(
         notes = [
             "Built-in world. Every policy is privileged: it reads the simulator's state.",
             f"New goals: {', '.join(new_splits)}. Only the untouched splits test zero-shot generalisation.",
-            "In brackets: 95% intervals, over rollouts and over the policies' seeds.",
+            "In brackets: 95% intervals, given this one grounded model and these episodes.",
+            "Those of success are over the policies' seeds, and report.html has those over episodes.",
         ]
         experiment.conclude(tables, notes)
 
@@ -130,8 +137,8 @@ def _replay_rows(goals: Sequence[Episode], imagined: Sequence[Rollout]) -> Rows:
 
 
 def _success_rows(scored: Mapping[tuple[str, str], Sequence[Evaluation]], new_splits: Sequence[str]) -> Rows:
-    untouched = [split for split in AGGREGATES["total"] if split not in new_splits]
-    groups = {"training goals": ["train", "new_scenes"], "new goals": new_splits, "untouched": untouched}
+    untouched = [split for split in TEST_SPLITS if split not in new_splits]
+    groups = {"training goals": _TRAINING_SPLITS, "new goals": new_splits, "untouched": untouched}
 
     def by_seed(key: tuple[str, str], splits: Sequence[str]) -> list[float]:
         return [

@@ -38,7 +38,7 @@ class Rollout:
 
 def played(episode: Episode, random_share: float = 0) -> Rollout:
     """By the planner, or with that chance as many random skills as the planner would take."""
-    task, rng = start_task(episode), random.Random(episode.id)
+    task, rng = start_task(episode), random.Random(f"rollout/{episode.id}")
     rollout, solution = Rollout.at_start_of(task), planner.plan(task.rules, task.state, task.goal)
     skills = (solution and solution.skills) or [task.planner_skill()]
     for skill in rng.choices(range(len(SKILLS)), k=len(skills)) if rng.random() < random_share else skills:

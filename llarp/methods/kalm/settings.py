@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from language_rearrangement import MAX_STEPS
-from llarp.methods.settings import SENTENCE_ENCODER, MethodSettings, over_preset
+from language_rearrangement import AGGREGATES, MAX_STEPS
+from llarp.methods.settings import SENTENCE_ENCODER, MethodSettings, TestSettings, over_preset
 from llarp.schema import setting
+from llarp.settings import SMALL_MODEL
 
 SOURCES = "real", "imagined", "planner"
+TEST_SPLITS = [s for s in AGGREGATES["total"] if s not in ("spatial_relationships", "multiple_objects")]
+"""A state has no geometry, and no second object of a category."""
 NEW_GOALS = "rephrasing", "novel_objects", "multiple_rearrangements"
 
 
@@ -17,15 +20,14 @@ class DataSettings:
     random_share: float = setting(0.1, "of those are random, and the rest the planner's", least=0, most=1)
     new: int = setting(1500, "rollouts for new goals", least=1, most=1_000_000)
     new_splits: list[str] | None = setting(None, f"of those goals; by default {', '.join(NEW_GOALS)}")
-    steps: int = setting(MAX_STEPS, "most skills in an imagined rollout", least=1, most=MAX_STEPS)
+    steps: int = setting(16, "most skills in an imagined rollout", least=1, most=MAX_STEPS)
 
 
 @dataclass(kw_only=True)
 class GroundingSettings:
-    model: str = setting(
-        "HuggingFaceTB/SmolLM2-135M", "LLaMA-architecture model: hub id, folder, or random:SHAPE"
-    )
+    model: str = setting(SMALL_MODEL, "LLaMA-architecture model: hub id, folder, or random:SHAPE")
     layers: int | None = setting(3, "how many of its first layers to use; null for all", least=1)
+    pretrained: bool = setting(True, "false is a control: its layers start random")
     train_embeddings: bool = setting(False, "also train its word embeddings")
     epochs: int = setting(3, "passes, each of which poses every rollout as one of the four tasks", least=1)
     batch: int = setting(16, "rollouts in an update", least=1)
@@ -35,20 +37,14 @@ class GroundingSettings:
 @dataclass(kw_only=True)
 class OfflineSettings:
     seeds: int = setting(3, "policies for each algorithm and source of data", least=1)
-    updates: int = setting(4000, "of each", least=1)
+    updates: int = setting(3000, "of each", least=1)
     bc_rate: float = setting(1e-3, "behaviour cloning's learning rate", least=0)
     bc_batch: int = setting(100, "its transitions in an update", least=1)
     cql_rate: float = setting(1e-3, "CQL's learning rate", least=0)
     cql_batch: int = setting(100, "its transitions in an update", least=1)
     cql_weight: float = setting(10.0, "of its conservative term", least=0)
     gamma: float = setting(0.99, "its discount", least=0, most=1)
-    target_every: int = setting(400, "updates between copies to its target network", least=1)
-
-
-@dataclass(kw_only=True)
-class TestSettings:
-    count: int = setting(50, "episodes per split", least=1, most=1_000_000)
-    seed: int = setting(0, "of those: 0 is the benchmark, so tune on another", least=0)
+    target_every: int = setting(300, "updates between copies to its target network", least=1)
 
 
 @dataclass(kw_only=True)

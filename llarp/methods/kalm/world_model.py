@@ -36,7 +36,11 @@ class WorldModel(nn.Module):
     def __init__(self, settings: GroundingSettings) -> None:
         super().__init__()
         self.whole, self._tokeniser = load_causal_model(
-            settings.model, torch.float32, "grounding.model", layers=settings.layers
+            settings.model,
+            torch.float32,
+            "grounding.model",
+            layers=settings.layers,
+            random_layers=not settings.pretrained,
         )
         self.whole.requires_grad_(True)
         for words in (self.whole.model.embed_tokens, self.whole.lm_head):
@@ -45,7 +49,7 @@ class WorldModel(nn.Module):
         width, spread = words_VD.shape[1], float(words_VD.std())
         # A skill starts as the mean of its name's words, going in and coming out.
         names_AD = torch.stack([words_VD[self._words(f" {skill}")].mean(dim=0) for skill in SKILLS])
-        self.skill_in = nn.Embedding.from_pretrained(names_AD.clone(), freeze=False)  # type: ignore[no-untyped-call]
+        self.skill_in = nn.Embedding.from_pretrained(names_AD.clone(), freeze=False)
         self.skill_out = nn.Linear(width, len(SKILLS))
         self.skill_out.weight.data = names_AD - names_AD.mean(dim=0)
         self.state_in = nn.EmbeddingBag(sum(SIZES), width, mode="sum")
@@ -86,7 +90,7 @@ class WorldModel(nn.Module):
 
     def embed(self, items: Sequence[Item]) -> Tensor:
         words_VD = self.whole.model.embed_tokens.weight
-        embedded_ND = words_VD.new_zeros(len(items), words_VD.shape[1])
+        embedded_ND: Tensor = words_VD.new_zeros(len(items), words_VD.shape[1])
         for kind, table in (
             ("word", self.whole.model.embed_tokens),
             ("skill", self.skill_in),
@@ -104,7 +108,7 @@ class WorldModel(nn.Module):
         logits_NFV: Tensor = self.state_out(hidden_ND)[
             :, send((OFFSETS[:, None] + value_V) * exists_FV, device)
         ]
-        stays_NFV = send(np.array(before)[..., None] == value_V, device)
+        stays_NFV: Tensor = send(np.array(before)[..., None] == value_V, device)
         return (logits_NFV + stays_NFV * self.staying(hidden_ND)[..., None]).masked_fill(
             send(~exists_FV, device), -torch.inf
         )

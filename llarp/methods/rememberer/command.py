@@ -20,11 +20,7 @@ def run(settings: RemembererSettings, console: Console) -> None:
     if settings.like:
         raise InputError("like is for `llarp rememberer inspect`.")
     conditions = some_of("run.only", settings.run.only, CONDITIONS)
-    splits = (
-        ["new_scenes"]
-        if settings.test.splits is None
-        else some_of("test.splits", settings.test.splits, list(SPLITS))
-    )
+    splits = ["new_scenes"] if settings.splits is None else some_of("splits", settings.splits, list(SPLITS))
     from llarp.methods.rememberer.comparison import compare  # Slow to import, so the checks above come first.
 
     compare(settings, conditions, splits, console)

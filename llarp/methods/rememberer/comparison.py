@@ -18,11 +18,11 @@ from llarp.methods.frozen import FrozenModel
 from llarp.methods.rememberer import agent
 from llarp.methods.rememberer.deciders import Decider, Scoring, Writing
 from llarp.methods.rememberer.memory import FILE, Embed, Memory, Record, Store
-from llarp.methods.rememberer.settings import MODEL, RemembererSettings
+from llarp.methods.rememberer.settings import RemembererSettings
 from llarp.methods.sentences import Sentences
 from llarp.methods.tables import Figure, Rows, gap_between, mean_of, percent_of
 from llarp.report import comparison, page
-from llarp.settings import EvalSettings
+from llarp.settings import SMALL_MODEL, EvalSettings
 
 _ROWS = 8
 
@@ -30,7 +30,7 @@ _ROWS = 8
 def compare(
     settings: RemembererSettings, conditions: Sequence[str], splits: list[str], console: Console
 ) -> None:
-    model, plan, examples = settings.agent.model or MODEL, settings.training, settings.memory.examples
+    model, plan, examples = settings.agent.model or SMALL_MODEL, settings.training, settings.memory.examples
     decider: Decider = (
         Writing(Endpoint(settings.agent))
         if settings.agent.endpoint
@@ -43,6 +43,7 @@ def compare(
     fixed = sorted(initial.records.values(), key=lambda record: len(record.situation.history))[:examples]
 
     with begun(settings, console) as experiment:
+        experiment.rests_on("agent.endpoint", "used" if settings.agent.endpoint else "not used")
         trained, steps = _train(
             settings, decider, embed, initial, episodes[plan.demonstrations :], experiment
         )
@@ -57,9 +58,7 @@ def compare(
             "shuffled": agent.asking(decider, agent.recalling(shuffled, examples)),
             "nearest": agent.copying(trained),
         }
-        test = EvalSettings(
-            splits=splits, count=settings.test.count, seed=settings.test.seed, num_envs=_ROWS, report_frames=0
-        )
+        test = EvalSettings(splits=splits, count=settings.test.count, seed=settings.test.seed, num_envs=_ROWS)
         played = {}
         for name in conditions:
             about = {
@@ -144,22 +143,14 @@ def _train(
 
 
 def _rows(played: dict[str, list[dict[str, Any]]]) -> Rows:
-    """Each condition is paired with the first, episode by episode."""
-    first = next(iter(played))
-    wins = {
-        name: {("all", e["id"], ""): float(e["success"]) for e in theirs} for name, theirs in played.items()
-    }
-    rewards = {name: [sum(e["rewards"]) for e in theirs] for name, theirs in played.items()}
+    """Each control is paired with the trained memory, episode by episode."""
+    wins = {name: {("all", e["id"], ""): float(e["success"]) for e in its} for name, its in played.items()}
+    rewards = {name: [sum(e["rewards"]) for e in its] for name, its in played.items()}
     rows = {}
     for name in played:
-        gap = comparison.paired_differences(wins[name], wins[first])["all"]
-        row = {
-            "success, %": percent_of(list(wins[name].values())),
-            "reward": mean_of(rewards[name]),
-            f"success minus {first}": Figure(*(100 * share for share in (gap["success"], *gap["ci95"]))),
-            f"reward minus {first}": gap_between(rewards[name], rewards[first]),
-        }
-        rows[name] = {
-            column: figure for column, figure in row.items() if name != first or "minus" not in column
-        }
+        rows[name] = {"success, %": percent_of(list(wins[name].values())), "reward": mean_of(rewards[name])}
+        if name != "trained" and "trained" in played:
+            gap = comparison.paired_differences(wins[name], wins["trained"])["all"]
+            rows[name]["success minus trained"] = Figure(*(100 * x for x in (gap["success"], *gap["ci95"])))
+            rows[name]["reward minus trained"] = gap_between(rewards[name], rewards["trained"])
     return rows

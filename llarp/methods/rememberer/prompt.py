@@ -42,4 +42,4 @@ def listed(values: Advice) -> str:
 
 def _shown(situation: Situation) -> str:
     recent = "; ".join(situation.history[-_RECALLED_SKILLS:]) or "nothing"
-    return f"\nTask: {situation.task}\nSo far: {recent}.\n{situation.observation}\n"
+    return f"###\nTask: {situation.task}\nSo far: {recent}.\n{situation.observation}\n"

@@ -5,12 +5,11 @@ from dataclasses import dataclass, field
 
 from language_rearrangement import MAX_STEPS
 from llarp import schema
-from llarp.methods.settings import SENTENCE_ENCODER, MethodSettings, over_preset
+from llarp.methods.settings import SENTENCE_ENCODER, MethodSettings, TestSettings, over_preset
 from llarp.schema import setting
 from llarp.settings import ChatSettings
 
 CONDITIONS = "fixed", "initial", "trained", "no_discouraged", "shuffled", "nearest"
-MODEL = "HuggingFaceTB/SmolLM2-135M"
 
 
 @dataclass(kw_only=True)
@@ -25,16 +24,9 @@ class MemorySettings:
 @dataclass(kw_only=True)
 class TrainingSettings:
     demonstrations: int = setting(2, "episodes of the privileged planner that start the memory", least=1)
-    tasks: int = setting(20, "training episodes", least=0)
+    tasks: int = setting(10, "training episodes", least=0)
     epochs: int = setting(3, "passes over them; those solved in the first are then skipped", least=1)
     temperature: float = setting(0.3, "of a local model's choice in training", least=1e-3)
-
-
-@dataclass(kw_only=True)
-class TestSettings:
-    splits: list[str] | None = setting(None, "such as [train,context]; new_scenes by default")
-    count: int = setting(100, "episodes per split", least=1, most=1_000_000)
-    seed: int = setting(0, "of those: 0 is the benchmark, so tune on another", least=0)
 
 
 @dataclass(kw_only=True)
@@ -42,6 +34,7 @@ class RemembererSettings(MethodSettings):
     what: str = setting("compare", "may be given as a bare word", choices=("compare", "inspect"))
     like: str = setting("", "inspect only the records whose task holds this text")
     encoder: str = setting(SENTENCE_ENCODER, "compares tasks: hub id, folder, or random:SHAPE")
+    splits: list[str] | None = setting(None, "to test on, such as [train,context]; new_scenes by default")
     steps: int = setting(15, "most skills in an episode", least=1, most=MAX_STEPS)
     agent: ChatSettings = field(default_factory=ChatSettings)
     memory: MemorySettings = field(default_factory=MemorySettings)
@@ -50,5 +43,4 @@ class RemembererSettings(MethodSettings):
 
 
 def parse(words: Sequence[str]) -> RemembererSettings:
-    named, bare = schema.apart(words)
-    return over_preset(RemembererSettings, "rememberer", [*named, *(f"what={word}" for word in bare)])
+    return over_preset(RemembererSettings, "rememberer", schema.bare_as("what", words))

@@ -1,4 +1,4 @@
-# The paper's model size, for a GPU. Not yet run with this model, which is gated.
+# The paper's model and steps, for a GPU. Not yet run with this model, which is gated.
 model: meta-llama/Meta-Llama-3-8B
 data:
   trajectories: 10

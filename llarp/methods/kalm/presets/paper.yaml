@@ -3,6 +3,7 @@ encoder: google-bert/bert-base-uncased
 data:
   real: 100_000
   new: 6400
+  steps: 32
 grounding:
   model: meta-llama/Llama-2-7b-chat-hf
   layers: null

@@ -2,5 +2,5 @@
 # It needs a server: add agent.endpoint=URL.
 agent:
   model: meta-llama/Llama-3.3-70B-Instruct
-training:
-  tasks: 10
+test:
+  count: 100
