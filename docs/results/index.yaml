@@ -40,11 +40,11 @@ benchmark:
   - name: Seed 0, then trained on `move_all`
     folders: more
     command: >-
-      llarp train run.start_from=runs/cpu_long-0 task.families=[move_all] task.pool=150 run.total_steps=12000
+      llarp train run.start_from=runs/cpu_long-0 task.families=[move_all] task.pool=150 run.total_steps=6000
       run.eval_episodes=20
   - name: Zero-shot `llm`
     folders: llm
-    command: llarp eval policy=llm count=10
+    command: llarp eval policy=llm count=5
   - name: Zero-shot `llm_feedback`, privileged
     folders: llm_feedback
     command: llarp eval policy=llm_feedback count=2

@@ -14,7 +14,7 @@ PARTS = "forecast", "value", "sac"
 class DataSettings:
     env: str = setting("HalfCheetah-v5", "a Gymnasium id whose observations and actions are vectors")
     file: str | None = setting(None, "an .npz file of your own states, actions and rewards, in its place")
-    trajectories: int = setting(5, "to forecast", least=1, most=10_000)
+    trajectories: int = setting(4, "to forecast", least=1, most=10_000)
     context: int = setting(150, "steps that a forecaster is shown", least=10, most=100_000)
     horizon: int = setting(20, "steps of states that it forecasts", least=1, most=10_000)
     rest: int = setting(
@@ -25,7 +25,7 @@ class DataSettings:
 @dataclass(kw_only=True)
 class SacSettings:
     env: str = setting("Pendulum-v1", "a Gymnasium id whose observations and actions are vectors")
-    seeds: int = setting(4, "runs of each condition", least=1)
+    seeds: int = setting(3, "runs of each condition", least=1)
     steps: int = setting(5000, "real steps in each", least=1)
     block: int = setting(200, "steps to collect, and then updates to make", least=1)
     batch: int = setting(64, "real transitions in an update", least=1)
