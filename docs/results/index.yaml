@@ -30,27 +30,19 @@ benchmark:
   - name: "`lstm_llama`"
     curve: LSTM-LLaMA
     folders: lstm_llama
-    command: llarp train preset=lstm_llama run.total_steps=20000 run.eval_episodes=20
+    command: llarp train preset=lstm_llama run.total_steps=10000 run.eval_episodes=10
   - name: Imitation alone
     folders: imitation
-    command: llarp train preset=imitation run.eval_episodes=20
-  - name: Imitation, then PPO
-    folders: warm
-    command: llarp train preset=imitation run.total_steps=30000 run.eval_episodes=20
-  - name: Seed 0, then trained on `move_all`
-    folders: more
-    command: >-
-      llarp train run.start_from=runs/cpu_long-0 task.families=[move_all] task.pool=150 run.total_steps=6000
-      run.eval_episodes=20
+    command: llarp train preset=imitation run.eval_episodes=10
   - name: Zero-shot `llm`
     folders: llm
-    command: llarp eval policy=llm count=5
+    command: llarp eval policy=llm count=4
   - name: Zero-shot `llm_feedback`, privileged
     folders: llm_feedback
-    command: llarp eval policy=llm_feedback count=2
+    command: llarp eval policy=llm_feedback count=1
   - name: Zero-shot `vlm`
     folders: vlm
-    command: llarp eval policy=vlm count=2
+    command: llarp eval policy=vlm count=1
   - name: "`random`"
     folders: random
     command: llarp eval policy=random

@@ -37,14 +37,14 @@ class GroundingSettings:
 @dataclass(kw_only=True)
 class OfflineSettings:
     seeds: int = setting(3, "policies for each algorithm and source of data", least=1)
-    updates: int = setting(3000, "of each", least=1)
+    updates: int = setting(2000, "of each", least=1)
     bc_rate: float = setting(1e-3, "behaviour cloning's learning rate", least=0)
     bc_batch: int = setting(100, "its transitions in an update", least=1)
     cql_rate: float = setting(1e-3, "CQL's learning rate", least=0)
     cql_batch: int = setting(100, "its transitions in an update", least=1)
     cql_weight: float = setting(10.0, "of its conservative term", least=0)
     gamma: float = setting(0.99, "its discount", least=0, most=1)
-    target_every: int = setting(300, "updates between copies to its target network", least=1)
+    target_every: int = setting(200, "updates between copies to its target network", least=1)
 
 
 @dataclass(kw_only=True)

@@ -105,13 +105,10 @@ class WorldModel(nn.Module):
         """NFV. Most fields stay as they were `before`, so each has a learned bonus for that."""
         value_V, device = np.arange(max(SIZES)), self.device
         exists_FV = value_V < np.array(SIZES)[:, None]
-        logits_NFV: Tensor = self.state_out(hidden_ND)[
-            :, send((OFFSETS[:, None] + value_V) * exists_FV, device)
-        ]
-        stays_NFV: Tensor = send(np.array(before)[..., None] == value_V, device)
-        return (logits_NFV + stays_NFV * self.staying(hidden_ND)[..., None]).masked_fill(
-            send(~exists_FV, device), -torch.inf
-        )
+        output_FV = send((OFFSETS[:, None] + value_V) * exists_FV, device)
+        bonus_NFV = send(np.array(before)[..., None] == value_V, device) * self.staying(hidden_ND)[..., None]
+        logits_NFV: Tensor = self.state_out(hidden_ND)[:, output_FV] + bonus_NFV
+        return logits_NFV.masked_fill(send(~exists_FV, device), -torch.inf)
 
     def losses(self, sequences: Sequence[Sequence[Item]]) -> dict[str, Tensor]:
         """Each kind of target's mean cross-entropy, and the weighted `total`. A state sums its fields."""
