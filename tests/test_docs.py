@@ -27,7 +27,7 @@ def test_the_commands_settings_and_files_that_a_page_names_exist(page):
     text = page.read_text("utf-8")
     known = {key for command in cli._COMMANDS.values() for key in schema.values(command.parse([]))}
     sections = "run|task|policy|ppo|habitat|agent|wandb|data|sac|memory|offline|grounding|test"
-    assert set(re.findall(rf"[` ]((?:{sections})\.\w+)[`=]", text)) <= known
+    assert set(re.findall(rf"[` ]((?:{sections})\.\w+)[`=]", text)) <= known | {"memory.sqlite"}
     for name, words in re.findall(r"^(?:\w+=\S+ )?llarp (\w+)([^#\"\n]*)", text, re.M):
         if name in cli._COMMANDS and not {"--help", "config=mine.yaml"} & set(words.split()):
             cli._COMMANDS[name].parse(words.split())

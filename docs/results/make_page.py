@@ -13,7 +13,7 @@ from language_rearrangement import AGGREGATES, SPLITS
 from llarp.evaluation.statistics import mean_interval, wilson_interval
 from llarp.report.published import PAPER
 
-DOCS = Path(__file__).parents[1] / "docs"
+DOCS = Path(__file__).parents[1]
 Results = dict[str, Any]
 
 
