@@ -89,7 +89,7 @@ def page() -> str:
     index = yaml.safe_load((DOCS / "results/index.yaml").read_bytes())
     text = (DOCS / "results.md").read_text("utf-8")
     for name, table in (("benchmark", benchmark_table(index)), ("babyai", babyai_table(index))):
-        before, _, after = re.split(rf"(?s)(?<=<!-- {name} -->\n)(.*?)(?=<!-- end -->)", text)
+        before, _, after = re.split(rf"(?s)(?<=<!-- {name} -->\n)(.*?)(?=<!-- end -->)", text, maxsplit=1)
         text = f"{before}\n{table}\n{after}"
     return text
 
