@@ -7,6 +7,10 @@ benchmark:
   - name: "`cpu_long`, official files"
     folders: official-0
     command: llarp eval policy=runs/cpu_long-0 episodes=FOLDER
+  - name: "`cpu`"
+    curve: cpu
+    folders: cpu
+    command: make train
   - name: "`random_layers`"
     curve: random layers
     folders: random_layers
@@ -27,6 +31,9 @@ benchmark:
     curve: LSTM-LLaMA
     folders: lstm_llama
     command: llarp train preset=lstm_llama run.total_steps=10000 run.eval_episodes=10
+  - name: Zero-shot `llm`
+    folders: llm
+    command: llarp eval policy=llm count=4
   - name: "`random`"
     folders: random
     command: llarp eval policy=random
