@@ -80,7 +80,7 @@ class Memory:
         self._chances_AA = np.zeros((count, count), np.float32)
         """By the skills of a place, the chance of each pick there."""
         self._known_AA = np.full((count, count), np.nan, np.float32)
-        """Likewise, 0 where a pick has been tried, and 1 where its object has been put down against the plan."""
+        """Likewise, 0 where a pick has been tried, and 1 where its object was put against the plan."""
         self._held: int | None = None
 
     def note(self, skill: int, was_holding: bool, holding: bool) -> None:
