@@ -31,9 +31,18 @@ benchmark:
     curve: LSTM-LLaMA
     folders: lstm_llama
     command: llarp train preset=lstm_llama run.total_steps=10000 run.eval_episodes=10
+  - name: Imitation alone
+    folders: imitation
+    command: llarp train preset=imitation run.eval_episodes=10
   - name: Zero-shot `llm`
     folders: llm
     command: llarp eval policy=llm count=4
+  - name: Zero-shot `llm_feedback`, privileged
+    folders: llm_feedback
+    command: llarp eval policy=llm_feedback count=1
+  - name: Zero-shot `vlm`
+    folders: vlm
+    command: llarp eval policy=vlm count=1
   - name: "`random`"
     folders: random
     command: llarp eval policy=random
