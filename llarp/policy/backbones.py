@@ -71,17 +71,13 @@ def language_config(name: str, layers: int | None, setting: str = "policy.langua
 
 
 def load_language_model(
-    name: str,
-    layers: int | None,
-    dtype: torch.dtype,
-    pretrained: str = "all",
-    setting: str = "policy.language",
+    name: str, layers: int | None, dtype: torch.dtype, pretrained: str = "all"
 ) -> tuple[LlamaModel, Tokeniser]:
     """`pretrained` says which of the weights to keep: all, embeddings or none. The others are random."""
-    config = language_config(name, layers, setting)
+    config = language_config(name, layers)
     if is_random(name):
         return _random_language_model(config, dtype)
-    model, tokeniser = load_pretrained(LlamaModel, name, setting, config=config, dtype=dtype)
+    model, tokeniser = load_pretrained(LlamaModel, name, "policy.language", config=config, dtype=dtype)
     if pretrained != "all":
         _randomise(model, keep="embed_tokens" if pretrained == "embeddings" else None)
     return model, tokeniser
