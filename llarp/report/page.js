@@ -65,6 +65,7 @@ function showScores() {
       make("td", {}, name), make("td", { className: "faint" }, score?.episodes ?? ""), figure(score, percent),
       ...cells, make("td", { className: "faint" }, published ?? "")));
   }
+  $("ticks").hidden = others.length > 0;
   $("pairing").hidden = !others.length && first.seed_totals.length < 2;
   $("title").textContent = others.length ? `${methods.length} methods compared` : first.name;
   for (const { name, notes, seed_totals: totals } of methods) {

@@ -119,6 +119,19 @@ def test_a_browser_shows_the_report_and_a_hostile_instruction_stays_text(evaluat
     assert (browser.title, browser.get_log("browser")) == ("llarp report", [])
 
 
+def test_a_crowded_comparison_keeps_each_heading_on_one_line(evaluated, llarp, browser, tmp_path):
+    assert llarp("report", "<i>random", "<i>planner", "<i>tiny", "out=compared.html")[0] == 0
+    browser.set_window_size(600, 800)
+    browser.get((tmp_path / "compared.html").as_uri())
+    lines = browser.execute_script("""
+        return [...document.querySelectorAll("#scores th")].map((cell) => {
+            const text = new Range();
+            text.selectNodeContents(cell);
+            return text.getClientRects().length;
+        });""")
+    assert lines == [1] * 8
+
+
 def test_report_compares_methods_and_averages_seeds(evaluated, llarp, tmp_path):
     code, printed = llarp("report", "<i>random", "<i>planner", "<i>planner,<i>random", "out=c/compared.html")
     assert code == 0
