@@ -7,10 +7,10 @@ benchmark:
   - name: "`cpu_long`, official files"
     folders: official-0
     command: llarp eval policy=runs/cpu_long-0 episodes=FOLDER
-  - name: "`cpu`"
+  - name: "`cpu`, 3 seeds"
     curve: cpu
-    folders: cpu
-    command: make train
+    folders: cpu-?
+    command: llarp train run.seed=SEED run.dir=runs/cpu-SEED
   - name: "`random_layers`"
     curve: random layers
     folders: random_layers
@@ -34,6 +34,12 @@ benchmark:
   - name: Imitation alone
     folders: imitation
     command: llarp train preset=imitation run.eval_episodes=10
+  - name: Imitation, then PPO
+    folders: warm
+    command: llarp train preset=imitation run.total_steps=40000 run.dir=runs/warm
+  - name: "`cpu`, continued on an evaluation family"
+    folders: more
+    command: llarp train run.start_from=runs/cpu-0 task.families=[move_all] run.total_steps=20000 run.dir=runs/more
   - name: Zero-shot `llm`
     folders: llm
     command: llarp eval policy=llm count=4
