@@ -7,16 +7,17 @@ from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
+import sentencepiece
 import timm
 import torch
 from huggingface_hub.errors import GatedRepoError
 from PIL import Image
-from tiny import tiny_env
+from tiny import tiny_env, tiny_policy
 from tokenizers import Tokenizer, models, pre_tokenizers
 from torchvision import transforms
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
-from language_rearrangement import InputError
+from language_rearrangement import InputError, evaluation_episodes
 from llarp import Policy
 from llarp.policy import backbones, vc1
 from llarp.policy.vision import Vision
@@ -117,3 +118,18 @@ def test_a_policy_on_a_local_model_loads_from_another_directory(llarp, tmp_path,
     layers = Policy.from_pretrained("smoke").language.model.layers
     assert len(layers) == 2
     assert torch.equal(layers[1].mlp.up_proj.weight, model.model.layers[1].mlp.up_proj.weight)
+
+
+def test_an_early_llama_folder_with_only_a_sentencepiece_vocabulary_reads_its_own_tokens(tmp_path):
+    (folder := tmp_path / "llama").mkdir()
+    sentences = [episode.instruction for episode in evaluation_episodes("train", 50)]
+    with (folder / "tokenizer.model").open("wb") as file:
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(sentences), model_writer=file, model_type="bpe", vocab_size=120
+        )
+    (folder / "tokenizer_config.json").write_text('{"tokenizer_class": "LlamaTokenizer"}')
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    LlamaForCausalLM(LlamaConfig(vocab_size=120, **sizes)).save_pretrained(folder)
+    tokeniser = tiny_policy(tiny_env(), language=str(folder)).language.tokeniser
+    expected = sentencepiece.SentencePieceProcessor(str(folder / "tokenizer.model")).encode(sentences[0])
+    assert tokeniser.encode(sentences[0]) == expected
