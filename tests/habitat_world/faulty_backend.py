@@ -23,6 +23,12 @@ class Simulator:
         os.write(2, b"last words")
         os._exit(7)
 
+    def meet(self, folder, count):
+        """Returns only once so many workers are in this call."""
+        Path(folder, str(os.getpid())).touch()
+        while len(os.listdir(folder)) < count:
+            time.sleep(0.01)
+
     def hang(self, sign):
         Path(sign).write_text(str(os.getpid()))
         time.sleep(600)

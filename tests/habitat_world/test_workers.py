@@ -61,6 +61,15 @@ def test_a_killed_worker_is_replaced_and_reported_and_the_others_are_left_alone(
     assert "Restarting simulator worker 1 (1 of 2). It was ended by signal 9" in caplog.text
 
 
+def test_workers_that_die_together_restart_together(tmp_path):
+    with pool_of(3, timeout=20) as pool:
+        for process_id in process_ids(pool, 3):
+            os.kill(process_id, signal.SIGKILL)
+            wait_until(lambda process_id=process_id: not is_running(process_id))
+        pool.run(range(3), lambda *_: [("meet", {"folder": str(tmp_path), "count": 3})])
+        assert pool.restarted == [1, 1, 1]
+
+
 def test_a_hung_worker_is_killed_and_its_replacement_is_asked_anew(tmp_path, caplog):
     with pool_of(1, timeout=3) as pool:
         hang = "hang", {"sign": str(tmp_path / "hung")}
@@ -97,5 +106,6 @@ def test_worker_code_is_python_3_9_and_imports_only_numpy_and_habitat(script):
     assert {name.partition(".")[0] for name in imported} - sys.stdlib_module_names <= {
         "numpy",
         "habitat",
+        "habitat_sim",
         "magnum",
     }

@@ -8,6 +8,7 @@ import signal
 import socket
 import subprocess
 import tempfile
+import time
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -22,6 +23,7 @@ Call = tuple[str, dict[str, Any]]
 
 _SERVE = Path(__file__).parent / "worker" / "serve.py"
 _LAST_WORDS_BYTES = 2000
+_GRACE_SECONDS = 0.1
 _log = logging.getLogger(__name__)
 
 
@@ -51,7 +53,7 @@ class Launch:
 class _Worker:
     def __init__(self, launch: Launch, frames_descriptor: int) -> None:
         self._socket, theirs = socket.socketpair()
-        self._socket.settimeout(launch.timeout)
+        self._timeout = launch.timeout
         self._replies = self._socket.makefile("rb")
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
         descriptors = theirs.fileno(), frames_descriptor
@@ -73,17 +75,19 @@ class _Worker:
 
     def send(self, request: object) -> None:
         self._awaited += 1
+        self._socket.settimeout(self._timeout)
         # A worker that is gone is found out in `receive`.
         with suppress(OSError):
             self._socket.sendall(json.dumps(request).encode() + b"\n")
 
-    def receive(self) -> list[Any]:
+    def receive(self, deadline: float) -> list[Any]:
         """The results of the latest request."""
         while self._awaited:
+            self._socket.settimeout(max(deadline - time.monotonic(), _GRACE_SECONDS))
             try:
                 line = self._replies.readline()
             except TimeoutError:
-                raise _WorkerLost(f"gave no answer for {self._socket.gettimeout():g} s") from None
+                raise _WorkerLost(f"gave no answer for {self._timeout:g} s") from None
             except OSError:
                 line = b""
             if not line.endswith(b"\n"):
@@ -114,7 +118,7 @@ def _stop(process: subprocess.Popen[bytes], files: Iterable[Any]) -> None:
 
 
 class WorkerPool:
-    """Each worker that crashes or hangs is replaced, at most `restarts` times."""
+    """A worker starts when it is first needed. One that is lost is replaced, at most `restarts` times."""
 
     def __init__(self, launch: Launch, workers: int, frame_bytes: int, restarts: int) -> None:
         self._launch, self._restarts = launch, restarts
@@ -122,7 +126,7 @@ class WorkerPool:
         self._file = tempfile.TemporaryFile(dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None)  # noqa: SIM115
         self._file.truncate(frame_bytes)
         self.frames = mmap.mmap(self._file.fileno(), frame_bytes)
-        self._workers = [_Worker(launch, self._file.fileno()) for _ in range(workers)]
+        self._workers: dict[int, _Worker] = {}
         self.restarted = [0] * workers
 
     def run(self, workers: Iterable[int], calls: Callable[[int, bool], list[Call]]) -> dict[int, list[Any]]:
@@ -131,30 +135,39 @@ class WorkerPool:
         `calls(worker, is_new)` is asked again, with `is_new`, for a worker that had to be replaced.
         """
         chosen = list(workers)
-        for index in chosen:
-            self._workers[index].send(calls(index, False))
-        return {index: self._results(index, calls) for index in chosen}
+        results: dict[int, list[Any]] = {}
+        lost: dict[int, _WorkerLost] = {}
+        while waiting := [index for index in chosen if index not in results]:
+            for index, cause in lost.items():
+                self._count_restart(index, cause)
+            # All are started, and all time out, together: a node's workers often fail for one reason.
+            for index in waiting:
+                if index not in self._workers:
+                    self._workers[index] = _Worker(self._launch, self._file.fileno())
+            for index in waiting:
+                self._workers[index].send(calls(index, index in lost))
+            deadline, lost = time.monotonic() + self._launch.timeout, {}
+            for index in waiting:
+                try:
+                    results[index] = self._workers[index].receive(deadline)
+                except _WorkerLost as cause:
+                    self._workers.pop(index).stop()
+                    lost[index] = cause
+        return {index: results[index] for index in chosen}
 
     def close(self) -> None:
-        for worker in self._workers:
+        for worker in self._workers.values():
             worker.stop()
         self._file.close()
 
-    def _results(self, index: int, calls: Callable[[int, bool], list[Call]]) -> list[Any]:
-        while True:
-            try:
-                return self._workers[index].receive()
-            except _WorkerLost as lost:
-                self._workers[index].stop()
-                if self.restarted[index] == self._restarts:
-                    raise WorkerError(
-                        f"simulator worker {index} was restarted {self._restarts} times, and then {lost}\n"
-                        "`llarp doctor world=habitat` checks the set-up."
-                    ) from None
-                self.restarted[index] += 1
-                _log.warning(
-                    "Restarting simulator worker %d (%d of %d). It %s",
-                    *(index, self.restarted[index], self._restarts, lost),
-                )
-                self._workers[index] = _Worker(self._launch, self._file.fileno())
-                self._workers[index].send(calls(index, True))
+    def _count_restart(self, index: int, cause: _WorkerLost) -> None:
+        if self.restarted[index] == self._restarts:
+            raise WorkerError(
+                f"simulator worker {index} was restarted {self._restarts} times, and then {cause}\n"
+                "`llarp doctor world=habitat` checks the set-up."
+            )
+        self.restarted[index] += 1
+        _log.warning(
+            "Restarting simulator worker %d (%d of %d). It %s",
+            *(index, self.restarted[index], self._restarts, cause),
+        )
