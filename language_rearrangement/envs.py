@@ -24,6 +24,7 @@ Info = dict[str, Any]
 Array = NDArray[Any]
 
 MAX_IMAGE_SIZE = 2048
+_DRAW = "all", "needed", "none"
 _METADATA = {"render_modes": ["rgb_array"], "render_fps": 2, "max_episode_steps": MAX_STEPS}
 
 
@@ -39,6 +40,9 @@ class RearrangementVectorEnv(VectorEnv[Observation, Array, Array]):
 
     With `shuffle`, rows draw episodes and starting spots at random. Without it they take the episodes in
     order, each under its own seed, and begin again after the last.
+
+    `draw="needed"` leaves out the frames that no skill is chosen from: an episode's last if it terminated,
+    and those of episodes that are taken in order once more. The row then keeps the frame that it had.
     """
 
     def __init__(
@@ -56,6 +60,7 @@ class RearrangementVectorEnv(VectorEnv[Observation, Array, Array]):
         max_steps: int = MAX_STEPS,
         max_invalid: int | None = None,
         render_mode: str | None = None,
+        draw: str = "all",
     ) -> None:
         self._world: World = world or BuiltinWorld()
         if episodes is None:
@@ -71,6 +76,9 @@ class RearrangementVectorEnv(VectorEnv[Observation, Array, Array]):
             raise InputError(f"image_size must be from 1 to {MAX_IMAGE_SIZE}, not {image_size}.")
         if render_mode not in (None, "rgb_array"):
             raise unknown("render mode", render_mode, ["rgb_array"])
+        if draw not in _DRAW:
+            raise unknown("draw", draw, _DRAW)
+        self._draw, self._shuffle = draw, shuffle
         self._options = TaskOptions(
             reward=reward,
             require_stop=require_stop,
@@ -126,7 +134,7 @@ class RearrangementVectorEnv(VectorEnv[Observation, Array, Array]):
             task = self.tasks[row]
             before = task.state
             rewards[row], terminated[row], truncated[row] = task.step(int(skills[row]))
-            if task.state != before:
+            if task.state != before and not (terminated[row] and self._draw == "needed"):
                 changed.append(row)
         self._ended = terminated | truncated
         observation, info = self._observe(changed)
@@ -181,7 +189,10 @@ class RearrangementVectorEnv(VectorEnv[Observation, Array, Array]):
             self.tasks[row] = Task(chosen[row][0], stage, chosen[row][1], self._options)
 
     def _observe(self, changed: Iterable[int]) -> tuple[Observation, Info]:
-        self._world.render({row: self.tasks[row].state for row in changed}, self._frames)
+        if self._draw == "needed" and not self._shuffle:
+            changed = (row for row in changed if self._numbers[row] < len(self._dealer.episodes))
+        if self._draw != "none":
+            self._world.render({row: self.tasks[row].state for row in changed}, self._frames)
         tasks = [self.tasks[row] for row in range(self.num_envs)]
         observation = {
             "image": self._frames.copy(),

@@ -41,6 +41,8 @@ class Reach(NamedTuple):
 
 OBJECT_REACH = Reach(1.5, 1.0)
 PLACE_REACH = Reach(2.0, 1.57)
+GRIPPER: Point = (0.62, 0.96, 0.2)
+"""Where the built-in robot holds an object, in its own frame."""
 
 
 class Box(NamedTuple):
@@ -81,6 +83,11 @@ class Geometry(NamedTuple):
     """Where `nav` leaves the robot."""
     slide: tuple[float, float]
     """The unit vector (x, z) along which drawers open."""
+    gripper: Point = GRIPPER
+    as_released: bool = False
+    """The rules are those of the paper's code, oddities included. docs/habitat.md lists them."""
+    whole_fridge: Box | None = None
+    """What counts as in the fridge, if that is more than its shelf."""
 
 
 def facing(x: float, z: float, target: Point) -> Pose:

@@ -1,7 +1,7 @@
 """What each skill does and when each predicate holds, in any world."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from language_rearrangement.catalogue import (
@@ -12,11 +12,18 @@ from language_rearrangement.catalogue import (
     MARKERS,
     SKILLS,
 )
-from language_rearrangement.geometry import OBJECT_REACH, PLACE_REACH, Box, Geometry, Point, Pose
+from language_rearrangement.geometry import (
+    GRIPPER,
+    OBJECT_REACH,
+    PLACE_REACH,
+    Box,
+    Geometry,
+    Point,
+    Pose,
+    Reach,
+)
 from language_rearrangement.goals import Condition, Fact
 
-GRIPPER: Point = (0.62, 0.96, 0.2)
-"""Where a held object is, in the robot's frame."""
 SHUT = (0.0,) * len(MARKERS)
 
 _OPEN_JOINT = {marker: 1.22 if marker == FRIDGE_MARKER else 0.45 for marker in MARKERS}
@@ -36,8 +43,8 @@ class State(NamedTuple):
     placements: int = 0
     """How many objects were placed so far. With the rules' seed it decides the next landing."""
 
-    def position(self, obj: int) -> Point:
-        return self.pose.to_world(GRIPPER) if obj == self.held else self.positions[obj]
+    def position(self, obj: int, gripper: Point = GRIPPER) -> Point:
+        return self.pose.to_world(gripper) if obj == self.held else self.positions[obj]
 
     def is_open(self, marker: int) -> bool:
         return self.joints[marker] > _OPENED_ABOVE[marker]
@@ -49,9 +56,13 @@ class State(NamedTuple):
 class Rules:
     """The rules, bound to one scene and its objects. Every method is a pure function."""
 
-    def __init__(self, geometry: Geometry, categories: Sequence[str], seed: int) -> None:
+    def __init__(
+        self, geometry: Geometry, categories: Sequence[str], seed: int, far: Collection[int] = ()
+    ) -> None:
+        """The objects in `far` can be picked from as far away as a receptacle can be reached."""
         self.geometry = geometry
         self.categories = categories
+        self.far = far
         self._seed = seed
 
     def apply(self, state: State, skill: int) -> State | None:
@@ -75,25 +86,32 @@ class Rules:
         combine = all if condition.needs_all else any
         return combine(self.holds(state, term) for term in condition.terms)
 
+    def position(self, state: State, obj: int) -> Point:
+        return state.position(obj, self.geometry.gripper)
+
     def at(self, state: State, place: int) -> bool:
-        return PLACE_REACH.covers(state.pose, self._slid(state, place, self.geometry.centres[place]))
+        centre = self.geometry.centres[place]
+        return PLACE_REACH.covers(
+            state.pose, centre if self.geometry.as_released else self._slid(state, place, centre)
+        )
 
     def on(self, state: State, obj: int, receptacle: int) -> bool:
-        return obj != state.held and self.box(state, receptacle).contains(state.positions[obj])
+        counts = obj != state.held or self.geometry.as_released
+        return counts and self.box(state, receptacle).contains(self.position(state, obj))
 
     def box(self, state: State, receptacle: int) -> Box:
-        box = self.geometry.boxes[receptacle]
-        if receptacle not in _SLIDES_WITH:
-            return box
-        x, _, z = self._slid(state, receptacle, box.centre)
-        return box._replace(pose=Pose(x, z, box.pose.yaw))
+        return (
+            self.geometry.boxes[receptacle]
+            if self.geometry.as_released
+            else self._slid_box(state, receptacle)
+        )
 
     def graspable(self, state: State, category: str) -> int | None:
         """The first object of `category` that an empty hand can take."""
         for obj, its_category in enumerate(self.categories):
             if (
                 its_category == category
-                and OBJECT_REACH.covers(state.pose, state.positions[obj])
+                and self._reach(obj).covers(state.pose, state.positions[obj])
                 and self.shut_in(state, obj) is None
             ):
                 return obj
@@ -101,8 +119,8 @@ class Rules:
 
     def shut_in(self, state: State, obj: int) -> int | None:
         """The marker of the closed drawer that holds `obj`, if one does."""
-        for drawer, marker in DRAWER_MARKER_OF.items():
-            if state.is_closed(marker) and self.on(state, obj, drawer):
+        for marker in DRAWER_MARKER_OF.values():
+            if state.is_closed(marker) and self._inside(state, obj, marker):
                 return marker
         return None
 
@@ -110,7 +128,11 @@ class Rules:
         """Drop `obj` on `receptacle`, whether or not it is in reach."""
         draw = random.Random(f"{self._seed}/{state.placements}")
         depth, width = (draw.uniform(-_PLACING_SHARE, _PLACING_SHARE) for _ in range(2))
-        landing = self.box(state, receptacle).floor_point(depth, width)
+        box = self.box(state, receptacle)
+        landing = x, _, z = box.floor_point(depth, width)
+        if self.geometry.as_released:
+            rise = draw.uniform(-_PLACING_SHARE, _PLACING_SHARE) * (box.top - box.bottom) / 2
+            landing = x, box.centre[1] + rise, z
         return state._replace(
             positions=(*state.positions[:obj], landing, *state.positions[obj + 1 :]),
             held=None if obj == state.held else state.held,
@@ -124,7 +146,7 @@ class Rules:
         if marker != FRIDGE_MARKER and marker in INTERIOR:
             travel = joint - state.joints[marker]
             positions = tuple(
-                self._shifted(point, travel) if self.on(state, obj, INTERIOR[marker]) else point
+                self._shifted(point, travel) if self._inside(state, obj, marker) else point
                 for obj, point in enumerate(positions)
             )
         joints = (*state.joints[:marker], joint, *state.joints[marker + 1 :])
@@ -139,18 +161,34 @@ class Rules:
             case "not_holding":
                 return state.held is None
             case "robot_at_obj":
-                return OBJECT_REACH.covers(state.pose, state.position(fact.obj))
+                return self._reach(fact.obj).covers(state.pose, self.position(state, fact.obj))
             case "robot_at" if fact.place >= 0:
                 return self.at(state, fact.place)
             case "robot_at":
-                return PLACE_REACH.covers(state.pose, state.position(fact.obj))
+                return PLACE_REACH.covers(state.pose, self.position(state, fact.obj))
             case "in":
-                return fact.place in INTERIOR and self.on(state, fact.obj, INTERIOR[fact.place])
+                return fact.place in INTERIOR and self._inside(state, fact.obj, fact.place)
             case "opened_fridge" | "opened_cab":
                 return state.is_open(fact.place)
             case "closed_fridge" | "closed_cab":
                 return state.is_closed(fact.place)
         raise ValueError(f"no rule for predicate {fact.name!r}")
+
+    def _reach(self, obj: int) -> Reach:
+        return PLACE_REACH if obj in self.far else OBJECT_REACH
+
+    def _inside(self, state: State, obj: int, marker: int) -> bool:
+        """A drawer's contents go by where the drawer is, even if its receptacle stays behind."""
+        if marker == FRIDGE_MARKER and self.geometry.whole_fridge:
+            return self.geometry.whole_fridge.contains(self.position(state, obj))
+        return obj != state.held and self._slid_box(state, INTERIOR[marker]).contains(state.positions[obj])
+
+    def _slid_box(self, state: State, receptacle: int) -> Box:
+        box = self.geometry.boxes[receptacle]
+        if receptacle not in _SLIDES_WITH:
+            return box
+        x, _, z = self._slid(state, receptacle, box.centre)
+        return box._replace(pose=Pose(x, z, box.pose.yaw))
 
     def _slid(self, state: State, place: int, point: Point) -> Point:
         if place not in _SLIDES_WITH:

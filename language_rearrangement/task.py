@@ -41,7 +41,7 @@ class Task:
     def __init__(self, episode: Episode, stage: Stage, seed: int, options: TaskOptions) -> None:
         self.episode = episode
         self.seed = seed
-        self.rules = Rules(stage.geometry, episode.categories, seed)
+        self.rules = Rules(stage.geometry, episode.categories, seed, stage.far)
         self.goal = episode.ground_goal()
         self.state = self._start(stage)
         self.states = [self.state]
@@ -50,11 +50,16 @@ class Task:
         self.last_valid = True
         self._options = options
 
-        subgoals = episode.ground_recorded_subgoals() if stage.use_recorded_subgoals else []
-        if not subgoals and (solution := planner.plan(self.rules, self.state, self.goal)):
-            subgoals = list(solution.subgoals)
-        self.subgoals = tuple(subgoal for subgoal in dict.fromkeys(subgoals) if not self._reached(subgoal))
-        self._unpaid = list(self.subgoals)
+        as_released = stage.geometry.as_released
+        recorded = episode.ground_recorded_subgoals(as_released) if stage.use_recorded_subgoals else []
+        if recorded and as_released:
+            # Repeated subgoals, and those that hold from the start, stay in the count.
+            self.subgoals = tuple(recorded)
+        else:
+            solution = None if recorded else planner.plan(self.rules, self.state, self.goal)
+            subgoals = dict.fromkeys(solution.subgoals if solution else recorded)
+            self.subgoals = tuple(subgoal for subgoal in subgoals if not self._reached(subgoal))
+        self._unpaid = [subgoal for subgoal in self.subgoals if not self._reached(subgoal)]
         self.last_progress = self._invalid = 0
 
     @property
@@ -113,10 +118,12 @@ class Task:
         return all(self.rules.holds(self.state, fact) for fact in subgoal)
 
     def _start(self, stage: Stage) -> State:
-        """The first state, at a spot where the goal does not hold yet if there is one."""
+        """The first state. The release takes any free spot; we take one where the goal does not hold yet."""
         state = State(stage.starts[0], stage.positions)
         for fact in self.episode.ground_start():
             state = self._make_true(state, fact)
+        if stage.geometry.as_released:
+            return state
         candidates = (state._replace(pose=pose) for pose in stage.starts)
         return next((start for start in candidates if not self.rules.holds(start, self.goal)), state)
 

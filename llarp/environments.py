@@ -1,6 +1,7 @@
 """The world and the episodes that a command's settings ask for."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from gymnasium.vector import VectorEnv
@@ -20,7 +21,7 @@ from llarp.settings import EpisodeChoice, MachineSettings, TrainSettings
 _CHECKED_EPISODES = 50
 
 
-def make_world(settings: MachineSettings) -> World:
+def make_world(settings: MachineSettings, cache: Path | None = None) -> World:
     if settings.world == "builtin":
         return BuiltinWorld()
     habitat = settings.habitat
@@ -32,11 +33,15 @@ def make_world(settings: MachineSettings) -> World:
         gpu=habitat_gpu(settings),
         timeout=habitat.timeout,
         restarts=habitat.restarts,
+        recorded_reach=habitat.recorded_reach,
+        cache=cache,
     )
 
 
-def training_envs(settings: TrainSettings, episodes: Sequence[Episode]) -> Iterator[VectorEnv[Any, Any, Any]]:
-    """One rank's environments, in `ppo.env_groups` batches."""
+def training_envs(
+    settings: TrainSettings, episodes: Sequence[Episode], world: World | None = None
+) -> Iterator[VectorEnv[Any, Any, Any]]:
+    """One rank's environments, in `ppo.env_groups` batches. The first borrows the simulators of `world`."""
     rows, groups = settings.ppo.num_envs, settings.ppo.env_groups
     if groups > rows:
         raise InputError(f"ppo.env_groups is {groups}, but there are only ppo.num_envs={rows}.")
@@ -48,11 +53,12 @@ def training_envs(settings: TrainSettings, episodes: Sequence[Episode]) -> Itera
         yield RearrangementVectorEnv(
             count,
             episodes=episodes,
-            world=make_world(settings),
+            world=world.borrowed() if world and not group else make_world(settings),
             image_size=settings.policy.image_size,
             reward=settings.task.reward,
             require_stop=settings.task.require_stop,
             patience=settings.task.patience,
+            draw="none" if settings.policy.blind else "needed",
         )
 
 

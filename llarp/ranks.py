@@ -31,19 +31,25 @@ class Ranks:
         """Every rank's `value`, which travels as JSON."""
         return [json.loads(part) for part in self.gather_bytes(json.dumps(value).encode())]
 
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """A block that fails on one rank fails on all, so none is left waiting. It must exchange nothing."""
+        if self.size == 1:
+            yield
+            return
+        failure = None
+        try:
+            yield
+        except (InputError, RunError) as error:
+            failure = isinstance(error, InputError), str(error)
+        for is_input, message in filter(None, self.gather(failure)):
+            raise (InputError if is_input else RunError)(message)
+
     def on_first(self, action: Callable[[], bytes | None]) -> bytes:
         """Have rank 0 do `action`. Every rank gets its result, or its error."""
-        if self.size == 1:
-            return action() or b""
-        result, failure = b"", None
-        if self.rank == 0:
-            try:
-                result = action() or b""
-            except (InputError, RunError) as error:
-                failure = isinstance(error, InputError), str(error)
-        if failure := self.gather(failure)[0]:
-            raise (InputError if failure[0] else RunError)(failure[1])
-        return self.gather_bytes(result)[0]
+        with self.together():
+            result = action() if self.rank == 0 else None
+        return self.gather_bytes(result or b"")[0]
 
 
 @contextmanager

@@ -72,6 +72,9 @@ class PPOSettings:
     gamma: float = setting(0.85, "discount", least=0, most=1)
     gae_lambda: float = setting(0.7, "of generalised advantage estimation", least=0, most=1)
     clip: float = setting(0.2, "bound on the probability ratio", least=0)
+    value_clip: float | None = setting(
+        None, "bound on a value's move from its old estimate; null for none", least=0
+    )
     value_weight: float = setting(0.5, "of the value loss", least=0)
     entropy_weight: float = setting(0.03, "bonus on the entropy over skills", least=0)
     verb_entropy_weight: float = setting(0.01, "bonus on the entropy over verbs", least=0)
@@ -108,6 +111,9 @@ class RunSettings:
     )
     validation_episodes: int = setting(8, "per split, in each of those", least=1)
     eval_episodes: int = setting(100, "per split, in the evaluation after training; 0 skips it", least=0)
+    evaluate_on: str | None = setting(
+        None, "its episodes: a file, a folder or `generated`; by default the official ones if trained on them"
+    )
 
 
 @dataclass(kw_only=True)
@@ -133,6 +139,9 @@ class HabitatSettings:
         300.0, "seconds of silence after which a worker counts as hung", least=0.1, most=1e6
     )
     restarts: int = setting(3, "times that each worker may be replaced", least=0)
+    recorded_reach: bool = setting(
+        True, "an official episode's object that is out of reach gets the reach of its recorded solution"
+    )
 
 
 @dataclass(kw_only=True)

@@ -7,6 +7,7 @@ from pathlib import Path
 import httpx
 
 from language_rearrangement import storage
+from language_rearrangement.episodes.official import TRAINING_FILE
 from language_rearrangement.errors import InputError, RunError
 
 SOURCE = "https://github.com/apple/ml-llarp/raw/be7cbd3af35ce1a3f9a98fbd81505b77012ef745/datasets"
@@ -31,11 +32,21 @@ Report = Callable[[int, int | None], None]
 """Is told the bytes so far, and of how many."""
 
 
+def is_published(path: Path) -> bool:
+    """Whether it is one of the official files, unchanged and under its own name."""
+    return path.name in SHA256 and path.is_file() and _sha256(path) == SHA256[path.name]
+
+
+def published_evaluation_files(folder: Path) -> list[Path]:
+    """Those that `folder` has, going by their names."""
+    return [folder / name for name in SHA256 if name != TRAINING_FILE and (folder / name).is_file()]
+
+
 def download(name: str, source: str, folder: Path, report: Report) -> bool:
     """Returns False if the file was there already. What has arrived is kept for a later call."""
     path, partial = folder / name, folder / f".{name}.partial"
     if path.exists():
-        if not path.is_file() or _sha256(path) != SHA256[name]:
+        if not is_published(path):
             raise InputError(
                 f"{path} exists and is not the published file. Move it away, or choose another out."
             )

@@ -96,6 +96,8 @@ def _furnish(rng: random.Random, sketch: Sketch, scene: Scene) -> tuple[PlacedOb
             raise InputError(f"a task puts more objects on the {PLACE_NAMES[surface]} than it has room for.")
         x, y, z = free[surface].pop(int(rng.random() * len(free[surface])))
         position = x + rng.uniform(-JITTER, JITTER), y, z + rng.uniform(-JITTER, JITTER)
+        if scene.geometry.as_released and not scene.geometry.boxes[surface].contains(position):
+            position = x, y, z
         half_turn = rng.random() * math.pi
         rotation = 0.0, math.sin(half_turn), 0.0, math.cos(half_turn)
         return PlacedObject(rng.choice(ASSETS[category]), surface, position, rotation)

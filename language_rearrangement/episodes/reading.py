@@ -31,12 +31,23 @@ def read_episodes(path: str | Path) -> Sequence[Episode]:
 
 def read_training_episodes(path: str | Path) -> Sequence[Episode]:
     """As `read_episodes`, but a folder of official files means its training file, never the others."""
+    return read_episodes(training_file(path))
+
+
+def training_file(path: str | Path) -> Path:
+    """What `read_training_episodes` reads."""
     path = user_path(path)
-    if path.is_dir() and not (path / INDEX).is_file():
-        if not (found := [file for file in _episode_files(path) if file.stem == "train"]):
-            raise InputError(f"{path} has no {TRAINING_FILE}, and its other files are for evaluation.")
-        path = found[-1]
-    return read_episodes(path)
+    if not path.is_dir() or (path / INDEX).is_file():
+        return path
+    if not (found := [file for file in _episode_files(path) if file.stem == "train"]):
+        raise InputError(f"{path} has no {TRAINING_FILE}, and its other files are for evaluation.")
+    return found[-1]
+
+
+def evaluation_files(path: str | Path) -> list[Path]:
+    """The file itself, or those of a folder but for its training file."""
+    path = user_path(path)
+    return [file for file in _episode_files(path) if file.stem != "train"] if path.is_dir() else [path]
 
 
 def _episode_files(folder: Path) -> list[Path]:
@@ -45,7 +56,7 @@ def _episode_files(folder: Path) -> list[Path]:
 
 def _read_folder(folder: Path) -> list[Episode]:
     episodes, sources = [], dict[str, Path]()
-    for file in (file for file in _episode_files(folder) if file.stem != "train"):
+    for file in evaluation_files(folder):
         for episode in _iterate(file):
             if (first := sources.setdefault(episode.id, file)) != file:
                 raise InputError(f"{first} and {file} both hold the episode {episode.id!r}. Move one away.")

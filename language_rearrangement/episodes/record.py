@@ -62,12 +62,12 @@ class Episode:
     def ground_start(self) -> list[Fact]:
         return [ground_predicate(predicate, self.object_index) for predicate in self.start]
 
-    def ground_recorded_subgoals(self) -> list[tuple[Fact, ...]]:
-        """Habitat's own rules count a held object as on whatever it is above. Ours never do."""
+    def ground_recorded_subgoals(self, as_released: bool = False) -> list[tuple[Fact, ...]]:
+        """The release counts a held object as on whatever it is above. For other rules, that is left out."""
         subgoals = []
         for recorded in self.recorded_subgoals:
             facts = [ground_predicate(predicate, self.object_index) for predicate in recorded]
-            held = {fact.obj for fact in facts if fact.name == "holding"}
+            held = {fact.obj for fact in facts if fact.name == "holding" and not as_released}
             subgoals.append(tuple(f for f in facts if f.name not in ("on_top", "in") or f.obj not in held))
         return subgoals
 

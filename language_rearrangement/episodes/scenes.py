@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from language_rearrangement.apartments import Apartment, floor, layouts
 from language_rearrangement.catalogue import SURFACES
-from language_rearrangement.geometry import OBJECT_REACH, Geometry, Point, Reach
+from language_rearrangement.geometry import OBJECT_REACH, Box, Geometry, Point, Reach
 
 JITTER = 0.02
 _SPOT_SPACING = 0.23
@@ -16,21 +16,32 @@ _FEWEST_SPOTS = 3
 
 
 class Scene:
-    def __init__(self, geometry: Geometry, apartment: Apartment | None = None) -> None:
-        self.geometry, self.apartment = geometry, apartment
+    def __init__(
+        self, geometry: Geometry, apartment: Apartment | None = None, surfaces: dict[int, Box] | None = None
+    ) -> None:
+        """`surfaces` are the receptacles' true boxes, where the rules' differ from them."""
+        self.geometry, self.apartment, self.surfaces = geometry, apartment, surfaces or geometry.boxes
 
     @cached_property
     def spots(self) -> dict[int, list[Point]]:
-        """For each surface, a grid of points that stay in reach of its standing pose under jitter."""
+        """For each surface, a grid of points that count as on it, and stay in reach under jitter."""
         spots = {}
         for surface in SURFACES:
-            box, pose = self.geometry.boxes[surface], self.geometry.standing[surface]
-            counts = (max(2, int(2 * half / _SPOT_SPACING)) for half in (box.half_depth, box.half_width))
+            top, box, pose = (
+                self.surfaces[surface],
+                self.geometry.boxes[surface],
+                self.geometry.standing[surface],
+            )
+            counts = (max(2, int(2 * half / _SPOT_SPACING)) for half in (top.half_depth, top.half_width))
             shares = ([(2 * i + 1) / count - 1 for i in range(count)] for count in counts)
-            grid = (box.floor_point(depth, width) for depth, width in product(*shares))
-            spots[surface] = [point for point in grid if _SURE_REACH.covers(pose, point)]
+            grid = (top.floor_point(depth, width) for depth, width in product(*shares))
+            spots[surface] = [
+                point for point in grid if _SURE_REACH.covers(pose, point) and box.contains(point)
+            ]
             if len(spots[surface]) < _FEWEST_SPOTS:
-                spots[surface] = [box.floor_point(depth, 0) for depth in (-0.5, 0, 0.5)]
+                # On furniture at an angle, the release's box is a narrow strip along the diagonal.
+                is_wide = self.geometry.as_released and box.half_width > box.half_depth
+                spots[surface] = [box.floor_point(*((0, s) if is_wide else (s, 0))) for s in (-0.5, 0, 0.5)]
         return spots
 
 

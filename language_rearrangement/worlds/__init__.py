@@ -1,6 +1,6 @@
 """Worlds supply geometry and pixels. Skills, goals and rewards are the same in all of them."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -31,6 +31,8 @@ class Stage(NamedTuple):
     starts: tuple[Pose, ...]
     """Random free spots for the robot."""
     use_recorded_subgoals: bool = False
+    far: frozenset[int] = frozenset()
+    """Objects that can be picked from farther away than the others."""
 
 
 class World(Protocol):
@@ -43,7 +45,13 @@ class World(Protocol):
     """How many simulators the rows take turns in, if changing scene is slow for them; otherwise 0."""
 
     def scenes(self) -> Scenes:
-        """Where episodes for this world are generated. Call it before `open`."""
+        """Where episodes for this world are generated."""
+
+    def survey(self, scenes: Collection[str]) -> None:
+        """Measure these scenes now rather than when they are first played, and refuse any that is missing."""
+
+    def borrowed(self) -> "World":
+        """A world for another batch, on this one's simulators. Closing it leaves them running."""
 
     def open(self, rows: int, image_size: int) -> None:
         """Get ready for a batch. A closed world can be opened again."""

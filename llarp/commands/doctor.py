@@ -11,14 +11,16 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from rich.console import Console
 
-from language_rearrangement import InputError, evaluation_episodes
+from language_rearrangement import Episode, InputError, evaluation_episodes, read_episodes
 from language_rearrangement.envs import RearrangementEnv
+from language_rearrangement.episodes.download import published_evaluation_files
 from language_rearrangement.storage import user_path
+from language_rearrangement.worlds import World
 from language_rearrangement.worlds.habitat import WorkerError, installation
 from language_rearrangement.worlds.habitat.export import export_apartments
 from llarp.environments import make_world
 from llarp.gymnasium_envs import GymnasiumBatch
-from llarp.settings import TrainSettings
+from llarp.settings import DownloadSettings, TrainSettings
 
 
 def run(settings: TrainSettings, console: Console) -> int:
@@ -119,23 +121,53 @@ def _habitat_rendering(settings: TrainSettings) -> str:
     (episode,) = evaluation_episodes("train", 1)
     assert episode.apartment is not None
     with tempfile.TemporaryDirectory() as folder:
-        export_apartments({episode.scene: episode.apartment}, Path(folder))
-        habitat = dataclasses.replace(settings.habitat, data=folder, restarts=0)
-        world = make_world(dataclasses.replace(settings, world="habitat", habitat=habitat))
+        export_apartments({episode.scene: episode.apartment}, data := Path(folder, "data"))
         try:
-            with closing(RearrangementEnv(episodes=[episode], world=world, image_size=64)) as env:
-                frame = env.reset(seed=0)[0]["image"]
+            with closing(_fresh_habitat(settings, data, Path(folder))) as world:
+                _look(world, episode)
         except WorkerError as error:
             raise InputError(
                 "Habitat could not draw. Install EGL (NVIDIA's driver, or Mesa's libegl1), use a headless "
                 f"habitat-sim built with Bullet, and set habitat.gpu=-1 if there is no CUDA device.\n{error}"
             ) from error
-    if not frame.any():
-        raise InputError("Habitat drew a black frame. Check the EGL driver, and habitat.gpu.")
     return "drew a frame"
 
 
 def _habitat_assets(settings: TrainSettings) -> str:
     assets = installation.Assets(settings.habitat.data)
     kind = "stand-in" if assets.stand_ins else "ReplicaCAD"
-    return f"{len(assets.scene_names())} {kind} scenes in {assets.folder}"
+    found = f"{len(assets.scene_names())} {kind} scenes in {assets.folder}"
+    if settings.world != "habitat":
+        return found
+    with tempfile.TemporaryDirectory() as cache:
+        try:
+            with closing(_fresh_habitat(settings, assets.folder, Path(cache))) as world:
+                episode, what = _sample_episode(settings, assets, world)
+                _look(world, episode)
+        except WorkerError as error:
+            raise InputError(f"Habitat could not load a scene from {assets.folder}.\n{error}") from error
+    return f"{found}; loaded {installation.scene_name(episode.scene)} with {what}"
+
+
+def _sample_episode(
+    settings: TrainSettings, assets: installation.Assets, world: World
+) -> tuple[Episode, str]:
+    """An official one if there is a file of them near, and what to call it."""
+    given = user_path(settings.episodes or DownloadSettings().out)
+    for folder in () if assets.stand_ins else (given, given.parent, assets.folder / "datasets"):
+        if files := published_evaluation_files(folder):
+            return read_episodes(files[0])[0], f"an official episode of {files[0]}"
+    advice = "" if assets.stand_ins else " (`llarp download` gets the official ones)"
+    return evaluation_episodes("train", 1, scenes=world.scenes())[0], f"a generated episode{advice}"
+
+
+def _fresh_habitat(settings: TrainSettings, data: Path, cache: Path) -> World:
+    """With a cache of its own it trusts no earlier survey, and leaves nothing behind."""
+    habitat = dataclasses.replace(settings.habitat, data=str(data), workers=1, restarts=0)
+    return make_world(dataclasses.replace(settings, world="habitat", habitat=habitat), cache)
+
+
+def _look(world: World, episode: Episode) -> None:
+    env = RearrangementEnv(episodes=[episode], world=world, image_size=64)
+    if not env.reset(seed=0)[0]["image"].any():
+        raise InputError("Habitat drew a black frame. Check the EGL driver, and habitat.gpu.")

@@ -10,13 +10,13 @@ from rich.console import Console
 
 from language_rearrangement import SPLITS, Episode, InputError, training_episodes
 from language_rearrangement.episodes.generator import TRAINING_EPISODES
-from language_rearrangement.episodes.reading import read_training_episodes
-from language_rearrangement.episodes.record import Subset
+from language_rearrangement.episodes.reading import read_training_episodes, training_file
+from language_rearrangement.episodes.record import Subset, scene_of
 from language_rearrangement.episodes.task_file import TaskFile
-from language_rearrangement.worlds.builtin import BuiltinWorld
+from language_rearrangement.errors import RunError
+from language_rearrangement.worlds import World
 from llarp.environments import (
     check_alone_with_env,
-    chosen_episodes,
     make_world,
     task_file,
     training_envs,
@@ -24,7 +24,8 @@ from llarp.environments import (
 from llarp.evaluation import results
 from llarp.evaluation.entrants import entrant_for
 from llarp.evaluation.evaluate import evaluate
-from llarp.ranks import joined
+from llarp.evaluation.sources import final_source, source_for
+from llarp.ranks import Ranks, joined
 from llarp.settings import EvalSettings, MachineSettings, TrainSettings
 from llarp.training.run_folder import RunFolder
 from llarp.training.wandb_process import Watcher
@@ -41,96 +42,108 @@ def run(settings: TrainSettings, console: Console) -> int:
     ):
         console.quiet = ranks.rank > 0
         ranks.on_first(folder.check)
-        episodes = _episodes(settings, console)
-        from llarp.training.trainer import Hooks, train  # Slow to import, so the checks above come first.
+        if settings.env:
+            _check_alone_with_env(settings)
+        with closing(make_world(settings)) as world:
+            return _run_in(world, settings, folder, watcher, ranks, console)
 
-        final = EvalSettings(
-            **{field.name: getattr(settings, field.name) for field in dataclasses.fields(MachineSettings)},
-            tasks=settings.tasks,
-            splits=[*SPLITS, *TaskFile(settings.tasks).splits] if settings.tasks else None,
-            policy=str(folder.path),
-            out=str(folder.path / "eval"),
-            count=settings.run.eval_episodes,
-            num_envs=settings.ppo.num_envs,
+
+def _run_in(
+    world: World, settings: TrainSettings, folder: RunFolder, watcher: Watcher, ranks: Ranks, console: Console
+) -> int:
+    """Training, validation and the final evaluation all take turns in the simulators of `world`."""
+    final = EvalSettings(
+        **{field.name: getattr(settings, field.name) for field in dataclasses.fields(MachineSettings)},
+        tasks=settings.tasks,
+        splits=[*SPLITS, *TaskFile(settings.tasks).splits] if settings.tasks else None,
+        policy=str(folder.path),
+        out=str(folder.path / "eval"),
+        count=settings.run.eval_episodes,
+        num_envs=settings.ppo.num_envs,
+    )
+    brief = dataclasses.replace(
+        final, count=settings.run.validation_episodes, seed=1, gif_episodes=3, report_frames=0
+    )
+    # Episodes that cannot be played are refused now, and not after training.
+    episodes = () if settings.env else _episodes(settings, world, console)
+    validates = 0 < settings.run.validate_every <= settings.run.total_steps
+    validation = source_for(brief, world) if validates else None
+    benchmark = final_source(settings, final, world, console) if final.count else None
+    from llarp.training.trainer import Hooks, train  # Slow to import, so the checks above come first.
+
+    def validate(policy: "Policy", steps: int) -> dict[str, float]:
+        here = dataclasses.replace(brief, out=str(folder.path / "validation" / str(steps)))
+        try:
+            summary = evaluate(here, ranks, Console(quiet=True), entrant_for(here, policy), world, validation)
+            return results.scores(summary, "validation")
+        except (InputError, RunError) as error:
+            console.print(f"Warning: training goes on without this validation: {error}")
+            return {}
+
+    if seen := _evaluation_splits(settings.episodes, episodes) if settings.episodes else []:
+        console.print(
+            f"Warning: these are evaluation episodes of {', '.join(seen)}. The results will say so."
         )
-
-        brief = dataclasses.replace(
-            final, count=settings.run.validation_episodes, seed=1, gif_episodes=3, report_frames=0
-        )
-        if settings.tasks:
-            # A split that cannot be played is refused now, and not after training.
-            list(chain(*(chosen_episodes(s, BuiltinWorld()) for s in (brief, final) if s.count)))
-
-        def validate(policy: "Policy", steps: int) -> dict[str, float]:
-            here = dataclasses.replace(brief, out=str(folder.path / "validation" / str(steps)))
-            try:
-                summary = evaluate(here, ranks, Console(quiet=True), entrant_for(here, policy))
-                return results.scores(summary, "validation")
-            except InputError as error:
-                console.print(f"Warning: training goes on without this validation: {error}")
-                return {}
-
-        if seen := _evaluation_splits(episodes) if settings.episodes else []:
-            console.print(
-                f"Warning: these are evaluation episodes of {', '.join(seen)}. The results will say so."
-            )
-        # Read now, or else the reader would be loaded again beside all that training holds.
-        validated = 0 < settings.run.validate_every <= settings.run.total_steps and not settings.env
-        later = chosen_episodes(brief, BuiltinWorld()) if validated and settings.world == "builtin" else ()
-        hooks = Hooks(
-            instructions=(e.instruction for e in chain(episodes, later)),
-            evaluation_splits=seen,
-            begun=watcher.start,
-            validate=validate,
-        )
-        with ExitStack() as stack:
-            envs = [stack.enter_context(closing(env)) for env in training_envs(settings, episodes)]
-            policy, stop_signal = train(settings, envs, hooks, folder, ranks, console)
-        if stop_signal:
-            console.print(f"Saved on signal {stop_signal}. The same command resumes.")
-            return 128 + stop_signal
-        console.print(f"The policy is in {folder.policy}.")
-        if settings.run.eval_episodes:
-            evaluate(final, ranks, console, entrant_for(final, policy))
+    hooks = Hooks(
+        # Validation's too, or else the reader would be loaded again beside all that training holds.
+        instructions=(e.instruction for e in chain(episodes, validation.episodes if validation else ())),
+        evaluation_splits=seen,
+        begun=watcher.start,
+        validate=validate,
+        world=settings.env or world.name,
+    )
+    with ExitStack() as stack:
+        envs = [stack.enter_context(closing(env)) for env in training_envs(settings, episodes, world)]
+        policy, stop_signal = train(settings, envs, hooks, folder, ranks, console)
+    if stop_signal:
+        console.print(f"Saved on signal {stop_signal}. The same command resumes.")
+        return 128 + stop_signal
+    console.print(f"The policy is in {folder.policy}.")
+    if benchmark:
+        evaluate(final, ranks, console, entrant_for(final, policy), world, benchmark)
     return 0
 
 
-def _episodes(settings: TrainSettings, console: Console) -> Sequence[Episode]:
+def _check_alone_with_env(settings: TrainSettings) -> None:
+    check_alone_with_env(
+        world=settings.world != "builtin",
+        episodes=settings.episodes,
+        tasks=settings.tasks,
+        **{"task.families": settings.task.families, "task.require_stop": settings.task.require_stop},
+        **{"run.imitation_steps": settings.run.imitation_steps},
+    )
+
+
+def _episodes(settings: TrainSettings, world: World, console: Console) -> Sequence[Episode]:
     task = settings.task
-    if settings.env:
-        check_alone_with_env(
-            world=settings.world != "builtin",
-            episodes=settings.episodes,
-            tasks=settings.tasks,
-            **{"task.families": task.families, "task.require_stop": task.require_stop},
-            **{"run.imitation_steps": settings.run.imitation_steps},
-        )
-        return ()
-    world = make_world(settings)
     if task.families is not None and (settings.episodes or settings.tasks):
         raise InputError(
             "task.families chooses among the built-in ones. Leave it out with episodes or tasks."
         )
-    if settings.tasks:
-        return task_file(settings).training_episodes(task.pool or TRAINING_EPISODES, world.scenes())
     if not settings.episodes:
-        return training_episodes(
-            task.pool or TRAINING_EPISODES, scenes=world.scenes(), families=task.families
+        count, tasks, scenes = (
+            task.pool or TRAINING_EPISODES,
+            settings.tasks and task_file(settings),
+            world.scenes(),
         )
+        world.survey(scenes.training)
+        if tasks:
+            return tasks.training_episodes(count, scenes)
+        return training_episodes(count, scenes=scenes, families=task.families)
     episodes = read_training_episodes(settings.episodes)
-    if not task.pool or len(episodes) <= task.pool:
-        return episodes
-    console.print(
-        f"Training on {task.pool:,} of the {len(episodes):,} episodes. task.pool=null takes them all."
-    )
-    return Subset(episodes, task.pool)
+    if task.pool and len(episodes) > task.pool:
+        console.print(
+            f"Training on {task.pool:,} of the {len(episodes):,} episodes. task.pool=null takes them all."
+        )
+        episodes = Subset(episodes, task.pool)
+    world.survey({scene_of(episodes, index) for index in range(len(episodes))})
+    return episodes
 
 
-def _evaluation_splits(episodes: Sequence[Episode]) -> list[str]:
+def _evaluation_splits(path: str, episodes: Sequence[Episode]) -> list[str]:
     """The benchmark's splits that a sample of stored training episodes comes from."""
-    sample = list(Subset(episodes, 1000))
-    return [
-        s
-        for s in SPLITS
-        if any(e.split == s and (s != "train" or e.id.startswith("train/0/")) for e in sample)
-    ]
+    # Training episodes also have the split `train`, so its evaluation episodes are told by id or by file.
+    is_official = training_file(path).stem == "train_validation"
+    sample = Subset(episodes, 1000)
+    seen = {e.split for e in sample if e.split != "train" or is_official or e.id.startswith("train/0/")}
+    return [split for split in SPLITS if split in seen]

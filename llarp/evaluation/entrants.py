@@ -31,8 +31,8 @@ class Entrant:
         self.env, self.require_stop = settings.env, bool(settings.require_stop)
         self._is_eb = settings.protocol == "eb_habitat"
         self.limits: dict[str, Any] = {"max_steps": 30, "max_invalid": 10} if self._is_eb else {}
-        self.image_size = _UNSEEN_IMAGE_SIZE
-        if self._name == "vlm":
+        self.image_size, self.sees = _UNSEEN_IMAGE_SIZE, self._name == "vlm"
+        if self.sees:
             self.image_size = _EB_IMAGE_SIZE if self._is_eb else _VLM_IMAGE_SIZE
         self._has_feedback = self._name == "llm_feedback" or (self._name == "vlm" and self._is_eb)
 
@@ -46,7 +46,7 @@ class Entrant:
         from llarp.baselines.zero_shot import ZeroShotAgent, make_chat
 
         chat, requests = make_chat(self._settings), self._settings.agent.requests
-        return ZeroShotAgent(chat, env, requests, sees=self._name == "vlm", has_feedback=self._has_feedback)
+        return ZeroShotAgent(chat, env, requests, sees=self.sees, has_feedback=self._has_feedback)
 
     def describe(self) -> dict[str, Any]:
         """Its keys in `results.json`."""
@@ -64,6 +64,7 @@ class _Learned(Entrant):
     def __init__(self, settings: EvalSettings, policy: "Policy") -> None:
         super().__init__(settings)
         self._policy, self.image_size = policy, _EB_IMAGE_SIZE if self._is_eb else policy.settings.image_size
+        self.sees = not policy.settings.blind
         if policy.history and not settings.episodes:
             self.env = self.env or policy.history[-1].get("env")
         self.require_stop = not self.env and ("stop", "") in policy.skills

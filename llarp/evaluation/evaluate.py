@@ -17,25 +17,40 @@ from language_rearrangement.envs import RearrangementVectorEnv
 from language_rearrangement.storage import user_path
 from language_rearrangement.worlds import World
 from llarp import gymnasium_envs
-from llarp.environments import check_alone_with_env, chosen_episodes, make_world
+from llarp.environments import make_world
 from llarp.evaluation import animation, results, runner, statistics
 from llarp.evaluation.agents import skill_names
 from llarp.evaluation.entrants import Entrant
 from llarp.evaluation.runner import Case, Played
+from llarp.evaluation.sources import Source, source_for
 from llarp.ranks import Ranks
 from llarp.report import comparison, page
 from llarp.settings import EvalSettings
 
 
-def evaluate(settings: EvalSettings, ranks: Ranks, console: Console, entrant: Entrant) -> dict[str, Any]:
-    """Returns what `results.json` holds."""
-    began = time.perf_counter()
+def evaluate(
+    settings: EvalSettings,
+    ranks: Ranks,
+    console: Console,
+    entrant: Entrant,
+    world: World | None = None,
+    source: Source | None = None,
+) -> dict[str, Any]:
+    """Returns what `results.json` holds. By default the world and the episodes are those of `settings`."""
     settings = dataclasses.replace(settings, env=entrant.env, require_stop=entrant.require_stop)
-    world = make_world(settings)
-    episodes = _episodes(settings, world)
+    with closing(world.borrowed() if world else make_world(settings)) as world:
+        return _evaluate(settings, ranks, console, entrant, world, source or source_for(settings, world))
+
+
+def _evaluate(
+    settings: EvalSettings, ranks: Ranks, console: Console, entrant: Entrant, world: World, source: Source
+) -> dict[str, Any]:
+    began, episodes = time.perf_counter(), source.episodes
     out = user_path(settings.out) if settings.out else _default_out(str(settings.policy))
 
-    def make_env(cases: Sequence[Case], rows: int, image_size: int) -> VectorEnv[Any, Any, Any]:
+    def make_env(
+        cases: Sequence[Case], rows: int, image_size: int, draw: str = "all"
+    ) -> VectorEnv[Any, Any, Any]:
         if settings.env:
             seeds = [case.seed for case in cases]
             return gymnasium_envs.GymnasiumBatch(settings.env, rows, image_size=image_size, seeds=seeds)
@@ -43,9 +58,10 @@ def evaluate(settings: EvalSettings, ranks: Ranks, console: Console, entrant: En
             rows,
             episodes=[case for case in cases if isinstance(case, Episode)],
             shuffle=False,
-            world=world,
+            world=world.borrowed(),
             image_size=image_size,
             require_stop=entrant.require_stop,
+            draw=draw,
             **entrant.limits,
         )
 
@@ -53,13 +69,17 @@ def evaluate(settings: EvalSettings, ranks: Ranks, console: Console, entrant: En
     share = sorted(range(len(episodes)), key=lambda index: episodes[index].scene)[ranks.rank :: ranks.size]
     ordered = [episodes[index] for index in share]
     rows = min(settings.num_envs, world.most_rows or settings.num_envs, len(ordered) or 1)
+    draw = "needed" if entrant.sees else "none"
     # A rank with no episodes to play still needs an environment, to know its skills.
-    with closing(make_env(ordered or episodes[:1], rows, entrant.image_size)) as env:
-        agent = entrant.make_agent(env, [episode.instruction for episode in ordered], console)
+    with closing(make_env(ordered or episodes[:1], rows, entrant.image_size, draw)) as env:
+        with ranks.together():
+            agent = entrant.make_agent(env, [episode.instruction for episode in ordered], console)
         ranks.on_first(lambda: results.claim_folder(out))
         ending = runner.play(agent, env, ordered)
         shown = track(ending, "Evaluating", len(ordered), console=console, disable=not console.is_terminal)
-        played = _gathered({share[number]: result for number, result in shown}, episodes, ranks)
+        with ranks.together():
+            mine = {share[number]: result for number, result in shown}
+    played = _gathered(mine, episodes, ranks)
     counts: Counter[str] = Counter()
     for theirs in ranks.gather(getattr(agent, "counts", {})):
         counts.update(theirs)
@@ -68,8 +88,10 @@ def evaluate(settings: EvalSettings, ranks: Ranks, console: Console, entrant: En
         "protocol": settings.protocol,
         **entrant.describe(),
         "world": settings.env or world.name,
-        "source": settings.episodes or f"generated with seed {settings.seed}",
+        "source": source.name,
+        "source_kind": source.kind,
         "require_stop": settings.require_stop,
+        "wider_reach": sum(result.wider_reach for result in played),
         "seconds": time.perf_counter() - began,
         "chat": dict(counts) or None,
         **statistics.summarise(played),
@@ -78,7 +100,7 @@ def evaluate(settings: EvalSettings, ranks: Ranks, console: Console, entrant: En
         records = [results.record(result, skill_names(env)) for result in played]
         results.write_results(out, records, summary)
         console.print(results.results_table(summary))
-        pictured = page.illustrated(played, settings.report_frames)
+        pictured = sorted(page.illustrated(played, settings.report_frames), key=lambda i: episodes[i].scene)
         frames = animation.replay([played[index] for index in pictured], make_env, page.FRAME_SIZE)
         method = comparison.method_of(summary["agent"], [(summary, records)])
         page.write_page(out / "report.html", [method], records, zip(pictured, frames, strict=True))
@@ -88,17 +110,6 @@ def evaluate(settings: EvalSettings, ranks: Ranks, console: Console, entrant: En
             animation.write_video(out / f"episodes.{settings.video}", film)
         console.print(f"Wrote the results to {out}. Open {out / 'report.html'}.")
     return summary
-
-
-def _episodes(settings: EvalSettings, world: World) -> Sequence[Case]:
-    if not settings.env:
-        return list(chosen_episodes(settings, world))
-    check_alone_with_env(
-        world=settings.world != "builtin",
-        protocol=settings.protocol != "paper",
-        **{key: getattr(settings, key) for key in ("episodes", "tasks", "splits", "require_stop")},
-    )
-    return gymnasium_envs.trials(settings.env, settings.count, settings.seed)
 
 
 def _default_out(name: str) -> Path:

@@ -22,6 +22,8 @@ _MOST_BYTES = 4 << 30
 _PICTURES = "report.html", "episodes.gif", "episodes.mp4"
 _LATER_KEYS: dict[str, Any] = {
     "protocol": "paper",
+    "source_kind": None,
+    "wider_reach": 0,
     "learned_from": None,
     "training": [],
     "curve": None,
@@ -87,7 +89,7 @@ def scores(summary: Mapping[str, Any], prefix: str) -> dict[str, float]:
 
 
 def results_table(summary: Mapping[str, Any]) -> Table:
-    table = Table("split", box=box.SIMPLE, title=cell(f"{summary['agent']}, world: {summary['world']}"))
+    table = Table("split", box=box.SIMPLE, title=cell(f"{summary['agent']}\n{conditions(summary)}"))
     for heading in ("episodes", "success", "95% interval", "efficiency"):
         table.add_column(heading, justify="right")
     for name, score in summary["splits"].items():
@@ -102,13 +104,24 @@ def results_table(summary: Mapping[str, Any]) -> Table:
     return table
 
 
+def conditions(summary: Mapping[str, Any]) -> str:
+    official = "official, from " * (summary.get("source_kind") == "official")
+    return f"World: {summary['world']}. Episodes: {official}{summary['source']}."
+
+
 def caveats(summary: Mapping[str, Any]) -> Iterator[str]:
     if flawed := sum(score["flawed"] for score in summary["splits"].values()):
         yield f"* {flawed} episodes have a goal that differs from their sentence."
+    if wider := summary.get("wider_reach"):
+        yield f"{wider} episodes have an object that is picked from as far as in their recorded solution."
     if summary["protocol"] != "paper":
         yield f"Protocol: {summary['protocol']}."
     if summary["privileged"]:
         yield "Privileged: this agent reads the simulator's state."
+    if others := sorted(
+        {run.get("world") or summary["world"] for run in summary["training"]} - {summary["world"]}
+    ):
+        yield f"Trained in another world: {', '.join(others)}."
     if "imitation" in (summary["learned_from"] or ""):
         yield f"Learned from {summary['learned_from']}."
     trained_on = {family for run in summary["training"] for family in run.get("families") or ()}
@@ -129,6 +142,7 @@ def record(played: Played, skill_names: Sequence[str]) -> dict[str, Any]:
         "scene": episode.scene,
         "instruction": episode.instruction,
         "flaw": episode.flaw,
+        "wider_reach": played.wider_reach,
         "success": played.success,
         "steps": len(played.skills),
         "efficiency": efficiency(played),

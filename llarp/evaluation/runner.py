@@ -24,6 +24,7 @@ class Played:
     success: bool = False
     most_steps: int = MAX_STEPS
     cause: str | None = None
+    wider_reach: bool = False
     choices: list[list[tuple[int, float]]] = field(default_factory=list)
     """For each step, a policy's likeliest skills and their probabilities."""
 
@@ -57,8 +58,9 @@ def play(
                 played.choices.append(agent.choices[row])
             if ended[row]:
                 played.success = bool(info["success"][row])
+                task = getattr(env, "tasks", {}).get(row)
+                played.wider_reach = bool(task and task.rules.far)
                 if not played.success:
-                    task = getattr(env, "tasks", {}).get(row)
                     played.cause = cause_of_failure(played.skills, truncated[row], task)
                 left -= 1
                 yield int(info["episode_number"][row]), playing.pop(row)

@@ -34,6 +34,7 @@ ppo:
   gamma: 0.99
   gae_lambda: 0.95
   clip: 0.2
+  value_clip: 0.2
   value_weight: 0.5
   entropy_weight: 0.01
   verb_entropy_weight: 0

@@ -110,7 +110,7 @@ def _conditions(summary: Mapping[str, Any]) -> tuple[Any, ...]:
 
 def _notes(method: Method, first: Method) -> Iterable[str]:
     summary = method.summaries[0]
-    yield f"World: {summary['world']}. Episodes: {summary['source']}."
+    yield results.conditions(summary)
     if _conditions(summary) != _conditions(first.summaries[0]):
         yield "Its world or protocol differs from the first method's."
     if not method.success.keys() & first.success.keys():

@@ -135,9 +135,10 @@ def set_gradients(
 def losses(policy: Policy, batch: Sequence[Example], settings: PPOSettings) -> Losses:
     log_probabilities_NA, values = policy([example.segment.span for example in batch])
     columns = [
-        np.array([e.segment.skills, e.segment.log_probabilities, e.advantages, e.returns]) for e in batch
+        np.array([segment.skills, segment.log_probabilities, segment.values, *estimates])
+        for segment, *estimates in batch
     ]
-    skills, before, advantage, returns = send(
+    skills, before, old_values, advantage, returns = send(
         np.concatenate(columns, axis=1, dtype=np.float32), values.device
     )
     log_ratio = log_probabilities_NA.gather(1, skills.long()[:, None])[:, 0] - before
@@ -147,6 +148,9 @@ def losses(policy: Policy, batch: Sequence[Example], settings: PPOSettings) -> L
     policy_loss = -torch.minimum(ratio * advantage, clipped * advantage)
     if batch[0].segment.demonstrated:
         policy_loss = -(log_ratio + before)
+    if settings.value_clip is not None:
+        # As in habitat-baselines, a value that has moved too far gets no gradient, in either direction.
+        values = values.clamp(old_values - settings.value_clip, old_values + settings.value_clip)
     value_loss = 0.5 * (values - returns).square()
     probabilities_NA = log_probabilities_NA.exp()
     entropy = -(probabilities_NA * log_probabilities_NA).sum(dim=1)

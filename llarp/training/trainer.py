@@ -32,6 +32,7 @@ class Hooks(NamedTuple):
     """Called on rank 0, once the run's folder is ready."""
     validate: Callable[[Policy, int], metrics.Metrics]
     """Called on every rank, with the steps so far."""
+    world: str | None = None
 
 
 def train(
@@ -65,36 +66,52 @@ def train(
     else:
         learner.begin()
     progress, stop = learner.progress, 0
+    unvalidated = checkpoint.state.get("unvalidated") if saved else None
 
     def save_policy() -> None:
         ranks.on_first(lambda: policy.save_pretrained(folder.policy))
 
-    def save() -> None:
+    def save(unvalidated: metrics.Metrics | None = None) -> None:
+        """`unvalidated` holds the latest update's metrics, if they are not logged yet."""
         checkpoint = learner.snapshot()
-        checkpoint.state["earlier_runs"] = earlier_runs
+        checkpoint.state.update(earlier_runs=earlier_runs, unvalidated=unvalidated)
         ranks.on_first(lambda: checkpoints.save(folder.checkpoints, progress.updates, checkpoint))
         save_policy()
 
-    ranks.on_first(lambda: folder.begin(progress.updates))
+    ranks.on_first(lambda: folder.begin(progress.updates - bool(unvalidated)))
     ranks.on_first(hooks.begun)
     policy.history = [*earlier_runs, _this_run(settings, progress, hooks)]
     if saved:
         # The run may have been killed between writing a checkpoint and writing its policy.
         save_policy()
     with _noting_signals() as received, metrics.progress_display(console, run.total_steps) as show:
-        while progress.steps < run.total_steps and not stop:
-            before, record = progress.steps, learner.iterate()
-            policy.history = [*earlier_runs, _this_run(settings, progress, hooks)]
-            if run.validate_every and progress.steps // run.validate_every > before // run.validate_every:
+
+        def conclude(record: metrics.Metrics, validates: bool) -> int:
+            if validates and run.validate_every:
                 # What the caches hold decides the last bits of training, so validating must not change it.
                 with policy.language.cache.left_as_it_is(), policy.vision.cache.left_as_it_is():
                     record |= hooks.validate(policy, progress.steps)
             if ranks.rank == 0:
                 folder.log(record)
                 show(record)
-            stop = max(ranks.gather(max(received, default=0)))
-            if stop or progress.updates % run.checkpoint_every == 0 or progress.steps >= run.total_steps:
+            stop: int = max(ranks.gather(max(received, default=0)))
+            is_due = progress.updates % run.checkpoint_every == 0 or progress.steps >= run.total_steps
+            if stop or validates or is_due:
                 save()
+            return stop
+
+        if unvalidated:
+            console.print(
+                "The run ended while validating, so that is done again. run.validate_every=0 skips it."
+            )
+            stop = conclude(unvalidated, validates=True)
+        while progress.steps < run.total_steps and not stop:
+            before, record = progress.steps, learner.iterate()
+            policy.history = [*earlier_runs, _this_run(settings, progress, hooks)]
+            every = run.validate_every
+            if validates := bool(every) and progress.steps // every > before // every:
+                save(unvalidated=record)
+            stop = conclude(record, validates)
     return policy, stop
 
 
@@ -106,6 +123,7 @@ def _this_run(settings: TrainSettings, progress: Progress, hooks: Hooks) -> dict
         "steps": progress.steps,
         "imitation_steps": progress.imitation_steps,
         "seconds": progress.seconds,
+        "world": hooks.world,
         "env": settings.env,
         "episodes": settings.episodes,
         "tasks": settings.tasks,

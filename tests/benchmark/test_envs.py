@@ -8,6 +8,7 @@ from gymnasium.vector import AutoresetMode
 from helpers import SKILL, episode
 
 from language_rearrangement import InputError, evaluation_episodes
+from language_rearrangement.worlds.builtin import BuiltinWorld
 
 NAME = "language_rearrangement:LanguageRearrangement-v0"
 
@@ -76,3 +77,25 @@ def test_a_snapshot_goes_on_exactly_as_the_original():
             copy.restore(json.loads(json.dumps(original.snapshot())))
         skills = np.array([original.tasks[0].planner_skill(), *rng.integers(70, size=2)])
         assert data_equivalence(original.step(skills), copy.step(skills))
+
+
+class CountingWorld(BuiltinWorld):
+    frames = 0
+
+    def render(self, states, frames):
+        self.frames += len(states)
+        super().render(states, frames)
+
+
+def test_only_the_frames_that_a_skill_is_chosen_from_are_needed():
+    episodes, seen, drawn = evaluation_episodes("train", 5), {}, {}
+    for draw in ("all", "needed", "none"):
+        world, seen[draw] = CountingWorld(), []
+        env = gymnasium.make_vec(NAME, 2, episodes=episodes, shuffle=False, world=world, draw=draw)
+        (observation, info), ended = env.reset(), np.zeros(2, bool)
+        while (is_new := info["episode_number"] < len(episodes)).any():
+            seen[draw] += list(observation["image"][is_new & ~ended])
+            observation, _, ended, _, info = env.step([env.tasks[row].planner_skill() for row in (0, 1)])
+        drawn[draw] = world.frames
+    assert np.array_equal(seen["needed"], seen["all"])
+    assert drawn["none"] == 0 < drawn["needed"] == len(seen["all"]) < drawn["all"] - len(episodes)

@@ -33,6 +33,10 @@ def test_a_slow_ranks_rollout_is_cut_short_and_steps_are_counted_truly(seen):
     assert 3 * 4 * 16 < seen[0]["records"][-1]["steps"] <= 3 * 4 * (16 + 4)
 
 
+def test_what_fails_on_one_rank_fails_on_all(seen):
+    assert [rank["failure"] for rank in seen] == ["only here"] * 2
+
+
 def node(folder, rank, port, *settings):
     """Each node has its own working folder, as if they shared no disk."""
     (folder / f"node{rank}").mkdir(exist_ok=True)

@@ -4,12 +4,14 @@ import shutil
 import signal
 import sys
 import time
+from unittest.mock import patch
 
 import pytest
 from helpers import official_content, wait_until, write_pickle
 from processes import SMOKE, TRAIN, finish, kill, launcher, metrics, run, started, weights
 
 from language_rearrangement import training_episodes
+from language_rearrangement.worlds.habitat import WorkerError
 from llarp.training.learner import Learner
 
 resource = pytest.importorskip("resource", reason="needs POSIX signals and limits")
@@ -84,6 +86,28 @@ def test_a_signal_saves_and_exits_and_costs_nothing(llarp, tmp_path, after_updat
     assert max((tmp_path / "run/checkpoints").iterdir()).name == "update-00000003.safetensors"
     assert llarp(*TRAINING, *settings)[0] == 0
     assert weights(tmp_path / "run") == weights(tmp_path / "unbroken")
+
+
+VALIDATED = *TRAINING, "run.checkpoint_every=100", "run.validate_every=500", "run.validation_episodes=1"
+
+
+def test_a_run_that_dies_while_validating_has_its_checkpoint_and_validates_again(llarp, tmp_path):
+    assert llarp(*VALIDATED, "run.dir=unbroken")[0] == 0
+    with patch("llarp.evaluation.runner.play", side_effect=MemoryError), pytest.raises(MemoryError):
+        llarp(*VALIDATED)
+    (validated,) = (line for line in metrics(tmp_path / "unbroken") if "validation/train" in line)
+    (checkpoint,) = (tmp_path / "run/checkpoints").iterdir()
+    assert checkpoint.name == f"update-{validated['update']:08d}.safetensors"
+    assert llarp(*VALIDATED)[0] == 0
+    assert weights(tmp_path / "run") == weights(tmp_path / "unbroken")
+    assert metrics(tmp_path / "run") == metrics(tmp_path / "unbroken")
+
+
+def test_training_goes_on_when_a_validations_simulator_is_lost(llarp, tmp_path):
+    with patch("llarp.evaluation.runner.play", side_effect=WorkerError("no answer")):
+        code, printed = llarp(*VALIDATED)
+    assert (code, "without this validation: no answer" in printed) == (0, True)
+    assert metrics(tmp_path / "run")[-1]["steps"] >= 700
 
 
 def flip_a_bit(content):

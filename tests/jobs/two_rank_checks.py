@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 from tiny import SMOKE, rollouts, tiny_env, tiny_policy
 
+from language_rearrangement.errors import RunError
 from llarp.ranks import Ranks, joined
 from llarp.training import ppo
 from llarp.training.learner import Learner
@@ -49,10 +50,19 @@ with joined("cpu", timeout=120) as ranks:
         steps_taken.append(0)
         records.append({key: value for key, value in learner.iterate().items() if "second" not in key})
 
+    failure = None
+    try:
+        with ranks.together():
+            if ranks.rank == 1:
+                raise RunError("only here")
+    except RunError as error:
+        failure = str(error)
+
     trained = torch.cat([weight.detach().flatten() for weight in policy.trained_parameters().values()])
     seen = {
         "gradient_error": float((together - alone).norm() / alone.norm()),
         "own_gradient_error": float((own - alone).norm() / alone.norm()),
+        "failure": failure,
         "episodes": episodes,
         "steps_taken": steps_taken,
         "records": records,

@@ -95,6 +95,23 @@ def test_the_loss_is_the_clipped_objective():
     torch.testing.assert_close(terms.loss, expected, atol=1e-3, rtol=1e-3)
 
 
+def test_a_value_that_has_moved_past_the_clip_counts_as_at_it_and_gets_no_gradient():
+    env = tiny_env(1)
+    policy = tiny_policy(env)
+    (segment,) = rollouts(env, policy)(4).segments
+    now = np.array(segment.values)
+    segment.values = list(now - [0.1, -0.1, 0.5, -0.5])
+    example = ppo.Example(segment, np.zeros(4), now + 1)
+    settings = dataclasses.replace(
+        SMOKE.ppo, value_clip=0.2, value_weight=1, entropy_weight=0, verb_entropy_weight=0
+    )
+    loss = ppo.losses(policy, [example], settings).loss
+    torch.testing.assert_close(loss, torch.tensor([1, 1, 1.3, 0.7]) ** 2 / 2, atol=1e-3, rtol=1e-3)
+    weights = policy.deciding_parameters()
+    gradients = (torch.autograd.grad(one, weights, retain_graph=True, allow_unused=True) for one in loss)
+    assert [any(g is not None and g.any() for g in its) for its in gradients] == [True, True, False, False]
+
+
 def test_training_changes_every_trained_weight_and_no_frozen_one():
     env = tiny_env()
     policy = tiny_policy(env).train()

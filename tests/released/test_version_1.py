@@ -71,10 +71,10 @@ def test_episodes_read_the_same(name):
 @pytest.mark.parametrize("method", stored.METHODS)
 def test_a_methods_finished_folder_gives_its_tables_again(llarp, tmp_path, method):
     shutil.copytree(V1 / method, tmp_path / method)
-    (tmp_path / method / "tables.md").unlink()
+    (tables := tmp_path / method / "tables.json").unlink()
     assert llarp(method, f"config={method}/config.yaml")[0] == 0
-    for name in ("tables.md", "metrics.jsonl"):
-        assert (tmp_path / method / name).read_text() == (V1 / method / name).read_text()
+    assert json.loads(tables.read_text())["tables"] == stored_json(f"{method}/tables.json")["tables"]
+    assert metrics(tmp_path / method) == metrics(V1 / method), "no part is done again"
 
 
 def test_public_names_keep_their_parameters_in_order():

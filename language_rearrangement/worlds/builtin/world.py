@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
@@ -41,6 +41,12 @@ class BuiltinWorld:
 
     def scenes(self) -> Scenes:
         return BUILTIN_SCENES
+
+    def survey(self, scenes: Collection[str]) -> None:
+        pass
+
+    def borrowed(self) -> "BuiltinWorld":
+        return BuiltinWorld()
 
     def open(self, rows: int, image_size: int) -> None:
         pass

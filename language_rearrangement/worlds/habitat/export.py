@@ -10,7 +10,7 @@ from language_rearrangement.apartments import Apartment, floor
 from language_rearrangement.apartments.furniture import PIECES
 from language_rearrangement.catalogue import CATEGORY_OF_ASSET, DRAWER_MARKER_OF, MARKER_MOUNTS, PLACE_IDS
 from language_rearrangement.errors import InputError
-from language_rearrangement.geometry import Box
+from language_rearrangement.geometry import Box, Pose
 from language_rearrangement.storage import make_folder, write_atomically
 from language_rearrangement.worlds.builtin import furniture
 from language_rearrangement.worlds.builtin.objects import object_model
@@ -90,6 +90,7 @@ def _shared_files() -> Iterator[File]:
                 f"{_CAD}/configs/objects", template, furniture.PIECE_MODELS[piece], user_defined=receptacles
             )
     yield from _urdf_files(installation.ROBOT, urdf.robot_links())
+    yield from _urdf_files(installation.SUCTION_ROBOT, urdf.robot_links(suction=True))
 
 
 def _rigid_files(folder: str, name: str, model: Model, **extras: Any) -> Iterator[File]:
@@ -126,14 +127,10 @@ def _scene_files(name: str, apartment: Apartment) -> Iterator[File]:
     stage = {"render_asset": f"{name}.glb", "up": [0, 1, 0], "front": [0, 0, -1], "shader_type": "phong"}
     yield f"{stem}.stage_config.json", stage
 
-    rigid, jointed = [], []
-    for piece, (x, z, yaw) in zip(PIECES, apartment.poses, strict=True):
-        placed = {
-            "motion_type": "STATIC",
-            "translation": [x, 0, z],
-            "translation_origin": "COM",
-            "rotation": [math.cos(yaw / 2), 0, math.sin(yaw / 2), 0],
-        }
+    # As in ReplicaCAD there are two chairs, and the later one is the receptacle.
+    rigid, jointed = [_placed(_spare_chair(apartment)) | {"template_name": _TEMPLATES["chair"]}], []
+    for piece, pose in zip(PIECES, apartment.poses, strict=True):
+        placed = _placed(pose)
         rigid.append(placed | {"template_name": _keep_out_name(piece)})
         if piece in _JOINTED:
             jointed.append(
@@ -148,6 +145,25 @@ def _scene_files(name: str, apartment: Apartment) -> Iterator[File]:
         "articulated_object_instances": jointed,
     }
     yield f"{installation.SCENES}/{name}{installation.SCENE_SUFFIX}", scene
+
+
+def _placed(pose: Pose) -> dict[str, Any]:
+    return {
+        "motion_type": "STATIC",
+        "translation": [pose.x, 0, pose.z],
+        "translation_origin": "COM",
+        "rotation": [math.cos(pose.yaw / 2), 0, math.sin(pose.yaw / 2), 0],
+    }
+
+
+def _spare_chair(apartment: Apartment) -> Pose:
+    """On the free floor that is farthest from wherever the robot goes."""
+    standing = floor.geometry_of(apartment).standing
+    x, z = max(
+        floor.free_spots(apartment).tolist(),
+        key=lambda spot: min(math.dist(spot, pose[:2]) for pose in standing),
+    )
+    return Pose(x, z, 0.0)
 
 
 def _shell(apartment: Apartment) -> Model:

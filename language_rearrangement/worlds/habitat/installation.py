@@ -11,14 +11,17 @@ from pathlib import Path, PurePosixPath
 from shlex import quote
 
 from language_rearrangement.errors import InputError
-from language_rearrangement.storage import cache_folder, user_path
+from language_rearrangement.storage import cache_folder, make_folder, user_path
+from language_rearrangement.worlds.habitat.pool import Launch
 
 SCENES = "replica_cad/configs/scenes"
 SCENE_SUFFIX = ".scene_instance.json"
 DATASET = "replica_cad/replicaCAD.scene_dataset_config.json"
 ROBOT = "robots/hab_fetch/robots/hab_fetch.urdf"
+SUCTION_ROBOT = "robots/hab_fetch/robots/hab_suction.urdf"
 YCB = "objects/ycb/configs"
 STAND_IN_MARK = "llarp-stand-ins.json"
+_SURVEYED = "replica_cad", "robots/hab_fetch"
 
 INSTALL_GUIDE = "https://github.com/facebookresearch/habitat-lab#installation"
 _PROBE = """
@@ -78,13 +81,24 @@ class Assets:
             )
         return f"data/{relative}"
 
-    def working_directory(self) -> Path:
+    def working_directory(self, cache: Path | None = None) -> Path:
         """A folder in which these assets are called `data`, as Habitat expects."""
-        directory = cache_folder() / "habitat" / hashlib.sha256(bytes(self.folder)).hexdigest()[:16]
-        directory.mkdir(parents=True, exist_ok=True)
+        directory = (
+            (cache or cache_folder()) / "habitat" / hashlib.sha256(bytes(self.folder)).hexdigest()[:16]
+        )
+        make_folder(directory)
         with suppress(FileExistsError):
             (directory / "data").symlink_to(self.folder)
         return directory
+
+    def fingerprint(self, launch: Launch) -> str:
+        """Changes with anything that a survey depends on."""
+        files = sorted(
+            file for part in _SURVEYED for file in (self.folder / part).rglob("*") if file.is_file()
+        )
+        stamps = [(str(file), (status := file.stat()).st_size, status.st_mtime_ns) for file in files]
+        code = launch.backend.read_bytes(), Path(launch.arguments["config"]).read_bytes()
+        return hashlib.sha256(repr((stamps, code, launch.python)).encode()).hexdigest()
 
 
 def scene_name(scene: str) -> str:

@@ -6,15 +6,14 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from language_rearrangement.apartments.furniture import PIECES
 from language_rearrangement.catalogue import DRAWER_MARKERS, FRIDGE_MARKER, MARKER_MOUNTS
-from language_rearrangement.geometry import Point
-from language_rearrangement.rules import GRIPPER
+from language_rearrangement.geometry import GRIPPER, Point
 from language_rearrangement.worlds.builtin import furniture
 from language_rearrangement.worlds.builtin.shapes import Model, Part, Shape
 
 _ORIGIN: Point = (0, 0, 0)
 _FETCH_LINKS = 25
 _FETCH_MOVING = {2, 4, 6, 8, 9, *range(15, 22), 23, 24}
-_FETCH_HAND = 22
+_FETCH_HAND, _FETCH_SUCTION_CUP = 22, 23
 _HAND_TO_GRASP = 0.08
 
 
@@ -56,16 +55,17 @@ def fridge_links() -> list[Link]:
     return [Link("body", furniture.PIECE_MODELS["fridge"]), door]
 
 
-def robot_links() -> list[Link]:
+def robot_links(suction: bool = False) -> list[Link]:
     """Fetch's link indices on a plain base. Its hand stays where the built-in robot's is."""
     links = [Link("body", [Part(Shape.CYLINDER, 0x3C4450, (0, 0.18, 0), (0.25, 0.18, 0.25))])]
     links += [
         Link(f"link{i}", [], "revolute" if i in _FETCH_MOVING else "fixed") for i in range(1, _FETCH_LINKS)
     ]
     ahead, up, right = GRIPPER
-    links[_FETCH_HAND] = Link(
+    links[_FETCH_SUCTION_CUP if suction else _FETCH_HAND] = Link(
         "hand",
         furniture.GRIPPER_MODEL,
+        "prismatic" if suction else "fixed",
         origin=(ahead - _HAND_TO_GRASP, up, right),
         model_origin=(_HAND_TO_GRASP, 0, 0),
     )

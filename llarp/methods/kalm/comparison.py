@@ -88,7 +88,7 @@ def compare(
         page.write_page(experiment.path / "report.html", methods)
         tables["Success, %"] = _success_rows(scored, new_splits)
         notes = [
-            "Built-in world. Every policy is privileged: it reads the simulator's state.",
+            "Built-in world, generated episodes. Every policy is privileged: it reads the simulator's state.",
             f"New goals: {', '.join(new_splits)}. Only the untouched splits test zero-shot generalisation.",
             "In brackets: 95% intervals, given this one grounded model and these episodes.",
             "Those of success are over the policies' seeds, and report.html has those over episodes.",

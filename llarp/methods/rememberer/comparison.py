@@ -73,7 +73,7 @@ def compare(
             experiment.path / "report.html", [comparison.method_of(n, [e]) for n, e in played.items()]
         )
         notes = [
-            f"Built-in world, privileged text, at most {settings.steps} steps.",
+            f"Built-in world, generated episodes, privileged text, at most {settings.steps} steps.",
             "In brackets: 95% intervals over episodes.",
             f"{len(trained.records)} records, from {plan.demonstrations} demonstrations and {steps} steps.",
         ]

@@ -1,0 +1,77 @@
+"""The episodes that an evaluation plays, and where they are from."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from shlex import quote
+from typing import NamedTuple
+
+from rich.console import Console
+
+from language_rearrangement import Episode, InputError, read_episodes
+from language_rearrangement.episodes.download import is_published, published_evaluation_files
+from language_rearrangement.episodes.reading import evaluation_files, training_file
+from language_rearrangement.episodes.record import Subset
+from language_rearrangement.storage import user_path
+from language_rearrangement.worlds import World
+from llarp import gymnasium_envs
+from llarp.environments import check_alone_with_env, chosen_episodes
+from llarp.evaluation.runner import Case
+from llarp.settings import EvalSettings, TrainSettings
+
+
+class Source(NamedTuple):
+    episodes: Sequence[Case]
+    name: str
+    kind: str
+    """`generated`, `official` for files with the published checksums, or `stored` for any others."""
+
+
+def source_for(settings: EvalSettings, world: World) -> Source:
+    generated = f"generated with seed {settings.seed}"
+    if settings.env:
+        check_alone_with_env(
+            world=settings.world != "builtin",
+            protocol=settings.protocol != "paper",
+            **{key: getattr(settings, key) for key in ("episodes", "tasks", "splits", "require_stop")},
+        )
+        trials = gymnasium_envs.trials(settings.env, settings.count, settings.seed)
+        return Source(trials, generated, "generated")
+    episodes = list(chosen_episodes(settings, world))
+    world.survey({episode.scene for episode in episodes})
+    if settings.episodes is None:
+        return Source(episodes, generated, "generated")
+    return Source(episodes, settings.episodes, _kind(evaluation_files(settings.episodes)))
+
+
+def final_source(run: TrainSettings, final: EvalSettings, world: World, console: Console) -> Source:
+    """What a run is scored on when it ends. One that trains on an official file gets the official ones."""
+    given = run.run.evaluate_on
+    if given not in (None, "generated"):
+        check_alone_with_env(**{"run.evaluate_on": run.env})
+        return _stored(str(given), [user_path(str(given))], final.count, world)
+    if given is None and run.episodes and (file := training_file(run.episodes)).suffix == ".pickle":
+        try:
+            if files := published_evaluation_files(file.parent):
+                return _stored(str(file.parent), files, final.count, world)
+            trouble = (
+                f"there are none beside {file}. Get them with: llarp download out={quote(str(file.parent))}"
+            )
+        except InputError as error:
+            trouble = str(error)
+        console.print(f"Warning: the run will end on generated episodes, not the official files: {trouble}")
+    return source_for(final, world)
+
+
+def _stored(name: str, paths: Sequence[Path], per_split: int, world: World) -> Source:
+    by_split: dict[str, list[Episode]] = defaultdict(list)
+    for path in paths:
+        for episode in read_episodes(path):
+            by_split[episode.split].append(episode)
+    episodes = [episode for split in by_split.values() for episode in Subset(split, per_split)]
+    world.survey({episode.scene for episode in episodes})
+    return Source(episodes, name, _kind([file for path in paths for file in evaluation_files(path)]))
+
+
+def _kind(files: Sequence[Path]) -> str:
+    return "official" if files and all(map(is_published, files)) else "stored"
