@@ -50,6 +50,9 @@ class World(Protocol):
     def survey(self, scenes: Collection[str]) -> None:
         """Measure these scenes now rather than when they are first played, and refuse any that is missing."""
 
+    def warm_up(self, rows: int, scene: str) -> None:
+        """Start the simulators that so many rows will need, in one of their scenes, and do not wait."""
+
     def borrowed(self) -> "World":
         """A world for another batch, on this one's simulators. Closing it leaves them running."""
 

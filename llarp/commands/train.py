@@ -69,6 +69,8 @@ def _run_in(
     validates = 0 < settings.run.validate_every <= settings.run.total_steps
     validation = source_for(brief, world) if validates else None
     benchmark = final_source(settings, final, world, console) if final.count else None
+    if episodes and not settings.policy.blind:
+        world.warm_up(-(-settings.ppo.num_envs // settings.ppo.env_groups), scene_of(episodes, 0))
     from llarp.training.trainer import Hooks, train  # Slow to import, so the checks above come first.
 
     def validate(policy: "Policy", steps: int) -> dict[str, float]:

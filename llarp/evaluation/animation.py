@@ -1,9 +1,11 @@
 """Played episodes as pictures: their frames again, and a captioned GIF or MP4."""
 
+import io
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from importlib.util import find_spec
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -48,14 +50,16 @@ def showcase(results: Sequence[Played], count: int) -> list[Played]:
     return list(chosen.values())[:count]
 
 
-def replay(shown: Sequence[Played], make_env: MakeEnv, size: int) -> Iterator[list[Frames]]:
-    """Each episode's first frame, and the one after each skill, at any size."""
-    if not shown:
-        return
-    with closing(make_env([played.episode for played in shown], 1, size)) as env:
-        for played in shown:
-            first = env.reset()[0]["image"][0]
-            yield [first, *(env.step(np.array([skill]))[0]["image"][0] for skill in played.skills)]
+def replay(shown: Sequence[Played], make_env: MakeEnv, size: int, rows: int = 1) -> Iterator[list[Frames]]:
+    """Each episode's first frame, and the one after each skill, at any size. `rows` are drawn together."""
+    for first in range(0, len(shown), rows):
+        batch = shown[first : first + rows]
+        with closing(make_env([played.episode for played in batch], len(batch), size)) as env:
+            # A row whose episode is over repeats one skill, which draws next to nothing.
+            steps = zip_longest(*(played.skills for played in batch), fillvalue=0)
+            frames = [env.reset()[0]["image"], *(env.step(np.array(skills))[0]["image"] for skills in steps)]
+        for row, played in enumerate(batch):
+            yield [images[row] for images in frames[: len(played.skills) + 1]]
 
 
 def step_shot(frame: Frames, instruction: str, number: int, skill: str, valid: bool) -> Shot:
@@ -64,8 +68,10 @@ def step_shot(frame: Frames, instruction: str, number: int, skill: str, valid: b
     )
 
 
-def shots(shown: Sequence[Played], make_env: MakeEnv, skill_names: Sequence[str]) -> Iterator[Shot]:
-    for frames, played in zip(replay(shown, make_env, SIZE), shown, strict=True):
+def shots(
+    shown: Sequence[Played], make_env: MakeEnv, skill_names: Sequence[str], rows: int = 1
+) -> Iterator[Shot]:
+    for frames, played in zip(replay(shown, make_env, SIZE, rows), shown, strict=True):
         instruction = played.episode.instruction
         yield Shot(frames[0], instruction, "start", lingers=True)
         steps = enumerate(zip(frames[1:], played.skills, played.valid, strict=True), start=1)
@@ -78,15 +84,19 @@ def shots(shown: Sequence[Played], make_env: MakeEnv, skill_names: Sequence[str]
 
 
 def write_video(path: Path, film: Sequence[Shot]) -> None:
-    frames = np.stack([_captioned(shot) for shot in film])
+    frames = [_captioned(shot) for shot in film]
     steps = [_PAUSE_STEPS if shot.lingers else 1 for shot in film]
     if path.suffix == ".gif":
-        content = iio.imwrite(
-            "<bytes>", frames, extension=".gif", duration=[n * _STEP_MS for n in steps], loop=0
+        # Pillow's default choice of palette takes several times longer than drawing the frames.
+        first, *later = (Image.fromarray(f).quantize(method=Image.Quantize.FASTOCTREE) for f in frames)
+        file, durations = io.BytesIO(), [count * _STEP_MS for count in steps]
+        first.save(
+            file, "GIF", append_images=later, duration=durations, loop=0, optimize=False, save_all=True
         )
+        content = file.getvalue()
     else:
         options: dict[str, Any] = {"plugin": "FFMPEG", "fps": 1000 / _STEP_MS, "macro_block_size": 2}
-        content = iio.imwrite("<bytes>", frames.repeat(steps, axis=0), extension=".mp4", **options)
+        content = iio.imwrite("<bytes>", np.repeat(frames, steps, axis=0), extension=".mp4", **options)
     storage.write_atomically(path, content)
 
 

@@ -101,12 +101,12 @@ def _evaluate(
         results.write_results(out, records, summary)
         console.print(results.results_table(summary))
         pictured = sorted(page.illustrated(played, settings.report_frames), key=lambda i: episodes[i].scene)
-        frames = animation.replay([played[index] for index in pictured], make_env, page.FRAME_SIZE)
+        at_once = world.most_rows or 1
+        frames = animation.replay([played[index] for index in pictured], make_env, page.FRAME_SIZE, at_once)
         method = comparison.method_of(summary["agent"], [(summary, records)])
         page.write_page(out / "report.html", [method], records, zip(pictured, frames, strict=True))
-        if film := list(
-            animation.shots(animation.showcase(played, settings.gif_episodes), make_env, skill_names(env))
-        ):
+        filmed = animation.showcase(played, settings.gif_episodes)
+        if film := list(animation.shots(filmed, make_env, skill_names(env), at_once)):
             animation.write_video(out / f"episodes.{settings.video}", film)
         console.print(f"Wrote the results to {out}. Open {out / 'report.html'}.")
     return summary

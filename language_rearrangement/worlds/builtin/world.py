@@ -45,6 +45,9 @@ class BuiltinWorld:
     def survey(self, scenes: Collection[str]) -> None:
         pass
 
+    def warm_up(self, rows: int, scene: str) -> None:
+        pass
+
     def borrowed(self) -> "BuiltinWorld":
         return BuiltinWorld()
 

@@ -129,6 +129,10 @@ class WorkerPool:
         self._workers: dict[int, _Worker] = {}
         self.restarted = [0] * workers
 
+    def send(self, index: int, calls: list[Call]) -> None:
+        """Have a worker make calls whose results nobody waits for. A later `run` reports any failure."""
+        self._started(index).send(calls)
+
     def run(self, workers: Iterable[int], calls: Callable[[int, bool], list[Call]]) -> dict[int, list[Any]]:
         """Have `workers` make their calls at the same time.
 
@@ -141,11 +145,9 @@ class WorkerPool:
             for index, cause in lost.items():
                 self._count_restart(index, cause)
             # All are started, and all time out, together: a node's workers often fail for one reason.
-            for index in waiting:
-                if index not in self._workers:
-                    self._workers[index] = _Worker(self._launch, self._file.fileno())
-            for index in waiting:
-                self._workers[index].send(calls(index, index in lost))
+            started = [self._started(index) for index in waiting]
+            for index, worker in zip(waiting, started, strict=True):
+                worker.send(calls(index, index in lost))
             deadline, lost = time.monotonic() + self._launch.timeout, {}
             for index in waiting:
                 try:
@@ -159,6 +161,11 @@ class WorkerPool:
         for worker in self._workers.values():
             worker.stop()
         self._file.close()
+
+    def _started(self, index: int) -> _Worker:
+        if index not in self._workers:
+            self._workers[index] = _Worker(self._launch, self._file.fileno())
+        return self._workers[index]
 
     def _count_restart(self, index: int, cause: _WorkerLost) -> None:
         if self.restarted[index] == self._restarts:

@@ -36,6 +36,11 @@ class Simulators:
                 self._surveys[scene] = parse_survey(answers[path], self._assets.stand_ins)
         return {scene: self._surveys[scene] for scene in scenes}
 
+    def warm_up(self, workers: int, scene: str) -> None:
+        """A simulator's first scene takes many seconds, in which the trainer can load its models."""
+        for worker in range(workers):
+            self._started().send(worker, [("enter", {"scene": scene})])
+
     def draw(self, views: Mapping[int, dict[str, Any]], workers: int, frames: Frames) -> None:
         """`views` has the arguments of a worker's `draw` for some rows. Row `r` goes to `r % workers`."""
         size, shares = frames.shape[1], dict[int, list[Call]]()

@@ -90,6 +90,9 @@ class HabitatWorld:
     def survey(self, scenes: Collection[str]) -> None:
         self._simulators.surveys(scenes)
 
+    def warm_up(self, rows: int, scene: str) -> None:
+        self._simulators.warm_up(min(rows, self._simulators.count), self._assets.scene_path(scene))
+
     def borrowed(self) -> "HabitatWorld":
         other = copy.copy(self)
         other._owns_simulators, other._rows = False, {}

@@ -69,7 +69,7 @@ class Simulator:
 
     def survey(self, scene: str, starts: int) -> dict[str, Any]:
         """The scene's geometry with its doors shut, and so many random free spots."""
-        self._enter(scene)
+        self.enter(scene)
         sim = self._sim
         self._pose(0, 0, 0, 0, [0.0] * len(self._markers))
         sim.load_navmesh(scene)
@@ -107,7 +107,7 @@ class Simulator:
         `base` is the robot's (x, y, z, yaw). An object is (asset, position, quaternion, support): it is
         `held`, it is `standing` on its position, or its origin is exactly there.
         """
-        self._enter(scene)
+        self.enter(scene)
         self._pose(*base, joints)  # type: ignore[call-arg,arg-type]
         unused, earlier = dict(self._bodies), Counter[str]()
         for asset, position, (x, y, z, w), support in objects:
@@ -129,7 +129,7 @@ class Simulator:
             self._frames.resize(self._frames.size())
         self._frames[at : at + len(frame)] = frame
 
-    def _enter(self, scene: str) -> None:
+    def enter(self, scene: str) -> None:
         if scene == self._scene:
             return
         if self._sim is None:
