@@ -1,4 +1,11 @@
 # The rows of docs/results.md. Each folder holds the results.json that its command wrote.
+habitat:
+  - name: "`cpu`, trained in Habitat"
+    folders: habitat-0
+    command: llarp train world=habitat run.evaluate_on=data/datasets run.dir=runs/habitat
+  - name: "`cpu`, trained in the built-in world"
+    folders: cpu-in-habitat-0
+    command: llarp train run.dir=runs/cpu-0; llarp eval policy=runs/cpu-0 world=habitat episodes=data/datasets
 benchmark:
   - name: "`cpu_long`, 3 seeds"
     curve: cpu_long

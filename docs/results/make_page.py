@@ -76,6 +76,14 @@ def benchmark_table(index: dict[str, Any]) -> str:
     return markdown(["Method", "total", *splits, "episodes", "steps", "minutes"], rows)
 
 
+def habitat_table(index: dict[str, Any]) -> str:
+    scored = {row["name"]: runs_of(row) for row in index["habitat"]}
+    splits = [split for split in SPLITS if all(split in runs[0]["splits"] for runs in scored.values())]
+    rows = [[name, *(cell(runs, split) for split in splits), *cost(runs)] for name, runs in scored.items()]
+    rows.append(["*Paper: LLaRP, 7B*", *(str(PAPER["LLaRP"][split]) for split in splits), "100", "", ""])
+    return markdown(["Method", *(s.replace("_", " ") for s in splits), "episodes", "steps", "minutes"], rows)
+
+
 def babyai_table(index: dict[str, Any]) -> str:
     rows = []
     for row in index["babyai"]:
@@ -88,9 +96,10 @@ def babyai_table(index: dict[str, Any]) -> str:
 def page() -> str:
     index = yaml.safe_load((DOCS / "results/index.yaml").read_bytes())
     text = (DOCS / "results.md").read_text("utf-8")
-    for name, table in (("benchmark", benchmark_table(index)), ("babyai", babyai_table(index))):
+    tables = {"habitat": habitat_table, "benchmark": benchmark_table, "babyai": babyai_table}
+    for name, table in tables.items():
         before, _, after = re.split(rf"(?s)(?<=<!-- {name} -->\n)(.*?)(?=<!-- end -->)", text, maxsplit=1)
-        text = f"{before}\n{table}\n{after}"
+        text = f"{before}\n{table(index)}\n{after}"
     return text
 
 

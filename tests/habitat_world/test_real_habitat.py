@@ -9,10 +9,12 @@ import subprocess
 import sys
 from contextlib import closing
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 from helpers import SKILL, episode, is_running, node, wait_until
+from PIL import Image
 
 from language_rearrangement import SPLITS, InputError, evaluation_episodes
 from language_rearrangement.apartments.floor import geometry_of
@@ -208,3 +210,19 @@ def test_doctor_draws_a_frame_and_names_a_gpu_that_is_not_there(llarp, in_habita
     assert (code, "drew a frame" in printed) == (0, True)
     code, printed = llarp("doctor", "preset=smoke", *in_habitat, "habitat.gpu=60")
     assert (code, "set habitat.gpu=-1" in printed) == (1, True)
+
+
+def test_an_export_of_the_first_release_is_played_and_drawn(llarp, data, tmp_path):
+    shutil.unpack_archive(Path(__file__).parents[1] / "released/v1/stand_ins.tar.xz", tmp_path, filter="data")
+    words = "policy=planner", "world=habitat", "habitat.data=stand_ins", "habitat.workers=1", "count=2"
+    assert llarp("eval", *words, "report_frames=0", "gif_episodes=1", "out=out")[0] == 0
+    assert json.loads((tmp_path / "out/results.json").read_text())["total"] == 1
+    assert np.asarray(Image.open(tmp_path / "out/episodes.gif").convert("RGB"))[60:-32].std() > 10
+
+
+def test_once_its_scenes_are_surveyed_the_planner_needs_no_simulator(llarp, in_habitat, tmp_path):
+    words = "eval", "policy=planner", *in_habitat, "count=1", "report_frames=0", "gif_episodes=0", "out=out"
+    assert llarp(*words)[0] == 0
+    with patch("language_rearrangement.worlds.habitat.pool._Worker", side_effect=AssertionError):
+        assert llarp(*words)[0] == 0
+    assert json.loads((tmp_path / "out/results.json").read_text())["total"] == 1

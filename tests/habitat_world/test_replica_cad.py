@@ -4,7 +4,7 @@ import json
 import os
 import re
 import shutil
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import numpy as np
@@ -157,8 +157,10 @@ def test_the_paper_preset_on_two_ranks_validates_is_killed_resumes_and_prints_th
     simulators = set()
 
     def has_validated():
-        family = psutil.Process(job.pid).children(recursive=True)
-        simulators.update(p.pid for p in family if p.is_running() and "serve.py" in "".join(p.cmdline()))
+        for child in psutil.Process(job.pid).children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                if "serve.py" in "".join(child.cmdline()):
+                    simulators.add(child.pid)
         log = tmp_path / "run/metrics.jsonl"
         return log.exists() and "validation/" in log.read_text()
 
@@ -181,7 +183,7 @@ def test_the_paper_preset_on_two_ranks_validates_is_killed_resumes_and_prints_th
     assert json.loads(validation.read_text())["source"] == "generated with seed 1"
 
 
-@pytest.mark.skipif(not os.environ.get("LLARP_LONG"), reason="takes most of an hour: set LLARP_LONG=1")
+@pytest.mark.skipif(not os.environ.get("LLARP_LONG"), reason="takes half an hour: set LLARP_LONG=1")
 def test_the_default_preset_learns_from_replica_cads_pixels(llarp, in_habitat, official_folder, tmp_path):
     final = f"run.evaluate_on={official_folder / 'train_validation.pickle'}"
     assert llarp("train", *in_habitat, final, "wandb.mode=disabled")[0] == 0

@@ -75,6 +75,8 @@ def test_an_export_has_every_scene_and_receptacle_and_stays_in_its_folder(llarp,
     assert sorted(name for c in configs for name in c.get("user_defined", ())) == sorted(
         PLACE_IDS[RECEPTACLES[0] :]
     )
+    scene = json.loads((assets.folder / installation.SCENES / "elsewhere.scene_instance.json").read_text())
+    assert sum("chair_01" in placed["template_name"] for placed in scene["object_instances"]) == 2
     with pytest.raises(InputError, match="has no scene 'v3_sc3_staging_00'"):
         assets.scene_path("data/replica_cad/configs/scenes/v3_sc3_staging_00.scene_instance.json")
 
