@@ -8,6 +8,7 @@ from language_rearrangement.episodes.reading import read_episodes
 from language_rearrangement.episodes.record import Episode
 from language_rearrangement.episodes.splits import AGGREGATES, SPLITS
 from language_rearrangement.errors import InputError
+from language_rearrangement.rewards import register_reward
 
 __all__ = [
     "AGGREGATES",
@@ -18,6 +19,7 @@ __all__ = [
     "InputError",
     "evaluation_episodes",
     "read_episodes",
+    "register_reward",
     "training_episodes",
 ]
 

@@ -140,6 +140,10 @@ class RearrangementVectorEnv(VectorEnv[Observation, Array, Array]):
         observation, info = self._observe(changed)
         return observation, rewards, terminated, truncated, info
 
+    def expert_skills(self, rows: Sequence[int]) -> list[int]:
+        """Privileged: the planner's next skill in each of `rows`."""
+        return [self.tasks[row].planner_skill() for row in rows]
+
     def render(self) -> tuple[Frames, ...] | None:
         return tuple(self._frames.copy()) if self.render_mode else None
 
@@ -227,6 +231,14 @@ class RearrangementEnv(gymnasium.Env[Observation, int]):
     def task(self) -> Task:
         """Privileged: the goal and the state."""
         return self._batch.tasks[0]
+
+    @property
+    def world(self) -> World:
+        return self._batch._world
+
+    def play_only(self, episode: Episode) -> None:
+        """From the next `reset` on, under the episode's own seed. It works from beneath any wrapper."""
+        self._batch._dealer = Dealer([episode], shuffle=False, simulators=0)
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Observation, Info]:
         super().reset(seed=seed)

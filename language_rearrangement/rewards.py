@@ -1,6 +1,9 @@
 """The dense reward, as the paper states it and as its released code computes it."""
 
+from collections.abc import Callable
 from typing import NamedTuple
+
+from language_rearrangement.errors import InputError
 
 
 class Reward(NamedTuple):
@@ -15,7 +18,15 @@ class Reward(NamedTuple):
         return self.success * success + self.subgoal * progress + self.invalid * (not valid) + self.step
 
 
-REWARDS = {
+REWARDS: dict[str, Reward | Callable[..., float]] = {
     "paper": Reward(success=10, subgoal=5, subgoals_share_one_payment=False, invalid=-0.1, step=-0.01),
     "release": Reward(success=10, subgoal=5, subgoals_share_one_payment=True, invalid=0, step=0),
 }
+_BUILT_IN = tuple(REWARDS)
+
+
+def register_reward(name: str, reward: Callable[..., float]) -> None:
+    """Make `task.reward=name` call `reward` at every step, with the keyword arguments of a `Reward`."""
+    if name in _BUILT_IN:
+        raise InputError(f"{name!r} is a built-in reward. Choose another name.")
+    REWARDS[name] = reward

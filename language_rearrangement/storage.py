@@ -53,16 +53,16 @@ def make_folder(path: Path) -> None:
 
 
 def parse_versioned(text: bytes | str, source: Path | str, version: int) -> dict[str, Any]:
-    """A JSON object whose `format_version` this release can read."""
+    """A JSON object whose `format_version` is from 1 to `version`."""
     try:
         content = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{source} is damaged: {error}.") from error
     if not isinstance(content, dict) or "format_version" not in content:
         raise InputError(f"{source} was not written by llarp: it has no format_version.")
-    if content["format_version"] != version:
+    if content["format_version"] not in range(1, version + 1):
         raise InputError(
             f"{source} has format version {content['format_version']}, and this release reads "
-            f"version {version}. Upgrade llarp."
+            f"up to version {version}. Upgrade llarp."
         )
     return content

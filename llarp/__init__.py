@@ -4,19 +4,59 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from language_rearrangement import InputError, register_reward
+    from llarp.api import evaluate, train
     from llarp.cli import main
+    from llarp.evaluation.agents import Turn
     from llarp.policy.actor import Actor
-    from llarp.policy.heads import Decision, register_head
+    from llarp.policy.decoders import Decision
+    from llarp.policy.extension import Extension
     from llarp.policy.policy import Policy
+    from llarp.policy.spans import Spans
+    from llarp.registry import register_decoder, register_extension, register_objective
+    from llarp.released import register_head
+    from llarp.rl.ppo import PPO
+    from llarp.rl.rollout import Rollout
 
-__all__ = ["Actor", "Decision", "Policy", "main", "register_head"]
-_MODULES = dict(
-    zip(__all__, ("policy.actor", "policy.heads", "policy.policy", "cli", "policy.heads"), strict=True)
-)
+_NAMES = {
+    "language_rearrangement": ("InputError", "register_reward"),
+    "llarp.api": ("evaluate", "train"),
+    "llarp.cli": ("main",),
+    "llarp.evaluation.agents": ("Turn",),
+    "llarp.policy.actor": ("Actor",),
+    "llarp.policy.decoders": ("Decision",),
+    "llarp.policy.extension": ("Extension",),
+    "llarp.policy.policy": ("Policy",),
+    "llarp.policy.spans": ("Spans",),
+    "llarp.registry": ("register_decoder", "register_extension", "register_objective"),
+    "llarp.released": ("register_head",),
+    "llarp.rl.ppo": ("PPO",),
+    "llarp.rl.rollout": ("Rollout",),
+}
+__all__ = [
+    "PPO",
+    "Actor",
+    "Decision",
+    "Extension",
+    "InputError",
+    "Policy",
+    "Rollout",
+    "Spans",
+    "Turn",
+    "evaluate",
+    "main",
+    "register_decoder",
+    "register_extension",
+    "register_head",
+    "register_objective",
+    "register_reward",
+    "train",
+]
 
 
 def __getattr__(name: str) -> object:
     # Importing torch takes seconds, which `llarp --help` and a misspelt setting should not wait for.
-    if name not in __all__:
-        raise AttributeError(f"module 'llarp' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"llarp.{_MODULES[name]}"), name)
+    for module, names in _NAMES.items():
+        if name in names:
+            return getattr(importlib.import_module(module), name)
+    raise AttributeError(f"module 'llarp' has no attribute {name!r}")

@@ -3,16 +3,14 @@
 import argparse
 import importlib
 import io
-import os
 import sys
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from rich.console import Console
-
 from language_rearrangement.errors import InputError, RunError
 from llarp import schema, settings
-from llarp.terminal import printable
+from llarp.commands import limit_kernel_caches
+from llarp.terminal import plain_console, printable
 
 
 class _Command(NamedTuple):
@@ -61,15 +59,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parsed = _parser(words[:1]).parse_args(words)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    # oneDNN compiles a kernel for each batch size, and by default keeps up to a gigabyte of them.
-    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
-        os.environ.setdefault(name, "512")
+    limit_kernel_caches()
     try:
         command = _COMMANDS[parsed.command]
         chosen = command.parse(parsed.settings)
-        console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
         module = command.module or f"llarp.commands.{parsed.command}"
-        code: int | None = importlib.import_module(module).run(chosen, console)
+        code: int | None = importlib.import_module(module).run(chosen, plain_console())
     except (InputError, RunError) as error:
         print(f"llarp {parsed.command}: {printable(error)}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1

@@ -1,7 +1,6 @@
 """The processes of one job. Without torchrun there is one, and every exchange is trivial."""
 
 import json
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -20,7 +19,7 @@ class Ranks:
         """Every rank's `content`, on every rank."""
         return [content]
 
-    def add_up(self, tensor: "Tensor") -> None:
+    def all_reduce(self, tensor: "Tensor") -> None:
         """Replace `tensor` by its sum over the ranks."""
 
     def count(self, amount: int) -> int:
@@ -50,16 +49,3 @@ class Ranks:
         with self.together():
             result = action() if self.rank == 0 else None
         return self.gather_bytes(result or b"")[0]
-
-
-@contextmanager
-def joined(device: str, timeout: float) -> Iterator[Ranks]:
-    """The job that torchrun has started this process in, if any."""
-    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
-        yield Ranks()
-        return
-    from llarp.torch_ranks import TorchRanks  # Slow to import.
-
-    ranks = TorchRanks(device, timeout)
-    yield ranks
-    ranks.leave()

@@ -3,7 +3,8 @@
 import dataclasses
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+import shlex
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from difflib import get_close_matches
 from pathlib import Path
@@ -20,6 +21,9 @@ from language_rearrangement.textfiles import Entry
 
 T = TypeVar("T")
 
+Given = Mapping[str, object] | Sequence[str]
+"""Settings by dotted key or in nested dictionaries, or as a command's `key=value` words."""
+
 _TEXT = (str, str | None)
 _WHOLE = (int, int | None)
 
@@ -30,7 +34,7 @@ def setting(
     *,
     least: float = -math.inf,
     most: float = math.inf,
-    choices: Sequence[str] = (),
+    choices: Collection[str] = (),
 ) -> T:
     """A dataclass field with its help text and the values that it admits."""
     metadata = {"about": about, "least": least, "most": most, "choices": choices}
@@ -68,13 +72,28 @@ def bare_as(key: str, words: Sequence[str]) -> list[str]:
     return [word if "=" in word else f"{key}={word}" for word in words]
 
 
-def with_config_file(words: Sequence[str]) -> dict[str, object]:
-    typed = split_words(words)
+def with_config_file(given: Given) -> dict[str, object]:
+    if isinstance(given, str):
+        given = shlex.split(given)
+    typed = _dotted(given if isinstance(given, Mapping) else split_words(given))
     if (config := typed.pop("config", None)) is None:
-        return dict(typed)
-    if not (from_file := read_yaml(user_path(config))):
+        return typed
+    if not (from_file := read_yaml(user_path(str(config)))):
         raise InputError(f"{config} holds no settings.")
     return from_file | typed
+
+
+def _dotted(tree: Mapping[str, object]) -> dict[str, object]:
+    flat: dict[str, object] = {}
+    for key, value in tree.items():
+        if isinstance(value, Mapping):
+            flat |= {f"{key}.{inner}": leaf for inner, leaf in _dotted(value).items()}
+        else:
+            plain = (
+                list(value) if isinstance(value, tuple) else value.item() if hasattr(value, "item") else value
+            )
+            flat[key] = str(plain) if isinstance(plain, Path) else plain
+    return flat
 
 
 def presets_in(folder: Path) -> dict[str, Path]:

@@ -2,6 +2,7 @@
 
 import re
 
+from rich.console import Console
 from rich.text import Text
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -14,3 +15,8 @@ def printable(text: object) -> str:
 
 def cell(text: object) -> Text:
     return Text(printable(text))
+
+
+def plain_console() -> Console:
+    """It takes nothing in a text for markup."""
+    return Console(markup=False, highlight=False, emoji=False, soft_wrap=True)

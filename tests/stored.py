@@ -73,7 +73,8 @@ def signatures():
         for name in module.__all__:
             thing = getattr(module, name)
             found[f"{module.__name__}.{name}"] = _parameters(thing)
-            for method, value in vars(thing).items() if inspect.isclass(thing) else ():
+            ours = [kind for kind in getattr(thing, "__mro__", ()) if kind.__module__.startswith(PUBLIC)]
+            for method, value in (member for kind in ours for member in vars(kind).items()):
                 if not method.startswith("_") and inspect.isroutine(value):
                     found[f"{module.__name__}.{name}.{method}"] = _parameters(getattr(thing, method))
     return found

@@ -16,10 +16,13 @@ EXAMPLES = [
 def test_the_python_examples_run(llarp):
     short = "run.total_steps=1", "run.eval_episodes=0"
     assert llarp("train", "preset=smoke", "run.dir=runs/cpu", *short)[0] == 0
-    assert len(EXAMPLES) == 6
+    assert len(EXAMPLES) == 12
     for code in EXAMPLES:
         code = code.replace('"HuggingFaceTB/SmolLM2-135M", components', '"random:tiny", components')
-        exec(code.replace('"preset=smoke"', '"preset=smoke", *short'), {"short": short})
+        exec(
+            code.replace('"preset": "smoke"', '"preset": "smoke", **short'),
+            {"short": dict(word.split("=") for word in short)},
+        )
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -9,8 +9,11 @@ from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
 from language_rearrangement.envs import RearrangementVectorEnv
 from llarp import Actor, Policy
+from llarp.ranks import Ranks
+from llarp.rl.collection import Collector, collect
+from llarp.rl.ppo import PPO
 from llarp.settings import train_settings
-from llarp.training.rollout import Collector, collect
+from llarp.training.learner import make_optimiser
 
 SMOKE = train_settings(["preset=smoke"])
 
@@ -35,6 +38,21 @@ def rollouts(env, policy, seed=0):
     """A function from a length to the next rollout."""
     collector, rng = collector_of(env, policy, seed), np.random.default_rng(seed)
     return lambda length: collect([collector], length, rng)
+
+
+def whole(rollout):
+    return rollout.spans(rollout.segments)
+
+
+def objective_of(policy, kind=PPO, **settings):
+    return kind(policy, dataclasses.replace(SMOKE.ppo, **settings), Ranks())
+
+
+def updates(policy, **settings):
+    """A function that learns from a rollout."""
+    objective, rng = objective_of(policy, **settings), np.random.default_rng(0)
+    optimiser = make_optimiser(policy, objective.settings)
+    return lambda rollout: objective.update(rollout, optimiser, rng)
 
 
 def tiny_policy(env, shaken=True, **settings):

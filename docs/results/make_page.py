@@ -10,8 +10,8 @@ import numpy as np
 import yaml
 
 from language_rearrangement import AGGREGATES, SPLITS
+from llarp.evaluation.report.published import PAPER
 from llarp.evaluation.statistics import mean_interval, wilson_interval
-from llarp.report.published import PAPER
 
 DOCS = Path(__file__).parents[1]
 Results = dict[str, Any]

@@ -21,8 +21,8 @@ from transformers import (
 from language_rearrangement.errors import InputError
 from llarp.baselines.chat import Question
 from llarp.devices import choose_device, choose_reading_dtype
-from llarp.policy.backbones import CACHE_ARGUMENT, loading
-from llarp.policy.onednn import prepack
+from llarp.models.loading import CACHE_ARGUMENT, loading
+from llarp.models.onednn import prepack
 
 _BATCH = 16
 

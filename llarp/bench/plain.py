@@ -15,21 +15,20 @@ from transformers import DynamicCache
 
 from language_rearrangement import MAX_STEPS
 from llarp.devices import send
+from llarp.models.loading import CACHE_ARGUMENT
 from llarp.policy.actor import Actor
-from llarp.policy.backbones import CACHE_ARGUMENT
-from llarp.policy.heads import Decision
+from llarp.policy.decoders import Decision
 from llarp.policy.language import Instruction
 from llarp.policy.policy import Policy
-from llarp.policy.trajectory import Span
-from llarp.policy.vision import Frame
+from llarp.policy.spans import Span, Spans
 
 INSTRUCTION_TOKENS = 30
 
 
 class PlainPolicy(Policy):
     def forward(self, spans: Sequence[Span]) -> Decision:
-        stops = [span.stop for span in spans]
-        tokens_NSD = self.adapter([step for span in spans for step in span.trajectory.steps[: span.stop]])
+        spans = Spans.of(spans)
+        tokens_NSD, stops = self.adapter(spans.context), spans.stop_B.tolist()
         steps = torch.stack(
             [pad(part, (0, 0, 0, 0, 0, MAX_STEPS - len(part))) for part in tokens_NSD.split(stops)]
         )
@@ -43,8 +42,7 @@ class PlainPolicy(Policy):
             steps.device,
         )
         read = self.described(hidden if self.language.is_trained else hidden.detach(), words_BTD, real_BT)
-        spans = [span.with_instruction(instruction) for span, instruction in zip(spans, read, strict=True)]
-        return self.decide(at_steps[wanted], steps[wanted], spans)
+        return self.decide(at_steps[wanted], steps[wanted], spans.with_instructions(read))
 
     def tokens_to_replay(self, span: Span) -> int:
         return INSTRUCTION_TOKENS + MAX_STEPS * self.settings.tokens_per_frame
@@ -55,7 +53,7 @@ class PlainPolicy(Policy):
         ids = send(
             np.array([[-1] * (INSTRUCTION_TOKENS - len(s)) + s for s in sentences]), self.verbs_AV.device
         )
-        return self.language.model.embed_tokens(ids.clamp_min(0)), ids >= 0
+        return self.language.model.get_input_embeddings()(ids.clamp_min(0)), ids >= 0
 
     def stock(self, inputs_BTD: Tensor, real_BT: Tensor, cache: DynamicCache | None = None) -> Tensor:
         positions = (real_BT.cumsum(dim=1) - 1).clamp_min(0)[:, -inputs_BTD.shape[1] :]
@@ -70,8 +68,8 @@ class PlainPolicy(Policy):
         return hidden
 
     def described(self, hidden_BTD: Tensor, words_BTD: Tensor, real_BT: Tensor) -> list[Instruction]:
-        parts = zip(hidden_BTD[:, :INSTRUCTION_TOKENS], words_BTD, real_BT.sum(dim=1).tolist(), strict=True)
-        return [self.language.describe(torch.empty(0), hidden[-n:], words[-n:]) for hidden, words, n in parts]
+        hidden_ND, lengths = hidden_BTD[:, :INSTRUCTION_TOKENS][real_BT], real_BT.sum(dim=1).tolist()
+        return self.language.described(words_BTD[real_BT], hidden_ND, hidden_ND[:, :0], lengths, ())
 
 
 class PlainActor(Actor):
@@ -95,17 +93,17 @@ class PlainActor(Actor):
         if starting := [row for row in rows if previous_skills[row] is None]:
             self._start(starting, [observation["instruction"][row] for row in starting])
         features = policy.vision(send(observation["image"][rows], self._real_BT.device))
-        self._append([Frame("", its_features) for its_features in features], observation, previous_skills)
+        self._append(np.zeros((len(rows), 32), np.uint8), features, observation, previous_skills)
 
-        spans = self._latest(range(self._rows))
-        tokens_BSD = policy.adapter([span.steps[0] for span in spans])
+        spans = Spans.latest([self.trajectories[row] for row in range(self._rows)])
+        tokens_BSD = policy.adapter(spans.steps)
         self._real_BT = pad(self._real_BT, (0, tokens_BSD.shape[1]), value=True)
         hidden = policy.stock(tokens_BSD.to(policy.language.model.dtype), self._real_BT, self._stock)
         self._drop_oldest(tokens_BSD.shape[1])
         self._last = list(policy.decide(hidden, tokens_BSD, spans))
-        return self.reconsider(rows)
+        return self.refresh_cache(rows)
 
-    def reconsider(self, rows: Sequence[int]) -> Decision:
+    def refresh_cache(self, rows: Sequence[int]) -> Decision:
         """It goes on with the cache of the old weights, which costs nothing."""
         return Decision(*(part[rows] for part in self._last))
 

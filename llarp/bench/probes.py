@@ -10,7 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from llarp.policy.onednn import prepack
+from language_rearrangement.errors import InputError
+from llarp.models.onednn import prepack
 from llarp.policy.policy import Policy
 from llarp.training.metrics import resident_mb
 
@@ -60,6 +61,8 @@ class PolicyProbe:
         self.watch = Stopwatch(policy.verbs_AV.device)
         self.counts: Counter[str] = Counter()
         model = policy.language.model
+        if not all(hasattr(model, part) for part in ("layers", "rotary_emb", "norm")):
+            raise InputError(f"the benchmark cannot time a {model.config.model_type} model's layers.")
         for module in model.layers.modules():
             if isinstance(module, nn.Linear):
                 module.register_forward_hook(self._count_product)

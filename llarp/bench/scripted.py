@@ -27,10 +27,16 @@ class Scripted(VectorWrapper):
         if self._follow_planner:
             self.env.reset(seed=seed)
             for skills in script:
-                skills[:] = [self._world.tasks[row].planner_skill() for row in range(self.num_envs)]
+                skills[:] = self._world.expert_skills(range(self.num_envs))
                 self.env.step(skills)
         self._script = iter(script)
         return self.env.reset(seed=seed)
+
+    def snapshot(self) -> dict[str, Any]:
+        return self._world.snapshot()
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        self._world.restore(snapshot)
 
     def step(self, actions: Any) -> Any:
         began = time.perf_counter()

@@ -15,8 +15,8 @@ from language_rearrangement.goals import Goal
 from llarp.bench import probes
 from llarp.bench.plain import INSTRUCTION_TOKENS, PlainActor, PlainPolicy
 from llarp.bench.scripted import Scripted
+from llarp.models.onednn import use_stock_kernels
 from llarp.policy.actor import Actor
-from llarp.policy.onednn import use_stock_kernels
 from llarp.policy.policy import Policy
 from llarp.ranks import Ranks
 from llarp.settings import BenchSettings, TaskSettings, TrainSettings

@@ -16,7 +16,7 @@ from language_rearrangement import InputError, storage
 from language_rearrangement.storage import user_path
 from llarp.bench import training, worlds
 from llarp.devices import choose_device
-from llarp.environments import make_world, training_envs
+from llarp.envs.rearrangement import make_world, training_envs
 from llarp.settings import BenchSettings
 
 FORMAT_VERSION = 1

@@ -18,8 +18,8 @@ from language_rearrangement.storage import user_path
 from language_rearrangement.worlds import World
 from language_rearrangement.worlds.habitat import WorkerError, installation
 from language_rearrangement.worlds.habitat.export import export_apartments
-from llarp.environments import make_world
-from llarp.gymnasium_envs import GymnasiumBatch
+from llarp.envs.gymnasium_batch import GymnasiumBatch
+from llarp.envs.rearrangement import make_world
 from llarp.settings import DownloadSettings, TrainSettings
 
 
@@ -75,14 +75,14 @@ def _gpus(settings: TrainSettings) -> str:
 
 
 def _language_model(settings: TrainSettings) -> str:
-    from llarp.policy.backbones import language_config
+    from llarp.models.loading import language_config
     from llarp.policy.language import Language
     from llarp.policy.lstm import language_kind
 
     policy = settings.policy
     found = f"{policy.language}, a T5 encoder"
     if policy.core != "lstm" or language_kind(policy.language) is Language:
-        config = language_config(policy.language, policy.layers)
+        config = language_config(policy.language, policy.layers).get_text_config()
         found = f"{policy.language}, {config.num_hidden_layers} layers of width {config.hidden_size}"
     if policy.reader:
         language_config(policy.reader, None, "policy.reader")
@@ -92,7 +92,7 @@ def _language_model(settings: TrainSettings) -> str:
 def _vision_model(settings: TrainSettings) -> str:
     import torch
 
-    from llarp.policy.vision import Vision
+    from llarp.models.vision import Vision
 
     return f"{settings.policy.vision}, {Vision(settings.policy, torch.float32).shape[-1]} features"
 

@@ -21,7 +21,7 @@ from language_rearrangement.solvability import trouble_with
 from language_rearrangement.storage import user_path
 from language_rearrangement.worlds.builtin import BuiltinWorld
 from language_rearrangement.worlds.habitat.export import export_apartments
-from llarp.environments import check_solvable, chosen_episodes
+from llarp.envs.rearrangement import check_solvable, chosen_episodes
 from llarp.settings import EpisodesSettings
 from llarp.terminal import cell
 

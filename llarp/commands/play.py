@@ -19,7 +19,7 @@ from language_rearrangement.errors import unknown
 from language_rearrangement.goals import Goal
 from language_rearrangement.storage import user_path
 from language_rearrangement.worlds import Frames
-from llarp.environments import make_world
+from llarp.envs.rearrangement import make_world
 from llarp.evaluation import animation
 from llarp.evaluation.agents import Turn, skill_names
 from llarp.settings import PlaySettings

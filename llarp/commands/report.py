@@ -8,7 +8,7 @@ from rich.table import Table
 
 from language_rearrangement import InputError, storage
 from language_rearrangement.storage import user_path
-from llarp.report import comparison, page
+from llarp.evaluation.report import comparison, page
 from llarp.settings import ReportSettings
 from llarp.terminal import cell
 

@@ -1,10 +1,11 @@
 """`llarp train`."""
 
 import dataclasses
+import json
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from itertools import chain
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rich.console import Console
 
@@ -12,29 +13,45 @@ from language_rearrangement import SPLITS, Episode, InputError, training_episode
 from language_rearrangement.episodes.generator import TRAINING_EPISODES
 from language_rearrangement.episodes.reading import read_training_episodes, training_file
 from language_rearrangement.episodes.record import Subset, scene_of
+from language_rearrangement.episodes.splits import TRAINING_FAMILIES
 from language_rearrangement.episodes.task_file import TaskFile
 from language_rearrangement.errors import RunError
 from language_rearrangement.worlds import World
-from llarp.environments import (
+from llarp.agent_specs import spec_for
+from llarp.envs.rearrangement import (
     check_alone_with_env,
     make_world,
     task_file,
     training_envs,
 )
+from llarp.envs.wrapped_benchmark import wrapped_world
 from llarp.evaluation import results
-from llarp.evaluation.entrants import entrant_for
 from llarp.evaluation.evaluate import evaluate
 from llarp.evaluation.sources import final_source, source_for
-from llarp.ranks import Ranks, joined
+from llarp.ranks import Ranks
 from llarp.settings import EvalSettings, MachineSettings, TrainSettings
+from llarp.training.distributed import joined
 from llarp.training.run_folder import RunFolder
 from llarp.training.wandb_process import Watcher
 
 if TYPE_CHECKING:
     from llarp.policy.policy import Policy
+    from llarp.training.trainer import Callback
+
+
+class Outcome(NamedTuple):
+    policy: "Policy"
+    metrics: list[dict[str, float]]
+    exit_code: int
 
 
 def run(settings: TrainSettings, console: Console) -> int:
+    return train_and_evaluate(settings, console).exit_code
+
+
+def train_and_evaluate(
+    settings: TrainSettings, console: Console, callbacks: Sequence["Callback"] = ()
+) -> Outcome:
     with (
         joined(settings.device, settings.rank_timeout) as ranks,
         closing(RunFolder(settings)) as folder,
@@ -45,12 +62,18 @@ def run(settings: TrainSettings, console: Console) -> int:
         if settings.env:
             _check_alone_with_env(settings)
         with closing(make_world(settings)) as world:
-            return _run_in(world, settings, folder, watcher, ranks, console)
+            return _run_in(world, settings, folder, watcher, ranks, console, callbacks)
 
 
 def _run_in(
-    world: World, settings: TrainSettings, folder: RunFolder, watcher: Watcher, ranks: Ranks, console: Console
-) -> int:
+    world: World,
+    settings: TrainSettings,
+    folder: RunFolder,
+    watcher: Watcher,
+    ranks: Ranks,
+    console: Console,
+    callbacks: Sequence["Callback"],
+) -> Outcome:
     """Training, validation and the final evaluation all take turns in the simulators of `world`."""
     final = EvalSettings(
         **{field.name: getattr(settings, field.name) for field in dataclasses.fields(MachineSettings)},
@@ -76,7 +99,7 @@ def _run_in(
     def validate(policy: "Policy", steps: int) -> dict[str, float]:
         here = dataclasses.replace(brief, out=str(folder.path / "validation" / str(steps)))
         try:
-            summary = evaluate(here, ranks, Console(quiet=True), entrant_for(here, policy), world, validation)
+            summary = evaluate(here, ranks, Console(quiet=True), spec_for(here, policy), world, validation)
             return results.scores(summary, "validation")
         except (InputError, RunError) as error:
             console.print(f"Warning: training goes on without this validation: {error}")
@@ -88,22 +111,38 @@ def _run_in(
         )
     hooks = Hooks(
         # Validation's too, or else the reader would be loaded again beside all that training holds.
-        instructions=(e.instruction for e in chain(episodes, validation.episodes if validation else ())),
-        evaluation_splits=seen,
+        instructions=lambda: (
+            e.instruction for e in chain(episodes, validation.episodes if validation else ())
+        ),
+        trained_on=_trained_on(settings, world, seen),
         begun=watcher.start,
         validate=validate,
-        world=settings.env or world.name,
+        callbacks=callbacks,
     )
     with ExitStack() as stack:
         envs = [stack.enter_context(closing(env)) for env in training_envs(settings, episodes, world)]
-        policy, stop_signal = train(settings, envs, hooks, folder, ranks, console)
-    if stop_signal:
-        console.print(f"Saved on signal {stop_signal}. The same command resumes.")
-        return 128 + stop_signal
+        policy, stop = train(settings, envs, hooks, folder, ranks, console)
+    metrics = json.loads(ranks.on_first(lambda: json.dumps(folder.read_log()).encode()))
+    if stop > 0:
+        console.print(f"Saved on signal {stop}. The same command resumes.")
+        return Outcome(policy, metrics, 128 + stop)
     console.print(f"The policy is in {folder.policy}.")
     if benchmark:
-        evaluate(final, ranks, console, entrant_for(final, policy), world, benchmark)
-    return 0
+        summary = evaluate(final, ranks, console, spec_for(final, policy), world, benchmark)
+        metrics[-1:] = [last | results.scores(summary, "eval") for last in metrics[-1:]]
+    return Outcome(policy, metrics, 0)
+
+
+def _trained_on(settings: TrainSettings, world: World, evaluation_splits: list[str]) -> dict[str, Any]:
+    generated = not (settings.env or settings.episodes or settings.tasks)
+    return {
+        "world": settings.env or world.name,
+        "env": settings.env,
+        "episodes": settings.episodes,
+        "tasks": settings.tasks,
+        "evaluation_splits": evaluation_splits,
+        "families": (settings.task.families or list(TRAINING_FAMILIES)) if generated else None,
+    }
 
 
 def _check_alone_with_env(settings: TrainSettings) -> None:
@@ -112,7 +151,7 @@ def _check_alone_with_env(settings: TrainSettings) -> None:
         episodes=settings.episodes,
         tasks=settings.tasks,
         **{"task.families": settings.task.families, "task.require_stop": settings.task.require_stop},
-        **{"run.imitation_steps": settings.run.imitation_steps},
+        **{"run.imitation_steps": settings.run.imitation_steps and not wrapped_world(str(settings.env))},
     )
 
 

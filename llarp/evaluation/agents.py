@@ -1,12 +1,11 @@
 """The one interface that the evaluator scores, and the agents that need no model."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from gymnasium.vector import VectorEnv
 
-from language_rearrangement.envs import RearrangementVectorEnv
+from llarp.envs.protocol import Env, Expert
 
 
 class Turn(NamedTuple):
@@ -16,6 +15,8 @@ class Turn(NamedTuple):
     """The rows that must act, each with its last skill, or None at the start of an episode."""
     rngs: Mapping[int, np.random.Generator]
     """Seeded by each row's episode. An agent that draws only from these plays alike in any batch."""
+    skills: Sequence[str] = ()
+    """The name of each skill, such as `pick apple`."""
 
 
 class Agent(Protocol):
@@ -23,12 +24,12 @@ class Agent(Protocol):
         """A skill for each row of `turn.previous_skills`, in order."""
 
 
-def skill_names(env: VectorEnv[Any, Any, Any]) -> list[str]:
+def skill_names(env: Env) -> list[str]:
     return [" ".join(skill).strip() for skill in env.metadata["skills"]]
 
 
 class RandomAgent:
-    def __init__(self, env: VectorEnv[Any, Any, Any]) -> None:
+    def __init__(self, env: Env) -> None:
         self._skills = len(env.metadata["skills"])
 
     def act(self, turn: Turn) -> list[int]:
@@ -38,8 +39,8 @@ class RandomAgent:
 class PlannerAgent:
     """Privileged: it reads each row's goal and simulator state."""
 
-    def __init__(self, env: RearrangementVectorEnv) -> None:
+    def __init__(self, env: Expert) -> None:
         self._env = env
 
     def act(self, turn: Turn) -> list[int]:
-        return [self._env.tasks[row].planner_skill() for row in turn.previous_skills]
+        return self._env.expert_skills(list(turn.previous_skills))

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 import imageio.v3 as iio
 import numpy as np
-from gymnasium.vector import VectorEnv
 from PIL import Image, ImageDraw, ImageFont
 
 from language_rearrangement import InputError, storage
 from language_rearrangement.worlds import Frames
+from llarp.envs.protocol import Env
 from llarp.evaluation.runner import Case, Played
 
 SIZE = 336
@@ -23,7 +23,7 @@ _TOP, _BOTTOM = 60, 32
 _STEP_MS, _PAUSE_STEPS = 600, 3
 _WHITE, _GREEN, _RED = "#f0f0f0", "#70e080", "#ff8878"
 
-MakeEnv = Callable[[Sequence[Case], int, int], VectorEnv[Any, Any, Any]]
+MakeEnv = Callable[[Sequence[Case], int, int], Env]
 """From episodes, a number of rows and an image size."""
 
 

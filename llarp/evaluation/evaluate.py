@@ -8,7 +8,6 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from gymnasium.vector import VectorEnv
 from rich.console import Console
 from rich.progress import track
 
@@ -16,15 +15,17 @@ from language_rearrangement import Episode
 from language_rearrangement.envs import RearrangementVectorEnv
 from language_rearrangement.storage import user_path
 from language_rearrangement.worlds import World
-from llarp import gymnasium_envs
-from llarp.environments import make_world
+from llarp.envs.gymnasium_batch import GymnasiumBatch
+from llarp.envs.protocol import Env
+from llarp.envs.rearrangement import make_world
+from llarp.envs.wrapped_benchmark import WrappedBenchmark
 from llarp.evaluation import animation, results, runner, statistics
 from llarp.evaluation.agents import skill_names
-from llarp.evaluation.entrants import Entrant
+from llarp.evaluation.report import comparison, page
 from llarp.evaluation.runner import Case, Played
 from llarp.evaluation.sources import Source, source_for
+from llarp.evaluation.spec import AgentSpec
 from llarp.ranks import Ranks
-from llarp.report import comparison, page
 from llarp.settings import EvalSettings
 
 
@@ -32,48 +33,49 @@ def evaluate(
     settings: EvalSettings,
     ranks: Ranks,
     console: Console,
-    entrant: Entrant,
+    spec: AgentSpec,
     world: World | None = None,
     source: Source | None = None,
 ) -> dict[str, Any]:
     """Returns what `results.json` holds. By default the world and the episodes are those of `settings`."""
-    settings = dataclasses.replace(settings, env=entrant.env, require_stop=entrant.require_stop)
+    settings = dataclasses.replace(settings, env=spec.env, require_stop=spec.require_stop)
     with closing(world.borrowed() if world else make_world(settings)) as world:
-        return _evaluate(settings, ranks, console, entrant, world, source or source_for(settings, world))
+        return _evaluate(settings, ranks, console, spec, world, source or source_for(settings, world))
 
 
 def _evaluate(
-    settings: EvalSettings, ranks: Ranks, console: Console, entrant: Entrant, world: World, source: Source
+    settings: EvalSettings, ranks: Ranks, console: Console, spec: AgentSpec, world: World, source: Source
 ) -> dict[str, Any]:
     began, episodes = time.perf_counter(), source.episodes
     out = user_path(settings.out) if settings.out else _default_out(str(settings.policy))
 
-    def make_env(
-        cases: Sequence[Case], rows: int, image_size: int, draw: str = "all"
-    ) -> VectorEnv[Any, Any, Any]:
+    def make_env(cases: Sequence[Case], rows: int, image_size: int, draw: str = "all") -> Env:
+        benchmarks = [case for case in cases if isinstance(case, Episode)]
+        if settings.env and benchmarks:
+            return WrappedBenchmark(settings.env, rows, image_size=image_size, episodes=benchmarks)
         if settings.env:
             seeds = [case.seed for case in cases]
-            return gymnasium_envs.GymnasiumBatch(settings.env, rows, image_size=image_size, seeds=seeds)
+            return GymnasiumBatch(settings.env, rows, image_size=image_size, seeds=seeds)
         return RearrangementVectorEnv(
             rows,
-            episodes=[case for case in cases if isinstance(case, Episode)],
+            episodes=benchmarks,
             shuffle=False,
             world=world.borrowed(),
             image_size=image_size,
-            require_stop=entrant.require_stop,
+            require_stop=spec.require_stop,
             draw=draw,
-            **entrant.limits,
+            **spec.limits,
         )
 
     # Sorted, so that a simulator seldom has to change scene.
     share = sorted(range(len(episodes)), key=lambda index: episodes[index].scene)[ranks.rank :: ranks.size]
     ordered = [episodes[index] for index in share]
     rows = min(settings.num_envs, world.most_rows or settings.num_envs, len(ordered) or 1)
-    draw = "needed" if entrant.sees else "none"
+    draw = "needed" if spec.sees else "none"
     # A rank with no episodes to play still needs an environment, to know its skills.
-    with closing(make_env(ordered or episodes[:1], rows, entrant.image_size, draw)) as env:
+    with closing(make_env(ordered or episodes[:1], rows, spec.image_size, draw)) as env:
         with ranks.together():
-            agent = entrant.make_agent(env, [episode.instruction for episode in ordered], console)
+            agent = spec.make_agent(env, [episode.instruction for episode in ordered], console)
         ranks.on_first(lambda: results.claim_folder(out))
         ending = runner.play(agent, env, ordered)
         shown = track(ending, "Evaluating", len(ordered), console=console, disable=not console.is_terminal)
@@ -86,7 +88,7 @@ def _evaluate(
 
     summary = {
         "protocol": settings.protocol,
-        **entrant.describe(),
+        **spec.describe(),
         "world": settings.env or world.name,
         "source": source.name,
         "source_kind": source.kind,
@@ -114,7 +116,7 @@ def _evaluate(
 
 def _default_out(name: str) -> Path:
     folder = Path(name).resolve()
-    return Path("runs/eval", folder.parent.name if folder.name == "policy" else folder.name)
+    return Path("runs/eval", folder.parent.name if folder.name == "policy" else folder.name.replace(":", "."))
 
 
 def _gathered(mine: dict[int, Played], episodes: Sequence[Case], ranks: Ranks) -> list[Played]:

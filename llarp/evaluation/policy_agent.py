@@ -1,12 +1,11 @@
 """A trained policy as an agent."""
 
-from typing import Any
-
 import numpy as np
-from gymnasium.vector import VectorEnv
 from PIL import Image
 
 from language_rearrangement import InputError
+from llarp import released
+from llarp.envs.protocol import Env
 from llarp.evaluation.agents import Turn
 from llarp.policy.actor import Actor
 from llarp.policy.policy import Policy
@@ -17,8 +16,8 @@ _TOP_CHOICES = 3
 class PolicyAgent:
     """Samples its skills, as in training. Frames of another size are resized to its own."""
 
-    def __init__(self, policy: Policy, env: VectorEnv[Any, Any, Any]) -> None:
-        if policy.skills != env.metadata["skills"]:
+    def __init__(self, policy: Policy, env: Env) -> None:
+        if not released.same_skills(policy.skills, env):
             raise InputError("the policy was trained with other skills than this environment's.")
         self._actor, self._size = Actor(policy, env.num_envs), (policy.settings.image_size,) * 2
         self.choices: dict[int, list[tuple[int, float]]] = {}

@@ -2,15 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
-from gymnasium.vector import VectorEnv
 
 from language_rearrangement import MAX_STEPS, Episode
-from llarp.evaluation.agents import Agent, Turn
+from llarp.envs.gymnasium_batch import Trial
+from llarp.envs.protocol import Env
+from llarp.evaluation.agents import Agent, Turn, skill_names
 from llarp.evaluation.causes import cause_of_failure
-from llarp.gymnasium_envs import Trial
 
 Case = Episode | Trial
 
@@ -29,15 +28,13 @@ class Played:
     """For each step, a policy's likeliest skills and their probabilities."""
 
 
-def play(
-    agent: Agent, env: VectorEnv[Any, Any, Any], episodes: Sequence[Case]
-) -> Iterator[tuple[int, Played]]:
+def play(agent: Agent, env: Env, episodes: Sequence[Case]) -> Iterator[tuple[int, Played]]:
     """Yields (index, result) as episodes end. `env` must deal out `episodes` in order."""
     observation, info = env.reset(seed=0)
     ended = np.zeros(env.num_envs, bool)
     playing: dict[int, Played] = {}
     rngs: dict[int, np.random.Generator] = {}
-    left = len(episodes)
+    left, names = len(episodes), skill_names(env)
     while left:
         for row, number in enumerate(info["episode_number"].tolist()):
             # Past the last episode the environment starts over, and those rows idle.
@@ -47,7 +44,7 @@ def play(
         skills = np.zeros(env.num_envs, np.int64)
         if playing:
             previous = {row: played.skills[-1] if played.skills else None for row, played in playing.items()}
-            skills[list(playing)] = agent.act(Turn(observation, previous, rngs))
+            skills[list(playing)] = agent.act(Turn(observation, previous, rngs, names))
         observation, rewards, terminated, truncated, info = env.step(skills)
         ended = terminated | truncated
         for row, played in list(playing.items()):

@@ -1,7 +1,9 @@
 """The episodes that an evaluation plays, and where they are from."""
 
+import dataclasses
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 from shlex import quote
 from typing import NamedTuple
@@ -14,8 +16,9 @@ from language_rearrangement.episodes.reading import evaluation_files, training_f
 from language_rearrangement.episodes.record import Subset
 from language_rearrangement.storage import user_path
 from language_rearrangement.worlds import World
-from llarp import gymnasium_envs
-from llarp.environments import check_alone_with_env, chosen_episodes
+from llarp.envs.gymnasium_batch import trials
+from llarp.envs.rearrangement import check_alone_with_env, chosen_episodes
+from llarp.envs.wrapped_benchmark import wrapped_world
 from llarp.evaluation.runner import Case
 from llarp.settings import EvalSettings, TrainSettings
 
@@ -33,10 +36,13 @@ def source_for(settings: EvalSettings, world: World) -> Source:
         check_alone_with_env(
             world=settings.world != "builtin",
             protocol=settings.protocol != "paper",
-            **{key: getattr(settings, key) for key in ("episodes", "tasks", "splits", "require_stop")},
+            require_stop=settings.require_stop,
         )
-        trials = gymnasium_envs.trials(settings.env, settings.count, settings.seed)
-        return Source(trials, generated, "generated")
+        if (inner := wrapped_world(settings.env)) is None:
+            check_alone_with_env(episodes=settings.episodes, tasks=settings.tasks, splits=settings.splits)
+            return Source(trials(settings.env, settings.count, settings.seed), generated, "generated")
+        with closing(inner):
+            return source_for(dataclasses.replace(settings, env=None), inner)
     episodes = list(chosen_episodes(settings, world))
     world.survey({episode.scene for episode in episodes})
     if settings.episodes is None:

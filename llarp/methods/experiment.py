@@ -12,8 +12,8 @@ from language_rearrangement import MAX_STEPS, InputError, storage
 from language_rearrangement.envs import RearrangementVectorEnv
 from llarp.evaluation import results
 from llarp.evaluation.agents import Agent
-from llarp.evaluation.entrants import Entrant
 from llarp.evaluation.evaluate import evaluate
+from llarp.evaluation.spec import AgentSpec
 from llarp.methods import tables
 from llarp.methods.settings import MethodSettings
 from llarp.ranks import Ranks
@@ -66,8 +66,8 @@ class Experiment:
         if not ((out := self.path / name) / "results.json").exists():
             self.console.print(f"Working on {name}.")
             settings = replace(settings, policy=name, out=str(out), gif_episodes=0, report_frames=0)
-            entrant = _Privileged(settings, make_agent, about, max_steps)
-            evaluate(settings, Ranks(), Console(quiet=True), entrant)
+            spec = _Privileged(settings, make_agent, about, max_steps)
+            evaluate(settings, Ranks(), Console(quiet=True), spec)
         return results.read_summary(out), results.read_records(out)
 
     def conclude(self, found: tables.Tables, notes: Sequence[str]) -> None:
@@ -91,7 +91,7 @@ def begun(settings: MethodSettings, console: Console) -> Iterator[Experiment]:
         yield experiment
 
 
-class _Privileged(Entrant):
+class _Privileged(AgentSpec):
     def __init__(
         self, settings: EvalSettings, make_agent: MakeAgent, about: Mapping[str, Any], max_steps: int
     ) -> None:

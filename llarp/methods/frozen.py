@@ -1,4 +1,4 @@
-"""A whole frozen LLaMA that gives the likelihood of many continuations of a text, and reads it only once.
+"""A whole frozen language model that gives the likelihood of many continuations of a text, and reads it once.
 
 Shapes: B texts of equal length, N new and T earlier tokens, L layers, 2 for keys and values, H heads,
 E head width, D model width.
@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from language_rearrangement import InputError
-from llarp.devices import choose_device, choose_reading_dtype, send
-from llarp.policy import transformer
-from llarp.policy.backbones import load_causal_model
-from llarp.policy.fusion import freeze
+from llarp.devices import choose_device, choose_reading_dtype
+from llarp.models.attention import KVCache, Tree
+from llarp.models.backbone import Backbone
+from llarp.models.loading import load_causal_model
 
 Tokens = NDArray[np.int64]
 
@@ -24,36 +24,40 @@ Tokens = NDArray[np.int64]
 class Read(NamedTuple):
     """Texts as far as they have been read."""
 
-    layers_2BHTE: list[Tensor]
+    cache: KVCache
     hidden_BND: Tensor
     """Of the tokens that were read last."""
 
     @property
     def length(self) -> int:
-        return self.layers_2BHTE[0].shape[3]
+        return int(self.cache.lengths[0])
 
     @property
     def nbytes(self) -> int:
-        return sum(part.nbytes for part in (*self.layers_2BHTE, self.hidden_BND))
+        return sum(part.nbytes for part in (*self.cache.layers_2BHTE.values(), self.hidden_BND))
 
 
 class FrozenModel:
     def __init__(self, name: str, setting: str, device: str = "auto", precision: str = "auto") -> None:
         chosen = choose_device(device)
         whole, self.tokeniser = load_causal_model(name, choose_reading_dtype(precision, chosen), setting)
-        freeze(whole, chosen)
-        self._name, self._model, self._head = name, whole.model, whole.lm_head
+        self._name, self._model = name, Backbone.frozen(whole, name, chosen)
 
     def check_room(self, tokens: int) -> None:
-        if tokens > (most := self._model.config.max_position_embeddings):
+        if tokens > (most := self._model.most_tokens):
             raise InputError(f"{self._name} reads at most {most:,} tokens, and this takes {tokens:,}.")
 
     def read(self, tokens_BN: Tokens, before: Read | None = None) -> Read:
-        start = before.length if before else 0
-        self.check_room(start + tokens_BN.shape[1])
-        position_N = start + np.arange(tokens_BN.shape[1])
-        return self._run(tokens_BN, position_N, np.arange(position_N[-1] + 1) <= position_N[:, None], before)
+        """`before` stays as it is, so that it can go on in other ways too."""
+        (texts, count), model = tokens_BN.shape, self._model
+        self.check_room(length := count + (before.length if before else 0))
+        cache = before.cache.copy(room=length) if before else KVCache(texts, room=length)
+        hidden = model.extend(
+            cache, range(texts), model.embed(tokens_BN.flatten()), [count] * texts, every_token=True
+        )
+        return Read(cache, hidden.unflatten(0, tokens_BN.shape))
 
+    @torch.no_grad()
     def branch(self, trunk: Read, paths: Sequence[tuple[int, tuple[int, ...]]]) -> Tensor:
         """The hidden states BND at the ends of `paths`, which grow on every text alike.
 
@@ -65,42 +69,14 @@ class FrozenModel:
             visible_T[:start] = visible_T[[index[start, tokens[: n + 1]] for n in range(len(tokens))]] = True
         last_BN = np.tile([tokens[-1] for _, tokens in paths], (len(trunk.hidden_BND), 1))
         position_N = np.array([start + len(tokens) - 1 for start, tokens in paths])
-        return self._run(last_BN, position_N, visible_NT, trunk, keep=False).hidden_BND
+        embeddings, counts = self._model.embed(last_BN.flatten()), [len(paths)] * len(last_BN)
+        hidden = self._model.forward(embeddings, counts, trunk.cache, tree=Tree(position_N, visible_NT))
+        return hidden.view(*last_BN.shape, -1)
 
     def log_likelihoods(self, hidden: Tensor) -> Tensor:
         """Of each token of the vocabulary, as the next one."""
-        logits: Tensor = self._head(hidden.to(self._head.weight.dtype))
-        return logits.float().log_softmax(dim=-1)
+        return self._model.logits(hidden).log_softmax(dim=-1)
 
     def shares(self, hidden: Tensor, tokens: Sequence[int]) -> NDArray[np.float64]:
         """The next token's probabilities, given that it is one of `tokens`."""
-        logits: Tensor = hidden @ self._head.weight[list(tokens)].float().T
-        return logits.cpu().double().softmax(dim=-1).numpy()
-
-    @torch.no_grad()
-    def _run(
-        self,
-        tokens_BN: Tokens,
-        position_N: Tokens,
-        visible_NT: NDArray[np.bool_],
-        before: Read | None,
-        keep: bool = True,
-    ) -> Read:
-        model, device, layers = self._model, self._model.device, []
-        mask = transformer.additive_mask(model, send(visible_NT[None], device))
-
-        def attend(layer: int, queries_NHE: Tensor, entries_N2HE: Tensor) -> Tensor:
-            entries = entries_N2HE.unflatten(0, tokens_BN.shape).permute(2, 0, 3, 1, 4)
-            entries = (
-                torch.cat([before.layers_2BHTE[layer], entries], dim=3) if before else entries.contiguous()
-            )
-            layers.extend([entries] * keep)
-            return transformer.attention(queries_NHE.unflatten(0, tokens_BN.shape), entries, mask).flatten(
-                0, 1
-            )
-
-        embeddings = model.embed_tokens(send(tokens_BN.flatten(), device))
-        hidden = transformer.run_layers(
-            model, embeddings, send(np.tile(position_N, len(tokens_BN)), device), attend
-        )
-        return Read(layers, hidden.unflatten(0, tokens_BN.shape))
+        return self._model.logits(hidden, tokens).cpu().double().softmax(dim=-1).numpy()

@@ -11,8 +11,9 @@ from torch.nn.functional import normalize
 from transformers import AutoModel, AutoTokenizer
 
 from language_rearrangement import InputError
-from llarp.policy.backbones import is_random, load_language_model, loading
-from llarp.policy.onednn import prepack
+from llarp.models.loading import load_language_model, loading
+from llarp.models.onednn import prepack
+from llarp.models.random_weights import is_random
 
 _BATCH = 64
 

@@ -7,29 +7,27 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from llarp.devices import start_fetching
-from llarp.policy.heads import Decision
-from llarp.policy.language import SHARPNESS, Instruction
-from llarp.policy.memory import PICK, Floats, Memory
+from llarp import released
+from llarp.devices import send
+from llarp.models.attention import KVCache
+from llarp.policy.decoders import Decision
+from llarp.policy.language import Instruction
 from llarp.policy.policy import Policy
-from llarp.policy.trajectory import Span, Trajectory
-from llarp.policy.transformer import DecodingCache
-from llarp.policy.vision import Frame
+from llarp.policy.spans import Spans, Trajectory
+from llarp.policy.steps import Slots
 
 _USUAL_INSTRUCTION, _USUAL_EPISODE = 60, 34
 
 
-class Actor:
+class Actor(released.ActorMembers):
     """Owns the episode of each of `rows` environments, and their keys and values."""
 
     def __init__(self, policy: Policy, rows: int, *, compile: bool = False) -> None:
-        self.policy = policy
+        self.policy, self._compiles = policy, compile
         self.trajectories: dict[int, Trajectory] = {}
         # Compiled decoding starts with room for a whole episode, since growing would compile it again.
-        length = _USUAL_INSTRUCTION + _USUAL_EPISODE * policy.settings.tokens_per_frame if compile else 1
-        self._cache = (
-            DecodingCache(policy.language.model, rows, compile, length) if policy.lstm is None else None
-        )
+        room = _USUAL_INSTRUCTION + _USUAL_EPISODE * policy.settings.tokens_per_frame if compile else 0
+        self._cache = KVCache(rows, room=room)
 
     @torch.no_grad()
     def observe(self, observation: Mapping[str, Any], previous_skills: Mapping[int, int | None]) -> Decision:
@@ -37,81 +35,92 @@ class Actor:
 
         Each row gives the skill that led here, or None if this is the start of an episode.
         """
-        rows = list(previous_skills)
-        starting = [row for row in rows if previous_skills[row] is None]
-        texts = [observation["instruction"][row] for row in starting]
-        self._begin(starting, texts, self.policy.language.instructions(texts))
-        self._append(self.policy.vision.encode(observation["image"][rows]), observation, previous_skills)
-
-        spans = self._latest(rows)
-        if self._cache is None:
-            return self.policy.replay(spans)[0]
-        for row in starting:
-            self._cache.restart(row, self.trajectories[row].instruction.past_TL2HE)
-        tokens = self.policy.adapter([span.steps[0] for span in spans])
-        return self.policy.decide(self._cache.decode(rows, tokens), tokens, spans)
-
-    @torch.no_grad()
-    def reconsider(self, rows: Sequence[int]) -> Decision:
-        """Decide the latest step again. Call it when the weights change, which outdates the cache."""
-        if self.policy.language.is_trained:
-            read = self.policy.language.read([self.trajectories[row].text for row in rows])
-            for row, instruction in zip(rows, read, strict=True):
-                self.trajectories[row].instruction = instruction
-        spans = self._latest(rows)
-        decision, written = self.policy.replay(spans)
-        if self._cache is None:
-            return decision
-        entries = torch.stack(written, dim=1)
-        parts = entries.split([span.stop * self.policy.settings.tokens_per_frame for span in spans])
-        for row, span, part in zip(rows, spans, parts, strict=True):
-            self._cache.restart(row, torch.cat([span.trajectory.instruction.past_TL2HE, part]))
-        return decision
+        policy, rows = self.policy, list(previous_skills)
+        if starting := [row for row in rows if previous_skills[row] is None]:
+            texts = [observation["instruction"][row] for row in starting]
+            self._begin(starting, texts, policy.language.instructions(texts))
+        spans = self._append(*policy.vision.encode(observation["image"][rows]), observation, previous_skills)
+        if policy.lstm is not None:
+            return policy.decide_in_context(spans)
+        if starting:
+            self._restart(starting)
+        tokens_NSD = policy.adapter(spans.steps)
+        hidden_ND = policy.language.backbone.decode(self._cache, rows, tokens_NSD, self._compiles)
+        return policy.decide(hidden_ND[:, None], tokens_NSD, spans)
 
     @torch.no_grad()
-    def restore(self, row: int, record: Mapping[str, Any], features: Tensor) -> None:
-        """Take up a `Trajectory.snapshot`. Call `reconsider` before going on."""
+    def refresh_cache(self, rows: Sequence[int]) -> Decision:
+        """Compute the KV cache again, which new weights have outdated, and decide the latest step again."""
+        policy, trajectories, rows = self.policy, [self.trajectories[row] for row in rows], list(rows)
+        if policy.language.is_trained:
+            read = policy.language.read([trajectory.text for trajectory in trajectories])
+            for trajectory, instruction in zip(trajectories, read, strict=True):
+                trajectory.instruction = instruction
+        spans = Spans.latest(trajectories)
+        if policy.lstm is not None:
+            return policy.decide_in_context(spans)
+        self._restart(rows)
+        tokens_CSD = policy.adapter(spans.context)
+        counts = (spans.stop_B * tokens_CSD.shape[1]).tolist()
+        hidden_ND = policy.language.backbone.extend(self._cache, rows, tokens_CSD.flatten(0, 1), counts)
+        return policy.decide(hidden_ND[:, None], tokens_CSD.index_select(0, spans.in_context_N), spans)
+
+    def save_row(self, row: int) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        """Its episode so far, as JSON values and tensors."""
+        trajectory = self.trajectories[row]
+        steps = Spans.latest([trajectory]).context
+        tensors = {f"steps/{name}": steps[name] for name in self.policy.store.columns}
+        tensors |= {f"state/{name}": torch.tensor(array) for name, array in trajectory.state.items()}
+        return {"text": trajectory.text, "batch": trajectory.instruction.batch}, tensors
+
+    @torch.no_grad()
+    def load_row(self, row: int, record: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
+        """Take up what `save_row` gave. Call `refresh_cache` before going on."""
         (instruction,) = self.policy.language.reread([(record["text"], record["batch"])])
-        self._start_trajectories(
-            [row], [record["text"]], [instruction], np.array([record["named"]], np.float32)
-        )
-        features = features.to(self.policy.verbs_AV.device)
-        for (digest, holding, previous, chances), its in zip(record["steps"], features, strict=True):
-            self.trajectories[row].append(
-                Frame(digest, its.clone()), holding, previous, np.array(chances, np.float32)
-            )
+        self.trajectories[row] = trajectory = self._trajectory(record["text"], instruction)
+        trajectory.slots += self.policy.store.claim(len(tensors["steps/features"]))
+        steps = Spans.latest([trajectory]).context
+        for key, tensor in tensors.items():
+            kind, _, name = key.partition("/")
+            if kind == "steps":
+                steps.write({name: tensor.to(self.policy.verbs_AV.device)})
+            else:
+                trajectory.state[name] = tensor.numpy().copy()
+
+    def _trajectory(self, text: str, instruction: Instruction) -> Trajectory:
+        return Trajectory(self.policy, text, instruction, Slots(self.policy.store))
 
     def _begin(self, rows: Sequence[int], texts: Sequence[str], instructions: Sequence[Instruction]) -> None:
-        named_BA = np.zeros((len(texts), len(self.policy.skills)), np.float32)
-        # The flat head has no use for them, and fetching makes the host wait for a GPU.
-        if texts and self.policy.settings.head == "grounded":
-            likeness_BA = torch.stack([instruction.likeness_TA.amax(dim=0) for instruction in instructions])
-            named_BA = np.exp(SHARPNESS * (start_fetching(likeness_BA)().numpy() - 1))
-        self._start_trajectories(rows, texts, instructions, named_BA)
+        trajectories = list(map(self._trajectory, texts, instructions))
+        self.trajectories.update(zip(rows, trajectories, strict=True))
+        for extension in self.policy.extensions.values():
+            extension.begin(trajectories)
 
-    def _start_trajectories(
-        self, rows: Sequence[int], texts: Sequence[str], instructions: Sequence[Instruction], named_BA: Floats
-    ) -> None:
-        reader, skills = self.policy.reader, self.policy.skill_table
-        plans = reader.plans(texts) if reader else [None] * len(texts)
-        for row, text, instruction, plan, named in zip(
-            rows, texts, instructions, plans, named_BA, strict=True
-        ):
-            self.trajectories[row] = Trajectory(text, instruction, Memory(skills, plan, named))
+    def _restart(self, rows: Sequence[int]) -> None:
+        self._cache.restart(rows, [self.trajectories[row].instruction.past_TL2HE for row in rows])
 
     def _append(
         self,
-        frames: Sequence[Frame],
+        digests: Any,
+        features: Tensor,
         observation: Mapping[str, Any],
         previous_skills: Mapping[int, int | None],
-    ) -> None:
-        chances_NA = np.ones((len(frames), len(self.policy.skills)), np.float32)
-        if self.policy.sight is not None:
-            judged = self.policy.sight(torch.stack([frame.features for frame in frames]))
-            chances_NA[:, self.policy.skill_table.of(PICK)] = start_fetching(judged)().numpy()
-        for (row, previous), frame, chances in zip(previous_skills.items(), frames, chances_NA, strict=True):
-            self.trajectories[row].append(frame, bool(observation["holding"][row]), previous or 0, chances)
-
-    def _latest(self, rows: Sequence[int]) -> list[Span]:
-        trajectories = (self.trajectories[row] for row in rows)
-        return [Span(t, len(t.steps) - 1, len(t.steps)) for t in trajectories]
+    ) -> Spans:
+        """Add a step to the trajectory of each row of `previous_skills`, and return those steps."""
+        rows, device = list(previous_skills), features.device
+        trajectories = [self.trajectories[row] for row in rows]
+        for trajectory, slot in zip(trajectories, self.policy.store.claim(len(rows)), strict=True):
+            trajectory.slots.append(slot)
+        spans = Spans.latest(trajectories)
+        previous = np.array([-1 if skill is None else skill for skill in previous_skills.values()], np.int64)
+        spans.steps.write(
+            {
+                "features": features,
+                "digest": send(digests, device),
+                "previous_skill": send(previous, device),
+                "holding": send(np.asarray(observation["holding"], bool)[rows], device),
+            }
+        )
+        for extension in self.policy.extensions.values():
+            spans.steps.write(extension.observe(spans))
+        return spans

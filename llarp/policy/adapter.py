@@ -1,16 +1,13 @@
 """The trained map from one step's observation to the language model's input."""
 
 import math
-from collections.abc import Sequence
 
-import numpy as np
 import torch
 from einops import rearrange
 from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool2d
 
-from llarp.devices import send
-from llarp.policy.trajectory import Step
+from llarp.policy.steps import Steps
 from llarp.settings import PolicySettings
 
 _WIDEST_RESAMPLER = 512
@@ -35,9 +32,9 @@ class Adapter(nn.Module):
         )
         self.own_state = _OwnState(skills, token_width) if settings.own_state else None
 
-    def forward(self, steps: Sequence[Step]) -> Tensor:
+    def forward(self, steps: Steps) -> Tensor:
         """Returns (steps, tokens per step, width)."""
-        features = torch.stack([step.frame.features for step in steps]).float()
+        features = steps["features"].float()
         tokens: Tensor = self.frame(features[:, None] if self.resampler is None else self.resampler(features))
         if self.own_state is not None:
             tokens = tokens + self.own_state(steps)[:, None]
@@ -87,8 +84,8 @@ class _OwnState(nn.Module):
         for table in (self.previous_skill, self.holding):
             nn.init.normal_(table.weight, std=0.1)
 
-    def forward(self, steps: Sequence[Step]) -> Tensor:
-        indices = [(step.previous_skill + 1, step.holding) for step in steps]
-        previous, holding = send(np.array(indices), self.holding.weight.device).T
-        embedded: Tensor = self.previous_skill(previous) + self.holding(holding)
+    def forward(self, steps: Steps) -> Tensor:
+        embedded: Tensor = self.previous_skill(steps["previous_skill"] + 1) + self.holding(
+            steps["holding"].long()
+        )
         return embedded

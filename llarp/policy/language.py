@@ -1,50 +1,50 @@
-"""The frozen language model, and what it makes of an instruction before any frame is seen.
+"""The policy's language model, and what it makes of an instruction before any frame is seen.
 
-Shapes: T instruction tokens, A skills, D model width, W tokens in the longest skill argument.
+Shapes: N tokens, T of one instruction, D model width, L layers, 2 for keys and values, H heads, E head width.
 """
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import layer_norm, normalize
+from torch.nn.functional import layer_norm
 
 from language_rearrangement.errors import InputError
+from llarp import released
 from llarp.devices import send
-from llarp.policy import transformer
-from llarp.policy.backbones import Tokeniser, load_language_model
-from llarp.policy.cache import Cache
-from llarp.policy.onednn import prepack
+from llarp.models.backbone import Backbone
+from llarp.models.loading import Tokeniser, load_language_model
+from llarp.models.lru import LRUCache
+from llarp.models.onednn import prepack
 from llarp.settings import PolicySettings
 
-SHARPNESS = 16.0
-"""Turns a likeness into a log weight: a name that is there outweighs one that is half alike."""
 _SLOT = "{instruction}"
+_LORA_TARGETS = "q_proj", "v_proj", "qkv_proj", "query_key_value", "c_attn"
 
 
-class Instruction(NamedTuple):
+@dataclass(eq=False)
+class Instruction(released.InstructionMembers):
     past_TL2HE: Tensor
     """Keys and values. The instruction comes first, so in a frozen model nothing trained has a say."""
     hidden_TD: Tensor
-    gist_D: Tensor
-    likeness_TA: Tensor
-    """Mean cosine between the embeddings of a skill argument's tokens and of the tokens that end here."""
+    pooled_D: Tensor
+    by_token: dict[str, Tensor]
+    """What extensions say of each token."""
     batch: tuple[str, ...] = ()
     """The texts that it was read with. Its last bits depend on them, so an exact resume reads them again."""
 
     @property
     def nbytes(self) -> int:
-        return sum(part.nbytes for part in self if isinstance(part, Tensor))
+        return sum(
+            x.nbytes for x in (self.past_TL2HE, self.hidden_TD, self.pooled_D, *self.by_token.values())
+        )
 
 
 class Language(nn.Module):
-    typical_D: Tensor
-    names_AW: Tensor
-    shares_AW: Tensor
-
-    def __init__(self, settings: PolicySettings, arguments: Sequence[str], dtype: torch.dtype) -> None:
+    def __init__(self, settings: PolicySettings, device: torch.device, dtype: torch.dtype) -> None:
         super().__init__()
         if settings.prompt.count(_SLOT) != 1:
             raise InputError(f"policy.prompt must hold {_SLOT} once, and {settings.prompt!r} does not.")
@@ -56,22 +56,13 @@ class Language(nn.Module):
         prepack(self.model)
         if settings.lora_rank:
             _add_lora(self.model, settings.lora_rank)
+        self.model.to(device)
+        self.most_tokens = self._ready(settings.language)
         self.is_trained = settings.train_language or settings.lora_rank > 0
-        self.checkpoint_activations = False
-        embeddings = model.get_input_embeddings().weight.detach()
-        self.width: int = embeddings.shape[1]
-        self.cache: Cache[Instruction] = Cache(0 if self.is_trained else settings.cache_mb << 20)
-        self.register_buffer("typical_D", embeddings.mean(dim=0, dtype=torch.float32), persistent=False)
-
-        # Each argument's tokens, last first, with weights that sum to a mean.
-        names = [self.tokeniser.encode_after_word(f" {argument}".rstrip())[::-1] for argument in arguments]
-        width = max(1, *map(len, names))
-        padded = torch.tensor([name + [0] * (width - len(name)) for name in names])
-        lengths = torch.tensor([[len(name)] for name in names])
-        self.register_buffer("names_AW", padded, persistent=False)
-        self.register_buffer(
-            "shares_AW", (torch.arange(width) < lengths) / lengths.clamp_min(1), persistent=False
-        )
+        self.width: int = model.get_input_embeddings().weight.shape[1]
+        self.cache: LRUCache[Instruction] = LRUCache(0 if self.is_trained else settings.cache_mb << 20)
+        self.describers: list[Callable[[Language, Tensor, list[int]], dict[str, Tensor]]] = []
+        """The extensions' `describe`."""
 
     def tokens(self, instruction: str) -> list[int]:
         return self.tokeniser.start + self.tokeniser.encode(self._prompt.replace(_SLOT, instruction))
@@ -79,6 +70,36 @@ class Language(nn.Module):
     @torch.no_grad()
     def instructions(self, texts: Sequence[str]) -> list[Instruction]:
         return self.cache.fetch(texts, lambda positions: self.read([texts[p] for p in positions]))
+
+    def read(self, texts: Sequence[str]) -> list[Instruction]:
+        """`instructions` without the cache."""
+        sentences = [self.tokens(text) for text in texts]
+        lengths = [len(sentence) for sentence in sentences]
+        if not 0 < min(lengths) <= max(lengths) <= self.most_tokens:
+            raise InputError(
+                f"an instruction must have from 1 to {self.most_tokens} tokens for this language model."
+            )
+        embeddings_ND = self.model.get_input_embeddings()(send(np.concatenate(sentences), self.model.device))
+        return self.described(embeddings_ND, *self._encode(embeddings_ND, lengths), lengths, tuple(texts))
+
+    def described(
+        self,
+        embeddings_ND: Tensor,
+        hidden_ND: Tensor,
+        past_NL2HE: Tensor,
+        lengths: list[int],
+        batch: tuple[str, ...],
+    ) -> list[Instruction]:
+        columns = {"past": past_NL2HE, "hidden": layer_norm(hidden_ND, (self.width,))}
+        for describe in self.describers:
+            columns |= describe(self, embeddings_ND, lengths)
+        instructions = []
+        for parts in zip(*(column.split(lengths) for column in columns.values()), strict=True):
+            # Copies, so that one cached instruction does not keep its whole batch alive.
+            own = {name: part.clone() for name, part in zip(columns, parts, strict=True)}
+            past, hidden = own.pop("past"), own.pop("hidden")
+            instructions.append(Instruction(past, hidden, hidden.mean(dim=0), own, batch))
+        return instructions
 
     def snapshot(self) -> list[tuple[str, tuple[str, ...]]]:
         """What the cache holds, oldest first, as each text and its batch."""
@@ -99,60 +120,28 @@ class Language(nn.Module):
     def restore(self, snapshot: Sequence[tuple[str, Sequence[str]]]) -> None:
         self.cache.replace(dict(zip((text for text, _ in snapshot), self.reread(snapshot), strict=True)))
 
-    def read(self, texts: Sequence[str]) -> list[Instruction]:
-        """`instructions` without the cache."""
-        sentences = [self.tokens(text) for text in texts]
-        lengths = [len(sentence) for sentence in sentences]
-        if not 0 < min(lengths) <= max(lengths) <= (limit := self._most_tokens()):
-            raise InputError(f"an instruction must have from 1 to {limit} tokens for this language model.")
-        # One look-up, because with trained embeddings each one costs a gradient the size of the table.
-        tokens = torch.cat([send(np.concatenate(sentences), self.model.device), self.names_AW.flatten()])
-        embeddings, names = self.model.get_input_embeddings()(tokens).split(
-            [sum(lengths), self.names_AW.numel()]
-        )
-        hidden, pasts = self._encode(embeddings, lengths)
-        words = layer_norm(hidden, (self.width,)).split(lengths)
-        parts = zip(pasts.split(lengths), words, self._likeness(embeddings, names, lengths), strict=True)
-        batch = tuple(texts)
-        return [Instruction(p.clone(), w.clone(), w.mean(dim=0), like, batch) for p, w, like in parts]
-
-    def describe(self, past_TL2HE: Tensor, hidden_TD: Tensor, embeddings_TD: Tensor) -> Instruction:
-        """For hidden states that were computed elsewhere."""
-        words, names = layer_norm(hidden_TD, (self.width,)), self.model.embed_tokens(self.names_AW.flatten())
-        (likeness_TA,) = self._likeness(embeddings_TD, names, [len(words)])
-        return Instruction(past_TL2HE, words, words.mean(dim=0), likeness_TA)
-
     def _load(self, settings: PolicySettings, dtype: torch.dtype) -> tuple[Any, Tokeniser]:
         return load_language_model(settings.language, settings.layers, dtype, settings.pretrained)
 
-    def _most_tokens(self) -> int:
-        return int(self.model.config.max_position_embeddings)
+    def _ready(self, name: str) -> int:
+        """Called once the model is on its device. Returns the most tokens that it reads."""
+        self.backbone = Backbone.checked(self.model, name)
+        return self.backbone.most_tokens
 
     def _encode(self, embeddings_ND: Tensor, lengths: list[int]) -> tuple[Tensor, Tensor]:
         """Each token's hidden state, and its keys and values."""
-        hidden, written = transformer.extend(
-            self.model, embeddings_ND, lengths, None, self.checkpoint_activations
-        )
-        return hidden, torch.stack(written, dim=1) if self._keeps_past else hidden[:, :0]
-
-    def _likeness(self, embeddings_ND: Tensor, names: Tensor, lengths: list[int]) -> list[Tensor]:
-        names_AWD = self._direction(names).unflatten(0, self.names_AW.shape) * self.shares_AW[..., None]
-        cosines_WNA = self._direction(embeddings_ND) @ names_AWD.permute(1, 2, 0)
-        position_N1 = send(np.concatenate([np.arange(length) for length in lengths]), names.device)[:, None]
-        shifted = [c.roll(back, dims=0) * (position_N1 >= back) for back, c in enumerate(cosines_WNA)]
-        return [part.clone() for part in torch.stack(shifted).sum(dim=0).split(lengths)]
-
-    def _direction(self, embeddings: Tensor) -> Tensor:
-        # All embeddings share one large component, which would make every pair of words look alike.
-        return normalize(embeddings.float() - self.typical_D, dim=-1)
+        hidden_ND, past_NL2HE, _ = self.backbone.prefill(embeddings_ND, lengths)
+        return hidden_ND, past_NL2HE if self._keeps_past else hidden_ND[:, :0]
 
 
 def _add_lora(model: nn.Module, rank: int) -> None:
+    """On the queries and values, and on the keys too where one layer makes all three."""
     from peft import LoraConfig, inject_adapter_in_model  # Slow to import.
 
-    inject_adapter_in_model(
-        LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=["q_proj", "v_proj"]), model
-    )
+    present = {name.rpartition(".")[2] for name, _ in model.named_modules()}
+    if not (targets := [name for name in _LORA_TARGETS if name in present]):
+        raise InputError(f"policy.lora_rank needs a model with layers named {' or '.join(_LORA_TARGETS)}.")
+    inject_adapter_in_model(LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=targets), model)
     for weight in model.parameters():
         if weight.requires_grad:
             weight.data = weight.data.float()

@@ -3,8 +3,6 @@
 Shapes: N steps, B episodes, S steps of the longest one, D model width.
 """
 
-import os
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,9 +13,11 @@ from transformers import AutoConfig, T5EncoderModel
 
 from language_rearrangement.errors import InputError
 from llarp.devices import send
-from llarp.policy.backbones import Tokeniser, is_random, load_pretrained, loading
+from llarp.models.attention import ragged
+from llarp.models.loading import Tokeniser, load_pretrained, loading, weights_of
+from llarp.models.random_weights import is_random
 from llarp.policy.language import Language
-from llarp.policy.trajectory import Span
+from llarp.policy.spans import Spans
 from llarp.settings import PolicySettings
 
 _MOST_T5_TOKENS = 1024
@@ -29,14 +29,14 @@ class Lstm(nn.Module):
         self.layer = nn.LSTM(2 * model_width, width, batch_first=True)
         self.output = nn.Linear(width, model_width)
 
-    def forward(self, tokens_ND: Tensor, spans: Sequence[Span]) -> Tensor:
+    def forward(self, tokens_ND: Tensor, spans: Spans) -> Tensor:
         """The state at the steps of `spans`, given the tokens of all steps up to their ends."""
-        steps_BSD = pad_sequence(list(tokens_ND.split([span.stop for span in spans])), batch_first=True)
-        gist_B1D = torch.stack([span.trajectory.instruction.gist_D for span in spans])[:, None]
-        inputs = [nn.functional.layer_norm(steps_BSD, steps_BSD.shape[-1:]), gist_B1D.expand_as(steps_BSD)]
+        steps_BSD = pad_sequence(list(tokens_ND.split(spans.stop_B.tolist())), batch_first=True)
+        pooled_B1D = torch.stack([instruction.pooled_D for instruction in spans.instructions])[:, None]
+        inputs = [nn.functional.layer_norm(steps_BSD, steps_BSD.shape[-1:]), pooled_B1D.expand_as(steps_BSD)]
         states = self.layer(torch.cat(inputs, dim=2))[0].flatten(0, 1)
-        longest = steps_BSD.shape[1]
-        wanted = np.concatenate([b * longest + np.arange(s.start, s.stop) for b, s in enumerate(spans)])
+        span_N, offset_N = ragged(spans.stop_B - spans.start_B)
+        wanted = span_N * steps_BSD.shape[1] + spans.start_B[span_N] + offset_N
         hidden: Tensor = self.output(states.index_select(0, send(wanted, states.device)))
         return hidden
 
@@ -45,7 +45,7 @@ def language_kind(name: str) -> type[Language]:
     if is_random(name):
         return Language
     with loading("language model", name, "policy.language"):
-        config = AutoConfig.from_pretrained(os.path.expanduser(name), trust_remote_code=False)
+        config = AutoConfig.from_pretrained(weights_of(name), trust_remote_code=False)
     return _T5Language if config.model_type == "t5" else Language
 
 
@@ -57,7 +57,7 @@ class _T5Language(Language):
             )
         return load_pretrained(T5EncoderModel, settings.language, "policy.language", dtype=dtype)
 
-    def _most_tokens(self) -> int:
+    def _ready(self, name: str) -> int:
         return _MOST_T5_TOKENS
 
     def _encode(self, embeddings_ND: Tensor, lengths: list[int]) -> tuple[Tensor, Tensor]:

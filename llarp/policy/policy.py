@@ -1,41 +1,42 @@
 """The policy. Its sequence is the instruction's tokens, then the adapter's tokens for each step so far.
 
 The hidden state of a step's last token decides that step's skill.
+Shapes: N steps, C steps with their context, S tokens of one step, D model width, A skills, V verbs.
 """
 
 import dataclasses
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import safetensors.torch
 import torch
+from rich.console import Console
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from language_rearrangement import storage
-from language_rearrangement.errors import InputError, unknown
+from language_rearrangement.errors import InputError
 from language_rearrangement.storage import user_path
-from llarp import saved_policy, schema
-from llarp.devices import choose_device, choose_dtype, choose_reading_dtype, send
-from llarp.policy import transformer
+from llarp import released, saved_policy, schema
+from llarp.devices import choose_device, choose_dtype
+from llarp.models.attention import KVCache
+from llarp.models.encoders import split_stage
+from llarp.models.vision import Vision
 from llarp.policy.adapter import Adapter
-from llarp.policy.backbones import split_stage
-from llarp.policy.fusion import fuse_projections
-from llarp.policy.heads import HEADS, Decision
+from llarp.policy.decoders import Decision
+from llarp.policy.extension import Extension
 from llarp.policy.language import Language
-from llarp.policy.memory import PICK, Skills
-from llarp.policy.reader import Reader
-from llarp.policy.sight import Sight
-from llarp.policy.trajectory import Span
-from llarp.policy.vision import Vision
+from llarp.policy.lstm import Lstm, language_kind
+from llarp.policy.spans import Span, Spans
+from llarp.policy.steps import StepStore
+from llarp.registry import DECODERS, EXTENSIONS
 from llarp.settings import PolicySettings
 
 
-class Policy(nn.Module):
+class Policy(nn.Module, released.PolicyMembers):
     """Holds weights and no episode: an `Actor` plays episodes with it."""
 
     verbs_AV: Tensor
@@ -50,89 +51,79 @@ class Policy(nn.Module):
     ) -> None:
         """`skills` has a (verb, argument) for each of the environment's actions."""
         super().__init__()
-        if settings.head not in HEADS:
-            raise unknown("policy.head", settings.head, HEADS)
-        self.settings = settings
+        make_decoder, makers = DECODERS[settings.head], {n: EXTENSIONS[n] for n in settings.extensions or ()}
+        self.settings, self.precision = settings, precision
         self.skills = [(verb, argument) for verb, argument in skills]
         verbs = list(dict.fromkeys(verb for verb, _ in skills))
         membership = torch.tensor([[float(verb == its) for verb in verbs] for its, _ in skills])
         self.register_buffer("verbs_AV", membership, persistent=False)
-
-        chosen = choose_device(device)
-        dtype = choose_dtype(precision, chosen)
-        self.vision = Vision(settings, dtype)
-        self.skill_table = Skills(self.skills)
-        arguments = [argument for _, argument in skills]
-        self.lstm: nn.Module | None = None
-        if settings.core == "lstm":
-            from llarp.policy import lstm
-
-            self.language = lstm.language_kind(settings.language)(settings, arguments, dtype)
-            self.lstm = lstm.Lstm(self.language.width, settings.head_width)
-        else:
-            self.language = Language(settings, arguments, dtype)
-        self.adapter = Adapter(settings, self.vision.shape, self.language.width, len(skills))
-        self.head = HEADS[settings.head](settings, self.language.width, membership)
-
-        # Plans and sight are about moving objects. They work through the grounded head's memory of the hand.
-        guided = settings.head == "grounded" and settings.own_state and self.skill_table.move_objects
-        self.sight: Sight | None = None
-        if guided and self.vision.is_cut:
-            self.sight = Sight(self.vision.shape[-1], int(self.skill_table.of(PICK).sum()))
-        self.reader: Reader | None = None
-        if guided and settings.reader:
-            fast = choose_reading_dtype(precision, chosen)
-            self.reader = Reader(
-                settings.reader, self.skill_table, chosen, fast, settings.pretrained != "all"
-            )
         self.history: list[dict[str, Any]] = []
         """One record for each run that has trained these weights. See docs/formats.md."""
+        self.store = StepStore()
+
+        chosen, is_recurrent = choose_device(device), settings.core == "lstm"
+        dtype = choose_dtype(precision, chosen)
+        self.vision = Vision(settings, dtype)
+        self.language = (language_kind(settings.language) if is_recurrent else Language)(
+            settings, chosen, dtype
+        )
+        self.lstm = Lstm(self.language.width, settings.head_width) if is_recurrent else None
+        self.adapter = Adapter(settings, self.vision.shape, self.language.width, len(skills))
+        self.head = make_decoder(self)
+
+        self.extensions: dict[str, Extension] = {}
+        needed = self.head.make_extensions(self) if hasattr(self.head, "make_extensions") else {}
+        for name, extension in [*needed.items(), *((name, make(self)) for name, make in makers.items())]:
+            if getattr(self, name, None) is not None:
+                raise InputError(f"a policy already has a part {name!r}. Give the extension another name.")
+            self._modules[name] = self.extensions[name] = extension
+            self.language.describers.append(extension.describe)
         self.to(chosen)
-        if self.lstm is None:
-            fuse_projections(self.language.model)
 
     def forward(self, spans: Sequence[Span]) -> Decision:
-        """The decision at every step of `spans`, in order."""
+        """The decision at every step of `spans`, in order. An `Actor` computes the same a step at a time."""
+        batch = Spans.of(spans)
         if self.language.is_trained:
             # Gradients have to reach the weights through the instruction as well.
-            read = self.language.read([span.trajectory.text for span in spans])
-            spans = [
-                span.with_instruction(instruction) for span, instruction in zip(spans, read, strict=True)
-            ]
-        return self.replay(spans)[0]
+            batch = batch.with_instructions(self.language.read([t.text for t in batch.trajectories]))
+        return self.decide_in_context(batch)
 
-    def replay(self, spans: Sequence[Span]) -> tuple[Decision, list[Tensor]]:
-        """Without gradients, also returns each layer's keys and values, up to the spans' ends."""
-        tokens_NSD = self.adapter([step for span in spans for step in span.trajectory.steps[: span.stop]])
-        wanted = [step >= span.start for span in spans for step in range(span.stop)]
-        index, per_step = send(np.flatnonzero(wanted), tokens_NSD.device), tokens_NSD.shape[1]
+    def decide_in_context(self, spans: Sequence[Span]) -> Decision:
+        """`forward`, with the instructions as they have been read."""
+        batch = Spans.of(spans)
+        tokens_CSD, per_step = self.adapter(batch.context), self.settings.tokens_per_frame
         if self.lstm is not None:
-            hidden_N1D = self.lstm(tokens_NSD.mean(dim=1), spans)[:, None]
-            return self.decide(hidden_N1D, tokens_NSD.index_select(0, index), spans), []
-        hidden_ND, written = transformer.extend(
-            self.language.model,
-            tokens_NSD.flatten(0, 1),
-            [span.stop * per_step for span in spans],
-            [span.trajectory.instruction.past_TL2HE for span in spans],
-            self.language.checkpoint_activations,
-            wanted=(index + 1) * per_step - 1,
-        )
-        return self.decide(hidden_ND[:, None], tokens_NSD.index_select(0, index), spans), written
+            hidden_ND = self.lstm(tokens_CSD.mean(dim=1), batch)
+        else:
+            hidden_ND = self.language.backbone.forward(
+                tokens_CSD.flatten(0, 1),
+                (batch.stop_B * per_step).tolist(),
+                KVCache.of([instruction.past_TL2HE for instruction in batch.instructions]),
+                wanted=(batch.in_context_N + 1) * per_step - 1,
+            )
+        return self.decide(hidden_ND[:, None], tokens_CSD.index_select(0, batch.in_context_N), batch)
+
+    def decide(self, hidden_NSD: Tensor, tokens_NSD: Tensor, spans: Sequence[Span]) -> Decision:
+        """The decoder's decision, with the `hidden` state that it was given among its extras."""
+        decision = self.head(hidden_NSD[:, -1], tokens_NSD.mean(dim=1), Spans.of(spans))
+        return Decision(*decision, **{"hidden": hidden_NSD[:, -1], **getattr(decision, "extras", {})})
 
     def tokens_to_replay(self, span: Span) -> int:
         instruction = len(span.trajectory.instruction.hidden_TD) if self.language.is_trained else 0
         return instruction + span.stop * self.settings.tokens_per_frame
 
-    def decide(self, hidden_NSD: Tensor, tokens_NSD: Tensor, spans: Sequence[Span]) -> Decision:
-        decision: Decision = self.head(hidden_NSD[:, -1], tokens_NSD.mean(dim=1), spans)
-        return decision
+    def prepare(self, instructions: Callable[[], Iterable[str]], console: Console, start: float = 0) -> None:
+        """Let the extensions work ahead on the instructions that are to come."""
+        for extension in self.extensions.values():
+            extension.prepare(instructions(), console, start)
 
     def trained_parameters(self) -> dict[str, nn.Parameter]:
         return {name: weight for name, weight in self.named_parameters() if weight.requires_grad}
 
     def deciding_parameters(self) -> list[nn.Parameter]:
-        """The trained weights that reward shapes: all but the sight's, which come last."""
-        return [w for name, w in self.trained_parameters().items() if not name.startswith("sight.")]
+        """The weights that the objective trains: all but those of extensions that train themselves."""
+        apart = {name for name, part in self.extensions.items() if part.learning_rate_scale is not None}
+        return [w for name, w in self.trained_parameters().items() if name.partition(".")[0] not in apart]
 
     @torch.no_grad()
     def load_trained(self, weights: Mapping[str, Tensor], source: str | Path) -> None:

@@ -16,7 +16,7 @@ from torch import Tensor
 from language_rearrangement import storage
 from language_rearrangement.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _KEPT = 2
 _log = logging.getLogger(__name__)
 

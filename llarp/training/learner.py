@@ -4,19 +4,27 @@ import dataclasses
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import VectorEnv
+import torch
 from torch import Tensor
 
+from llarp import released
+from llarp.envs.protocol import Env
 from llarp.policy.actor import Actor
+from llarp.policy.extension import Extension
 from llarp.policy.policy import Policy
 from llarp.ranks import Ranks
-from llarp.settings import TrainSettings
-from llarp.training import checkpoints, looking, metrics, ppo
+from llarp.registry import OBJECTIVES
+from llarp.rl.collection import Collector, collect
+from llarp.rl.imitation import Imitation
+from llarp.rl.ppo import PPO
+from llarp.rl.rollout import Rollout
+from llarp.settings import PPOSettings, TrainSettings
+from llarp.training import checkpoints, metrics
 from llarp.training.checkpoints import Checkpoint, under
-from llarp.training.rollout import Collector, collect
 
 _LEAST_ROLLOUT_SHARE = 0.25
 
@@ -29,29 +37,42 @@ class Progress:
     seconds: float = 0.0
 
 
+def make_optimiser(policy: Policy, settings: PPOSettings) -> torch.optim.Optimizer:
+    """It has a group for the objective, and one for each extension that trains itself."""
+    groups: list[dict[str, Any]] = [{"params": policy.deciding_parameters(), "scale": 1.0}]
+    for extension in policy.extensions.values():
+        if extension.learning_rate_scale is not None:
+            groups.append(
+                {
+                    "params": [w for w in extension.parameters() if w.requires_grad],
+                    "scale": extension.learning_rate_scale,
+                }
+            )
+    return torch.optim.AdamW(
+        groups, settings.learning_rate, eps=1e-5, weight_decay=settings.weight_decay, fused=True
+    )
+
+
 class Learner:
     def __init__(
         self,
         settings: TrainSettings,
         policy: Policy,
-        envs: Sequence[VectorEnv[Any, Any, Any]],
+        envs: Sequence[Env],
         ranks: Ranks,
         actor: type[Actor] = Actor,
     ) -> None:
         self.settings, self.policy, self._ranks = settings, policy, ranks
-        policy.language.checkpoint_activations = settings.ppo.checkpoint_activations
-        self.optimiser = ppo.make_optimiser(policy, settings.ppo)
-        self._looking = looking.Looking(policy, policy.sight, self.optimiser, ranks) if policy.sight else None
+        if hasattr(policy.language, "backbone"):
+            policy.language.backbone.recomputes = settings.ppo.checkpoint_activations
+        self.optimiser = make_optimiser(policy, settings.ppo)
+        self._objective: PPO = OBJECTIVES[settings.algorithm](policy, settings.ppo, ranks)
+        self._imitation = Imitation(policy, settings.ppo, ranks)
         self.collectors = [
             Collector(env, actor(policy, env.num_envs, compile=settings.compile)) for env in envs
         ]
         self.progress = Progress()
         self._rollouts_ended = 0
-
-    def inherit(self) -> None:
-        """Call it once the policy has the weights that this run starts from."""
-        if self._looking and self.policy.sight:
-            self._looking.inherited_O.copy_(self.policy.sight.examples_O.detach())
 
     def begin(self) -> None:
         """Start new episodes: other ones on each rank, and at each point of the run."""
@@ -60,6 +81,7 @@ class Learner:
         ):
             collector.begin(int(seed))
 
+    @torch.enable_grad()
     def iterate(self) -> metrics.Metrics:
         """Collect a rollout and learn from it."""
         settings, progress, rng = self.settings, self.progress, self._rng(1)
@@ -74,16 +96,11 @@ class Learner:
         collected = time.perf_counter()
 
         share_left = max(1 - progress.steps / settings.run.total_steps, 0) if settings.ppo.anneal else 1
-        for group, speed in zip(self.optimiser.param_groups, (1, looking.SPEED), strict=False):
-            group["lr"] = settings.ppo.learning_rate * speed * share_left
-        annealed = dataclasses.replace(
-            settings.ppo,
-            entropy_weight=settings.ppo.entropy_weight * share_left,
-            verb_entropy_weight=settings.ppo.verb_entropy_weight * share_left,
-        )
-        learning = ppo.update(self.policy, self.optimiser, rollout.segments, annealed, rng, self._ranks)
-        if self._looking:
-            learning |= self._looking.update(rollout.segments, rng)
+        for group in self.optimiser.param_groups:
+            group["lr"] = settings.ppo.learning_rate * group["scale"] * share_left
+        objective = self._imitation if imitating else self._objective
+        objective.annealing = share_left
+        learning = objective.update(rollout, self.optimiser, rng) | self._after_update(rollout, rng)
         ended = time.perf_counter()
 
         progress.updates += 1
@@ -111,40 +128,61 @@ class Learner:
             tensors |= {
                 f"optimiser/{name}/{key}": value for key, value in self.optimiser.state[weight].items()
             }
-        groups, features = zip(*(collector.snapshot() for collector in self.collectors), strict=True)
-        mine = {f"{group}/{row}": part for group, rows in enumerate(features) for row, part in rows.items()}
-        if self._looking:
-            tensors["inherited"] = self._looking.inherited_O
-            mine |= {f"sight/{key}": part for key, part in self._looking.snapshot().items()}
+        groups, columns = zip(*(collector.snapshot() for collector in self.collectors), strict=True)
+        mine = {f"{group}/{key}": part for group, parts in enumerate(columns) for key, part in parts.items()}
+        for name, extension in self.policy.extensions.items():
+            mine |= {f"extensions/{name}/{key}": buffer for key, buffer in extension.named_buffers()}
         state = {"groups": groups, "instructions": self.policy.language.snapshot()}
         by_rank = []
         for rank, content in enumerate(self._ranks.gather_bytes(checkpoints.encode(Checkpoint(state, mine)))):
             theirs = checkpoints.decode(content)
             by_rank.append(theirs.state)
-            tensors |= {f"frames/{rank}/{key}": part for key, part in theirs.tensors.items()}
+            tensors |= {f"ranks/{rank}/{key}": part for key, part in theirs.tensors.items()}
         return Checkpoint({"progress": dataclasses.asdict(self.progress), "ranks": by_rank}, tensors)
 
     def restore(self, checkpoint: Checkpoint) -> None:
         """A rank that the checkpoint does not know, or knows with other environments, starts new episodes."""
-        state, tensors = checkpoint
+        (state, tensors), rank = checkpoint, self._ranks.rank
         self.progress = Progress(**state["progress"])
         self.policy.load_trained(under("weights/", tensors), "the checkpoint")
-        names = self.policy.trained_parameters()
-        moments = {index: under(f"optimiser/{name}/", tensors) for index, name in enumerate(names)}
+        names = {weight: name for name, weight in self.policy.trained_parameters().items()}
+        in_order = (names[weight] for group in self.optimiser.param_groups for weight in group["params"])
+        moments = {index: under(f"optimiser/{name}/", tensors) for index, name in enumerate(in_order)}
         self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": moments})
+        if state["format_version"] == 1:
+            released.upgrade_checkpoint(state, tensors, self.policy, rank)
 
-        rank = self._ranks.rank
-        groups = state["ranks"][rank]["groups"] if rank < len(state["ranks"]) else []
-        if self._looking:
-            self._looking.inherited_O.copy_(tensors["inherited"])
-        if self._looking and groups:
-            self._looking.restore(under(f"frames/{rank}/sight/", tensors))
+        is_known = rank < len(state["ranks"])
+        mine = under(f"ranks/{rank if is_known else 0}/", tensors)
+        for key, buffer in under("extensions/", mine).items():
+            owner, _, name = key.replace("/", ".").rpartition(".")
+            setattr(self.policy.get_submodule(owner), name, buffer.to(self.policy.verbs_AV.device))
+        groups = state["ranks"][rank]["groups"] if is_known else []
         if [len(group["returns"]) for group in groups] != [c.env.num_envs for c in self.collectors]:
             self.begin()
             return
         self.policy.language.restore(state["ranks"][rank]["instructions"])
         for index, (collector, group) in enumerate(zip(self.collectors, groups, strict=True)):
-            collector.restore(group, under(f"frames/{rank}/{index}/", tensors))
+            collector.restore(group, under(f"{index}/", mine))
+
+    def _after_update(self, rollout: Rollout, rng: np.random.Generator) -> metrics.Metrics:
+        found: metrics.Metrics = {}
+        for extension in self.policy.extensions.values():
+            spans, optimise = rollout.spans(rollout.segments), partial(self._optimise, extension)
+            found |= extension.after_update(spans, optimise, rng, self._ranks)
+        return found
+
+    def _optimise(self, extension: Extension, loss: Tensor) -> None:
+        weights = [weight for weight in extension.parameters() if weight.requires_grad]
+        gradients = torch.cat(
+            [g.flatten() for g in torch.autograd.grad(loss, weights, materialize_grads=True)]
+        )
+        self._ranks.all_reduce(gradients)
+        self.optimiser.zero_grad()
+        for weight, gradient in zip(weights, gradients.split([w.numel() for w in weights]), strict=True):
+            weight.grad = gradient.view_as(weight)
+        self.optimiser.step()
+        self.optimiser.zero_grad()
 
     def _rng(self, purpose: int) -> np.random.Generator:
         return np.random.default_rng(

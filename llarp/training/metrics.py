@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 from llarp.ranks import Ranks
-from llarp.training.rollout import Finished, Rollout
+from llarp.rl.rollout import Finished, Rollout
 
 Metrics = dict[str, float]
 

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import yaml
@@ -65,6 +66,14 @@ class RunFolder:
             file.flush()
             # A checkpoint must never reach the disk before its update's metrics.
             os.fsync(file.fileno())
+
+    def read_log(self) -> list[dict[str, Any]]:
+        """A line that was damaged on disk is left out."""
+        records = []
+        for line in self._metrics.read_bytes().splitlines():
+            with suppress(ValueError):
+                records.append(json.loads(line))
+        return records
 
     def close(self) -> None:
         self._lock.release(force=True)

@@ -1,18 +1,19 @@
 """A training run from start, or from its last checkpoint, to its end."""
 
+import json
 import signal
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from gymnasium.vector import VectorEnv
 from rich.console import Console
 
-from language_rearrangement.episodes.splits import TRAINING_FAMILIES
 from language_rearrangement.errors import InputError
-from llarp import saved_policy
+from llarp import released, saved_policy
+from llarp.envs.protocol import Env
 from llarp.policy.policy import Policy
 from llarp.ranks import Ranks
 from llarp.settings import TrainSettings
@@ -21,43 +22,43 @@ from llarp.training.learner import Learner, Progress
 from llarp.training.run_folder import RunFolder
 
 _STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name)]
+BY_CALLBACK = -1
+Callback = Callable[[Policy, metrics.Metrics], object]
 
 
 class Hooks(NamedTuple):
-    instructions: Iterable[str]
-    """Those that training will meet, to be read beforehand."""
-    evaluation_splits: list[str]
-    """Those whose episodes are among the training episodes."""
+    instructions: Callable[[], Iterable[str]]
+    """Those that training will meet, for extensions to prepare for."""
+    trained_on: dict[str, Any]
+    """What the policy's history should say of this run's episodes."""
     begun: Callable[[], None]
     """Called on rank 0, once the run's folder is ready."""
     validate: Callable[[Policy, int], metrics.Metrics]
     """Called on every rank, with the steps so far."""
-    world: str | None = None
+    callbacks: Sequence[Callback] = ()
+    """Called on every rank after each update, before its metrics are logged. True stops the run."""
 
 
 def train(
     settings: TrainSettings,
-    envs: Sequence[VectorEnv[Any, Any, Any]],
+    envs: Sequence[Env],
     hooks: Hooks,
     folder: RunFolder,
     ranks: Ranks,
     console: Console,
 ) -> tuple[Policy, int]:
-    """Train until `run.total_steps`. Also returns the signal that stopped the run sooner, or 0."""
+    """Train until `run.total_steps`. Also returns what stopped it sooner: a signal, `BY_CALLBACK` or 0."""
     run = settings.run
     torch.manual_seed(run.seed)
-    policy = Policy(
-        settings.policy, envs[0].metadata["skills"], device=settings.device, precision=settings.precision
-    )
+    skills = _skills(envs[0], folder.policy if folder.policy.exists() else run.start_from, ranks)
+    policy = Policy(settings.policy, skills, device=settings.device, precision=settings.precision)
     learner = Learner(settings, policy, envs, ranks)
     if saved := ranks.on_first(lambda: checkpoints.newest_whole(folder.checkpoints)):
         checkpoint = checkpoints.decode(saved)
         earlier_runs = checkpoint.state.get("earlier_runs", [])
     else:
         earlier_runs = _first_weights(policy, run.start_from, ranks)
-        learner.inherit()
-    if policy.reader:
-        policy.reader.prepare(hooks.instructions, console, ranks.rank / ranks.size)
+    policy.prepare(hooks.instructions, console, ranks.rank / ranks.size)
     if saved:
         learner.restore(checkpoint)
         console.print(f"Resuming {folder.path} from step {learner.progress.steps:,}.")
@@ -91,10 +92,12 @@ def train(
                 # What the caches hold decides the last bits of training, so validating must not change it.
                 with policy.language.cache.left_as_it_is(), policy.vision.cache.left_as_it_is():
                     record |= hooks.validate(policy, progress.steps)
+            if [callback for callback in hooks.callbacks if callback(policy, record) is True]:
+                received.append(BY_CALLBACK)
             if ranks.rank == 0:
                 folder.log(record)
                 show(record)
-            stop: int = max(ranks.gather(max(received, default=0)))
+            stop: int = max((cause for its in ranks.gather(received) for cause in its), default=0)
             is_due = progress.updates % run.checkpoint_every == 0 or progress.steps >= run.total_steps
             if stop or validates or is_due:
                 save()
@@ -117,19 +120,25 @@ def train(
 
 def _this_run(settings: TrainSettings, progress: Progress, hooks: Hooks) -> dict[str, Any]:
     """Its entry in the policy's history."""
-    generated = not (settings.env or settings.episodes or settings.tasks)
     return {
         "seed": settings.run.seed,
         "steps": progress.steps,
         "imitation_steps": progress.imitation_steps,
         "seconds": progress.seconds,
-        "world": hooks.world,
-        "env": settings.env,
-        "episodes": settings.episodes,
-        "tasks": settings.tasks,
-        "evaluation_splits": hooks.evaluation_splits,
-        "families": (settings.task.families or list(TRAINING_FAMILIES)) if generated else None,
+        **hooks.trained_on,
     }
+
+
+def _skills(env: Env, earlier: str | Path | None, ranks: Ranks) -> list[tuple[str, str]]:
+    """The environment's, under the names that an `earlier` policy has for them."""
+
+    def read() -> bytes:
+        with suppress(InputError):
+            if earlier and released.same_skills(saved := saved_policy.read(earlier).skills, env):
+                return json.dumps(saved).encode()
+        return json.dumps(env.metadata["skills"]).encode()
+
+    return [(verb, argument) for verb, argument in json.loads(ranks.on_first(read))]
 
 
 @torch.no_grad()
@@ -145,7 +154,7 @@ def _first_weights(policy: Policy, start_from: str | None, ranks: Ranks) -> list
 
     ranks.on_first(load)
     for weight in policy.trained_parameters().values():
-        ranks.add_up(weight.zero_() if ranks.rank else weight)
+        ranks.all_reduce(weight.zero_() if ranks.rank else weight)
     return policy.history
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from language_rearrangement import InputError
+from language_rearrangement.errors import InputError
 from llarp.settings import WandbSettings
 
 LOG = "wandb/mirror.log"

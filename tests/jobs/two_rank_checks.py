@@ -1,5 +1,6 @@
 """Run by torchrun on two ranks. Writes what each rank saw to rank<N>.json."""
 
+import copy
 import dataclasses
 import hashlib
 import json
@@ -10,25 +11,31 @@ import torch
 from tiny import SMOKE, rollouts, tiny_env, tiny_policy
 
 from language_rearrangement.errors import RunError
-from llarp.ranks import Ranks, joined
-from llarp.training import ppo
+from llarp.ranks import Ranks
+from llarp.rl.ppo import PPO
+from llarp.training.distributed import joined
 from llarp.training.learner import Learner
 
 
-def gradient(policy, segments, ranks):
-    ppo.set_gradients(policy, ppo.examples(segments, SMOKE.ppo, ranks), SMOKE.ppo, ranks)
+def gradient(policy, rollout, segments, ranks):
+    """As if the other segments had never been played."""
+    part = copy.copy(rollout)
+    part.columns = rollout.columns | {"acted": torch.zeros_like(rollout["acted"])}
+    for segment in segments:
+        part["acted"][segment.time : segment.time + segment.length, segment.row] = 1
+    objective = PPO(policy, SMOKE.ppo, ranks)
+    objective.add_targets(part)
+    objective.set_gradients(part, segments)
     return torch.cat([weight.grad.flatten() for weight in policy.deciding_parameters()])
 
 
 with joined("cpu", timeout=120) as ranks:
     policy = tiny_policy(tiny_env())
     # Both ranks make both batches, of very different sizes, so that each can also do the work alone.
-    batches = [rollouts(tiny_env(rows), policy, seed=rows)(6).segments for rows in (1, 5)]
-    together, alone = (
-        gradient(policy, batches[ranks.rank], ranks),
-        gradient(policy, batches[0] + batches[1], Ranks()),
-    )
-    own = gradient(policy, batches[ranks.rank], Ranks())
+    rollout = rollouts(tiny_env(6), policy)(6)
+    mine = [segment for segment in rollout.segments if (segment.row > 0) == ranks.rank]
+    together, own = (gradient(policy, rollout, mine, those) for those in (ranks, Ranks()))
+    alone = gradient(policy, rollout, rollout.segments, Ranks())
 
     env = tiny_env()
     settings = dataclasses.replace(

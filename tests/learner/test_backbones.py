@@ -19,8 +19,8 @@ from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
 from language_rearrangement import InputError, evaluation_episodes
 from llarp import Policy
-from llarp.policy import backbones, vc1
-from llarp.policy.vision import Vision
+from llarp.models import loading, vc1
+from llarp.models.vision import Vision
 from llarp.settings import PRESETS, PolicySettings, train_settings
 
 
@@ -48,7 +48,7 @@ def test_vc1_gives_the_class_token_of_a_frame_prepared_its_own_way(checkpoint, m
         vc1, "hf_hub_download", lambda *name: {("facebook/vc1-base", "pytorch_model.bin"): path}[name]
     )
     frames = tiny_env(1).reset(seed=0)[0]["image"]
-    ((_, features),) = vision("vc1-base", None if from_hub else path).encode(frames)
+    _, (features,) = vision("vc1-base", None if from_hub else path).encode(frames)
 
     def expected(mean, deviation):
         image = Image.fromarray(frames[0]).resize((256, 256), Image.BICUBIC).crop((16, 16, 240, 240))
@@ -80,7 +80,7 @@ def test_gated_weights_get_the_fix(llarp, monkeypatch):
     def refuse(*_, **__):
         raise OSError("You are trying to access a gated repo.") from GatedRepoError("gated", response=Mock())
 
-    monkeypatch.setattr(backbones.AutoConfig, "from_pretrained", refuse)
+    monkeypatch.setattr(loading.AutoConfig, "from_pretrained", refuse)
     code, printed = llarp("train", "preset=smoke", "policy.language=meta-llama/Llama-2-7b-hf")
     assert code == 2
     assert "hf auth login" in printed

@@ -1,21 +1,19 @@
 """Scratch, the controls, the recurrent baselines, imitation and continued training."""
 
-import dataclasses
 import json
 
 import numpy as np
 import pytest
 import torch
 from processes import metrics, weights
-from tiny import SMOKE, collector_of, rollouts, tiny_env, tiny_policy
+from tiny import collector_of, objective_of, rollouts, tiny_env, tiny_policy, updates, whole
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast, T5Config, T5EncoderModel
 
 from llarp import Policy
-from llarp.policy.backbones import load_causal_model, load_language_model
-from llarp.ranks import Ranks
-from llarp.training import ppo
-from llarp.training.rollout import collect
+from llarp.models.loading import load_causal_model, load_language_model
+from llarp.rl.collection import collect
+from llarp.rl.imitation import Imitation
 
 TINY = "train", "preset=smoke", "run.dir=run", "run.eval_episodes=0"
 
@@ -55,11 +53,10 @@ def test_a_trained_language_model_changes_throughout_and_is_saved(tmp_path, kind
     env = tiny_env()
     policy = tiny_policy(env, **settings)
     before = [weight.clone() for weight in policy.language.parameters()]
-    segments, rng = rollouts(env, policy)(6).segments, np.random.default_rng(0)
-    ppo.update(policy, ppo.make_optimiser(policy, SMOKE.ppo), segments, SMOKE.ppo, rng, Ranks())
+    updates(policy)(rollout := rollouts(env, policy)(6))
     assert not any(map(torch.equal, before, policy.language.parameters()))
     policy.save_pretrained(tmp_path / "policy")
-    spans = [segment.span for segment in segments]
+    spans = whole(rollout)
     torch.testing.assert_close(Policy.from_pretrained(tmp_path)(spans), policy(spans))
 
 
@@ -67,28 +64,27 @@ def test_the_lstm_equals_a_loop_over_each_episode():
     env = tiny_env(patience=5)
     policy = tiny_policy(env, core="lstm")
     next_rollout = rollouts(env, policy)
-    for segment in (segment for length in (3, 6) for segment in next_rollout(length).segments):
-        (trajectory, start, stop), state, hidden = segment.span, None, []
-        tokens = policy.adapter(trajectory.steps[:stop])
-        for token in torch.nn.functional.layer_norm(tokens, tokens.shape[-1:]):
-            output, state = policy.lstm.layer(
-                torch.cat([token, trajectory.instruction.gist_D[None]], 1), state
-            )
-            hidden.append(policy.lstm.output(output))
-        values = policy.decide(torch.stack(hidden)[start:], tokens[start:], [segment.span]).values_N
-        assert segment.values == pytest.approx(values.tolist(), abs=1e-4)
+    for rollout in (next_rollout(3), next_rollout(6)):
+        for spans in (rollout.spans([segment]) for segment in rollout.segments):
+            ((trajectory, start, _),), state, hidden = spans, None, []
+            tokens, pooled = policy.adapter(spans.context), trajectory.instruction.pooled_D[None]
+            for token in torch.nn.functional.layer_norm(tokens, tokens.shape[-1:]):
+                output, state = policy.lstm.layer(torch.cat([token, pooled], 1), state)
+                hidden.append(policy.lstm.output(output))
+            values = policy.decide(torch.stack(hidden)[start:], tokens[start:], spans).values_N
+            torch.testing.assert_close(spans.steps["value"], values, atol=1e-4, rtol=0)
 
 
-def test_imitation_minimises_the_surprise_at_the_planners_skills():
+def test_imitation_minimises_the_cross_entropy_of_the_planners_skills():
     env = tiny_env()
     policy = tiny_policy(env)
     rollout = collect([collector_of(env, policy)], 20, np.random.default_rng(0), demonstrate=True)
     assert (rollout.invalid, {finished.success for finished in rollout.finished}) == (0, {True})
-    settings = dataclasses.replace(SMOKE.ppo, value_weight=0, entropy_weight=0, verb_entropy_weight=0)
-    skills = torch.tensor([skill for segment in rollout.segments for skill in segment.skills])
-    decided = policy([segment.span for segment in rollout.segments]).log_probabilities_NA
-    loss = ppo.losses(policy, ppo.examples(rollout.segments, settings, Ranks()), settings).loss.mean()
-    torch.testing.assert_close(loss, torch.nn.functional.nll_loss(decided, skills))
+    objective = objective_of(policy, Imitation, value_weight=0, entropy_weight=0, verb_entropy_weight=0)
+    objective.add_targets(rollout)
+    decision = policy(spans := whole(rollout))
+    expected = torch.nn.functional.nll_loss(decision.log_probabilities_NA, spans.steps["skill"])
+    torch.testing.assert_close(objective.losses(spans, decision)["loss"].mean(), expected)
 
 
 @pytest.mark.parametrize(

@@ -5,12 +5,12 @@ import json
 import numpy as np
 import pytest
 import torch
-from tiny import VARIANTS, rollouts, tiny_env, tiny_policy
+from tiny import VARIANTS, rollouts, tiny_env, tiny_policy, whole
 
 from language_rearrangement import training_episodes
 from llarp import Actor
 from llarp.bench.plain import PlainActor, PlainPolicy
-from llarp.training.rollout import Collector, collect
+from llarp.rl.collection import Collector, collect
 
 
 @pytest.mark.parametrize("variant", ["grounded", "resampler"])
@@ -23,9 +23,9 @@ def test_the_baseline_computes_the_same_policy(variant):
 
     played = []
     for actor in (Actor(ours, 3), PlainActor(plain, 3)):
-        played.append(collect([Collector(env, actor).begin(0)], 75, np.random.default_rng(0)).segments)
-    assert [segment.skills for segment in played[0]] == [segment.skills for segment in played[1]]
-    assert np.allclose(*(np.concatenate([s.values for s in segments]) for segments in played), atol=1e-3)
+        played.append(whole(collect([Collector(env, actor).begin(0)], 75, np.random.default_rng(0))).steps)
+    assert torch.equal(played[0]["skill"], played[1]["skill"])
+    torch.testing.assert_close(played[0]["value"], played[1]["value"], atol=1e-3, rtol=0)
 
     next_rollout = rollouts(env, ours)
     spans = [segment.span for length in (5, 5) for segment in next_rollout(length).segments]

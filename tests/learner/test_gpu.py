@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import torch
 from processes import SMOKE, TRAIN, metrics, run, torchrun
-from tiny import VARIANTS, collector_of, tiny_env, tiny_policy
+from tiny import VARIANTS, collector_of, tiny_env, tiny_policy, whole
 
 from llarp import Actor, Policy
-from llarp.training.rollout import collect
+from llarp.rl.collection import collect
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -33,12 +33,12 @@ def test_overlapped_acting_equals_the_training_pass_and_never_stalls_the_host(tm
     collect(collectors, 40, rng)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        segments = collect(collectors, 12, rng).segments
+        rollout = collect(collectors, 12, rng)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert not torch._dynamo.utils.counters["inductor"]["cudagraph_skips"]
-    replayed = policy([segment.span for segment in segments]).values_N.detach().cpu()
-    assert np.allclose(replayed, np.concatenate([segment.values for segment in segments]), atol=1e-3)
+    spans = whole(rollout)
+    torch.testing.assert_close(policy(spans).values_N, spans.steps["value"], atol=1e-3, rtol=0)
 
 
 def test_a_run_moves_from_a_gpu_to_the_cpu(llarp):

@@ -7,7 +7,7 @@ from gymnasium import spaces
 from minigrid.wrappers import RGBImgPartialObsWrapper
 from processes import metrics, weights
 
-from llarp.gymnasium_envs import TRAINING_SEEDS, GymnasiumBatch, trials
+from llarp.envs.gymnasium_batch import TRAINING_SEEDS, GymnasiumBatch, trials
 
 TINY = "train", "preset=smoke", "run.dir=run", "run.eval_episodes=0"
 

@@ -1,6 +1,5 @@
 import json
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pytest
@@ -8,69 +7,19 @@ import safetensors.torch
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from tiny import VARIANTS, rollouts, tiny_env, tiny_policy
+from tiny import VARIANTS, rollouts, tiny_env, tiny_policy, whole
 from torch.testing import assert_close
-from transformers import LlamaConfig, LlamaModel
 
 from language_rearrangement import InputError
 from language_rearrangement.envs import RearrangementVectorEnv
 from llarp import Actor, Policy
-from llarp.policy import transformer
-from llarp.policy.backbones import load_language_model, load_vision_model
-from llarp.policy.cache import Cache
-from llarp.policy.fusion import fuse_projections
-from llarp.policy.heads import Decision
-from llarp.policy.trajectory import Span
-from llarp.policy.vision import Vision
+from llarp.models.encoders import load_timm_model
+from llarp.models.loading import load_language_model
+from llarp.models.lru import LRUCache
+from llarp.models.vision import Vision
+from llarp.policy.decoders import Decision
+from llarp.policy.spans import Span, Spans
 from llarp.settings import PolicySettings
-
-LLAMA3_ROPE = {
-    "rope_type": "llama3",
-    "rope_theta": 100.0,
-    "factor": 8.0,
-    "low_freq_factor": 1.0,
-    "high_freq_factor": 4.0,
-    "original_max_position_embeddings": 16,
-}
-
-
-@pytest.mark.parametrize(
-    "shape",
-    [
-        {"num_key_value_heads": 4},
-        {"num_key_value_heads": 1, "head_dim": 12, "attention_bias": True},
-        {"num_key_value_heads": 2, "rope_parameters": LLAMA3_ROPE},
-    ],
-    ids=["multi-head", "one wide key head", "scaled rope"],
-)
-@pytest.mark.parametrize(("chunk", "fixed_shapes"), [(1, False), (3, False), (2, True)])
-def test_decoding_equals_transformers_while_rows_restart_and_idle(shape, chunk, fixed_shapes, monkeypatch):
-    # The graph is traced whole, as for a GPU, but run without the minutes of code generation.
-    torch.compiler.reset()
-    monkeypatch.setattr(
-        transformer,
-        "compile_decoding",
-        partial(torch.compile, backend="eager", fullgraph=True, dynamic=False),
-    )
-    torch.manual_seed(0)
-    sizes = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 4}
-    model = LlamaModel(LlamaConfig(vocab_size=8, initializer_range=0.2, **sizes, **shape)).requires_grad_(
-        False
-    )
-    fuse_projections(model)
-    cache, sequences, rng = transformer.DecodingCache(model, 3, fixed_shapes), {}, np.random.default_rng(0)
-    for _ in range(30):
-        rows = rng.permutation(3)[: rng.integers(1, 4)].tolist()
-        for row in rows:
-            if row not in sequences or rng.random() < 0.2:
-                sequences[row] = torch.randn(rng.integers(1, 9), 32)
-                written = transformer.extend(model, sequences[row], [len(sequences[row])])[1]
-                cache.restart(row, torch.stack(written, dim=1))
-        tokens = torch.randn(len(rows), chunk, 32)
-        for row, new, hidden in zip(rows, tokens, cache.decode(rows, tokens), strict=True):
-            sequences[row] = torch.cat([sequences[row], new])
-            plain = model(inputs_embeds=sequences[row][None]).last_hidden_state[0, -chunk:]
-            assert_close(hidden, plain, atol=1e-4, rtol=1e-4)
 
 
 def plain_forward(policy, spans):
@@ -80,25 +29,24 @@ def plain_forward(policy, spans):
         model = policy.language.model
     decisions = []
     for span in spans:
-        text = policy.settings.prompt.format(instruction=span.trajectory.text)
+        text, alone = policy.settings.prompt.format(instruction=span.trajectory.text), Spans.of([span])
         words = model.embed_tokens(torch.tensor([0, *policy.language.tokeniser.encode(text)]))
-        steps = policy.adapter(span.trajectory.steps[: span.stop])
+        steps = policy.adapter(alone.context)
         hidden = model(inputs_embeds=torch.cat([words, steps.flatten(0, 1)])[None]).last_hidden_state[0]
         read = torch.nn.functional.layer_norm(hidden[: len(words)], hidden.shape[1:])
-        plain = replace(
-            span.trajectory,
-            instruction=span.trajectory.instruction._replace(hidden_TD=read, gist_D=read.mean(0)),
+        plain = alone.with_instructions(
+            [replace(alone.instructions[0], hidden_TD=read, pooled_D=read.mean(0))]
         )
-        at_steps = hidden[len(words) :].view_as(steps)[span.start :]
-        decisions.append(policy.decide(at_steps, steps[span.start :], [span._replace(trajectory=plain)]))
+        decisions.append(
+            policy.decide(hidden[len(words) :].view_as(steps)[span.start :], steps[span.start :], plain)
+        )
     return Decision(*map(torch.cat, zip(*decisions, strict=True)))
 
 
 def assert_equals_plain_forward(policy, env):
     collect = rollouts(env, policy)
     collect(5)
-    segments = collect(8).segments
-    spans = [segment.span for segment in segments]
+    spans = whole(collect(8))
     assert {span.start > 0 for span in spans} == {True, False}
 
     weights, outcomes = policy.deciding_parameters(), []
@@ -109,8 +57,7 @@ def assert_equals_plain_forward(policy, env):
     assert_close(fast, plain, atol=1e-3, rtol=1e-3)
     for ours, theirs in zip(fast_gradients, plain_gradients, strict=True):
         assert 0 < theirs.norm() > 1000 * (ours - theirs).norm()
-    acted = torch.tensor([value for segment in segments for value in segment.values], dtype=torch.float32)
-    assert_close(acted, plain.values_N, atol=1e-3, rtol=1e-3)
+    assert_close(spans.steps["value"], plain.values_N, atol=1e-3, rtol=1e-3)
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
@@ -135,7 +82,7 @@ def test_the_default_backbones_also_equal_a_plain_forward_pass(pretrained):
 def test_real_embeddings_find_the_names_in_a_sentence(pretrained):
     policy, _ = pretrained
     (instruction,) = policy.language.instructions(["Take my Screwdriver or toy airplane to the left counter"])
-    likeness = instruction.likeness_TA.max(dim=0).values
+    likeness = instruction.by_token["likeness"].max(dim=0).values
     exact = {argument for (_, argument), score in zip(policy.skills, likeness, strict=True) if score > 0.99}
     assert exact == {"toy airplane", "left counter"}
 
@@ -177,7 +124,7 @@ def test_what_the_policy_sees_changes_its_decision(own_state):
 
 @given(st.lists(st.lists(st.integers(0, 9), max_size=8), max_size=12), st.integers(0, 8000))
 def test_a_cache_is_exact_and_bounded(batches, bound):
-    cache = Cache(bound)
+    cache = LRUCache(bound)
     for keys in batches:
         found = cache.fetch(keys, lambda positions, keys=keys: [np.full(100, keys[p]) for p in positions])
         assert [value[0] for value in found] == keys
@@ -232,28 +179,20 @@ def test_a_vision_transformer_is_resized_to_the_camera():
 @pytest.mark.parametrize("name", ["random:resnet18", "random:test_efficientnet", "random:test_vit"])
 def test_features_equal_plain_timm_on_normalised_pixels(name):
     frames = tiny_env(3).reset(seed=0)[0]["image"]
-    plain = load_vision_model(name, 32).eval()
+    plain = load_timm_model(name, 32).eval()
     mean, deviation = (torch.tensor(plain.pretrained_cfg[key]) for key in ("mean", "std"))
     expected = plain(((torch.from_numpy(frames) / 255 - mean) / deviation).permute(0, 3, 1, 2))
-    assert_close(
-        torch.stack(
-            [
-                f.features
-                for f in Vision(PolicySettings(vision=name, image_size=32), torch.float32).encode(frames)
-            ]
-        ),
-        expected,
-        atol=1e-4,
-        rtol=1e-4,
-    )
+    _, features = Vision(PolicySettings(vision=name, image_size=32), torch.float32).encode(frames)
+    assert_close(features, expected, atol=1e-4, rtol=1e-4)
 
 
 def test_a_resampler_takes_a_convolutional_networks_feature_map():
     env = tiny_env()
     actor = Actor(tiny_policy(env, tokens_per_frame=2, vision="random:resnet10t"), 4)
     actor.observe(env.reset(seed=0)[0], {0: None})
-    assert actor.trajectories[0].steps[0].frame.features.shape == (1, 512)
-    assert actor.policy.adapter(actor.trajectories[0].steps).shape == (1, 2, 32)
+    steps = Spans.latest([actor.trajectories[0]]).steps
+    assert steps["features"].shape == (1, 1, 512)
+    assert actor.policy.adapter(steps).shape == (1, 2, 32)
 
 
 @pytest.mark.parametrize("variant", VARIANTS)

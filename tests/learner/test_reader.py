@@ -5,33 +5,18 @@ import numpy as np
 import pytest
 import torch
 from rich.console import Console
-from torch.testing import assert_close
 
 from language_rearrangement import SKILLS, InputError
 from language_rearrangement.episodes.families import wordings
 from llarp.baselines import zero_shot
-from llarp.policy import plan_writer, reader
-from llarp.policy.backbones import load_causal_model, load_language_model
-from llarp.policy.continuations import Continuations, read_prompt
-from llarp.policy.memory import Skills
-from llarp.policy.plan_writer import PlanWriter
+from llarp.guided import plan_writer, reader
+from llarp.guided.memory import Skills
+from llarp.guided.plan_writer import PlanWriter
+from llarp.models.loading import load_causal_model
 from llarp.settings import PolicySettings
 
 CPU = torch.device("cpu")
 BENCHMARK = Skills([(skill.verb, skill.argument) for skill in SKILLS])
-
-
-def test_continuations_equal_transformers_on_each_whole_text():
-    model, rng = load_language_model("random:tiny", None, torch.float32)[0], np.random.default_rng(0)
-    texts = {row: [5, 6, 7, 8] for row in range(4)}
-    continuations = Continuations(model, read_prompt(model, texts[0]), 4)
-    for _ in range(12):
-        more = {row: rng.integers(99, size=rng.integers(1, 9)).tolist() for row in rng.permutation(4)[:3]}
-        for row, hidden in zip(more, continuations.extend(more), strict=True):
-            texts[row] = texts[row] + more[row]
-            assert_close(
-                hidden, model(torch.tensor([texts[row]])).last_hidden_state[0, -1], atol=1e-4, rtol=1e-4
-            )
 
 
 @torch.no_grad()
@@ -46,11 +31,11 @@ def test_a_plan_holds_the_models_own_likelihoods():
         logits = model(torch.tensor([tokeniser.start + tokeniser.encode(text)])).logits[0, -1]
         return logits[[tokeniser.encode(word)[0] for word in words]].softmax(0).numpy()
 
-    habit = np.mean([likelihoods(text, "", objects) for text in plan_writer._NAMING_NOTHING], axis=0)
+    prior = np.mean([likelihoods(text, "", objects) for text in plan_writer._NAMING_NOTHING], axis=0)
     instructions = [f"request number {number} {'again ' * number}" for number in range(8)]
     plans = PlanWriter(name, skills, CPU, torch.float32, False).write(instructions)
     for instruction, plan in zip(instructions, plans, strict=True):
-        answer, weights = "", habit**-0.75
+        answer, weights = "", prior**-0.75
         for number, move in enumerate(plan, start=1):
             wanted = likelihoods(instruction, answer, objects) * weights
             assert move[:3] == pytest.approx(wanted / wanted.sum(), abs=1e-4)

@@ -15,8 +15,8 @@ from tiny import tiny_env, tiny_policy
 from language_rearrangement import evaluation_episodes
 from language_rearrangement.episodes.json_lines import write_json_lines
 from llarp.evaluation.causes import cause_of_failure
+from llarp.evaluation.report.comparison import paired_differences
 from llarp.evaluation.statistics import mean_interval
-from llarp.report.comparison import paired_differences
 
 HOSTILE = (
     "</script><script>document.title='ran'</script><img src=x onerror=\"document.title='ran'\"> {DATA} <!--"

@@ -18,7 +18,7 @@ from llarp.methods.rememberer.deciders import Scoring, most_encouraged
 from llarp.methods.rememberer.memory import Memory, Record, Situation, Step, Store, Value
 from llarp.methods.rememberer.settings import CONDITIONS, MemorySettings
 from llarp.methods.sentences import Sentences
-from llarp.policy.backbones import load_causal_model
+from llarp.models.loading import load_causal_model
 
 DIRECTIONS = {"x": (1, 0), "y": (0, 1), "mostly x": (0.8, 0.6)}
 

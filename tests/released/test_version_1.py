@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import programs
 import pytest
 import stored
 from processes import metrics
@@ -87,3 +88,23 @@ def test_presets_keep_their_values():
     for name, then in stored_json("interface.json")["presets"].items():
         now = stored.preset_values(name)
         assert {key: now[key] for key in then} == then, name
+
+
+def test_a_registered_head_is_given_all_that_it_was(llarp):
+    assert programs.with_own_head() == pytest.approx(stored_json("programs.json")["head"], abs=1e-4)
+
+
+@pytest.mark.parametrize("name", ["grounded", "flat"])
+def test_the_methods_of_policy_and_actor_compute_what_they_did(name):
+    then = stored_json("programs.json")[name]
+    assert programs.with_classes(V1 / "policies" / name) == pytest.approx(then, abs=1e-3)
+
+
+def test_a_run_on_a_wrapped_benchmark_keeps_its_numbered_skills_and_goes_on(llarp, tmp_path):
+    shutil.copytree(V1 / "wrapped", tmp_path / "wrapped")
+    programs.losses(*programs.WRAPPED, "run.total_steps=50")
+    then = stored_json("programs.json")["wrapped"]
+    assert programs.losses(*programs.WRAPPED, "run.total_steps=100") == pytest.approx(then, abs=1e-4)
+    assert (
+        llarp("eval", "policy=wrapped", "count=1", "num_envs=2", "report_frames=0", "gif_episodes=0")[0] == 0
+    )

@@ -15,6 +15,7 @@ from language_rearrangement import Episode, evaluation_episodes, training_episod
 from language_rearrangement.envs import RearrangementVectorEnv
 from language_rearrangement.errors import blame
 from llarp.devices import choose_device, choose_reading_dtype
+from llarp.evaluation.report import comparison, page
 from llarp.methods.experiment import Evaluation, Experiment, begun
 from llarp.methods.kalm import imagination, offline
 from llarp.methods.kalm.rollouts import Rollout, played, replayed
@@ -22,7 +23,6 @@ from llarp.methods.kalm.settings import TEST_SPLITS, KalmSettings
 from llarp.methods.kalm.world_model import WorldModel
 from llarp.methods.sentences import Sentences
 from llarp.methods.tables import Rows, gap_between, mean_of, percent_of
-from llarp.report import comparison, page
 from llarp.settings import EvalSettings
 
 _LABELS = {"real": "real", "imagined": "real + imagined", "planner": "real + planner"}

@@ -11,7 +11,7 @@ from language_rearrangement.worlds.builtin.world import start_task
 from llarp.methods.kalm.rollouts import Rollout
 from llarp.methods.kalm.settings import GroundingSettings
 from llarp.methods.kalm.world_model import TASKS, Item, WorldModel
-from llarp.policy import transformer
+from llarp.models.attention import KVCache
 
 _WARM_UP, _LOG_EVERY, _ROWS = 20, 25, 64
 
@@ -63,20 +63,24 @@ def imagine(model: WorldModel, episodes: Sequence[Episode], most_steps: int) -> 
 def _imagine(model: WorldModel, episodes: Sequence[Episode], most_steps: int) -> list[Rollout]:
     tasks = list(map(start_task, episodes))
     rollouts = list(map(Rollout.at_start_of, tasks))
-    openings, llama = [model.opening(rollout)[:-1] for rollout in rollouts], model.whole.model
+    openings, backbone = [model.opening(rollout)[:-1] for rollout in rollouts], model.backbone
     lengths = [len(opening) for opening in openings]
-    _, written = transformer.extend(llama, model.embed([item for its in openings for item in its]), lengths)
-    cache = transformer.DecodingCache(llama, len(tasks), length=max(lengths) + 2 * most_steps)
-    for row, past_TL2HE in enumerate(torch.stack(written, dim=1).split(lengths)):
-        cache.restart(row, past_TL2HE)
+    cache = KVCache(len(tasks), room=max(lengths) + 2 * most_steps)
+    backbone.extend(
+        cache, range(len(tasks)), model.embed([item for its in openings for item in its]), lengths
+    )
 
     for _ in range(most_steps):
         if not (rows := [row for row, rollout in enumerate(rollouts) if not rollout.success]):
             break
         before = [rollouts[row].states[-1] for row in rows]
-        hidden_RD = cache.decode(rows, model.embed([Item("state", state) for state in before])[:, None])[:, 0]
+        hidden_RD = backbone.decode(
+            cache, rows, model.embed([Item("state", state) for state in before])[:, None]
+        )
         skills = model.skill_out(hidden_RD).argmax(dim=-1).tolist()
-        hidden_RD = cache.decode(rows, model.embed([Item("skill", skill) for skill in skills])[:, None])[:, 0]
+        hidden_RD = backbone.decode(
+            cache, rows, model.embed([Item("skill", skill) for skill in skills])[:, None]
+        )
         states = model.state_logits(hidden_RD, before).argmax(dim=-1).tolist()
         for row, skill, state in zip(rows, skills, states, strict=True):
             rollouts[row].take(tasks[row], skill, tuple(state))

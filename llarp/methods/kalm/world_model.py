@@ -17,8 +17,8 @@ from llarp.devices import send
 from llarp.methods.kalm.rollouts import Rollout
 from llarp.methods.kalm.settings import GroundingSettings
 from llarp.methods.kalm.symbols import OFFSETS, SIZES, Symbols
-from llarp.policy import transformer
-from llarp.policy.backbones import load_causal_model
+from llarp.models.backbone import Backbone
+from llarp.models.loading import load_causal_model
 
 TASKS = "generation", "dynamics", "consequence", "explanation"
 _LOSS_WEIGHTS = {"state": 0.5, "skill": 0.5, "word": 1.0}
@@ -43,9 +43,10 @@ class WorldModel(nn.Module):
             random_layers=not settings.pretrained,
         )
         self.whole.requires_grad_(True)
-        for words in (self.whole.model.embed_tokens, self.whole.lm_head):
+        for words in (self.whole.get_input_embeddings(), self.whole.get_output_embeddings()):
             words.requires_grad_(settings.train_embeddings)
-        words_VD = self.whole.model.embed_tokens.weight.detach()
+        self.backbone = Backbone.checked(self.whole, settings.model)
+        words_VD = self.whole.get_input_embeddings().weight.detach()
         width, spread = words_VD.shape[1], float(words_VD.std())
         # A skill starts as the mean of its name's words, going in and coming out.
         names_AD = torch.stack([words_VD[self._words(f" {skill}")].mean(dim=0) for skill in SKILLS])
@@ -61,7 +62,7 @@ class WorldModel(nn.Module):
 
     @property
     def device(self) -> torch.device:
-        return self.whole.device
+        return self.backbone.device
 
     def posed(self, task: str, rollout: Rollout, step: int) -> list[Item]:
         """The rollout as one of `TASKS`. Dynamics asks about `step`."""
@@ -89,10 +90,10 @@ class WorldModel(nn.Module):
         return [*self._text(f"Do this. {rollout.goal}"), Item("state", rollout.states[0])]
 
     def embed(self, items: Sequence[Item]) -> Tensor:
-        words_VD = self.whole.model.embed_tokens.weight
+        words_VD = self.whole.get_input_embeddings().weight
         embedded_ND: Tensor = words_VD.new_zeros(len(items), words_VD.shape[1])
         for kind, table in (
-            ("word", self.whole.model.embed_tokens),
+            ("word", self.whole.get_input_embeddings()),
             ("skill", self.skill_in),
             ("state", self.state_in),
         ):
@@ -114,14 +115,13 @@ class WorldModel(nn.Module):
         """Each kind of target's mean cross-entropy, and the weighted `total`. A state sums its fields."""
         items = list(chain(*sequences))
         targets = [n for n, item in enumerate(items) if item.is_target]
-        hidden_ND, _ = transformer.extend(
-            self.whole.model,
+        hidden_ND = self.backbone.forward(
             self.embed(items),
             [len(s) for s in sequences],
             wanted=send(np.array(targets) - 1, self.device),
         )
         losses = {}
-        for kind, head in (("word", self.whole.lm_head), ("skill", self.skill_out), ("state", None)):
+        for kind, head in (("word", self.backbone.logits), ("skill", self.skill_out), ("state", None)):
             if rows := [row for row, n in enumerate(targets) if items[n].kind == kind]:
                 if head:
                     logits = head(hidden_ND[rows])

@@ -13,6 +13,7 @@ from rich.console import Console
 from language_rearrangement import Episode, training_episodes
 from language_rearrangement.worlds.builtin.world import start_task
 from llarp.baselines.endpoint import Endpoint
+from llarp.evaluation.report import comparison, page
 from llarp.methods.experiment import Experiment, begun
 from llarp.methods.frozen import FrozenModel
 from llarp.methods.rememberer import agent
@@ -21,7 +22,6 @@ from llarp.methods.rememberer.memory import FILE, Embed, Memory, Record, Store
 from llarp.methods.rememberer.settings import RemembererSettings
 from llarp.methods.sentences import Sentences
 from llarp.methods.tables import Figure, Rows, gap_between, mean_of, percent_of
-from llarp.report import comparison, page
 from llarp.settings import SMALL_MODEL, EvalSettings
 
 _ROWS = 8

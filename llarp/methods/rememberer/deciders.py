@@ -12,7 +12,7 @@ from llarp.baselines import zero_shot
 from llarp.baselines.chat import Chat, Question
 from llarp.methods.frozen import FrozenModel, Read
 from llarp.methods.rememberer.prompt import ARROW, CUE, NAMES
-from llarp.policy.cache import Cache
+from llarp.models.lru import LRUCache
 
 _READ_BYTES, _SCORE_BYTES = 1 << 30, 1 << 26
 _ASKING = f"Finish the last line as in the examples: skills, each with{ARROW} and its value. Say no more."
@@ -37,8 +37,8 @@ class Scoring:
         self._model = model
         self._spellings = [tuple(model.tokeniser.encode_after_word(f" {name}{ARROW}")) for name in NAMES]
         self._beginnings = sorted({tokens[:n] for tokens in self._spellings for n in range(len(tokens))})
-        self._read: Cache[Read] = Cache(_READ_BYTES)
-        self._scores: Cache[NDArray[np.float64]] = Cache(_SCORE_BYTES)
+        self._read: LRUCache[Read] = LRUCache(_READ_BYTES)
+        self._scores: LRUCache[NDArray[np.float64]] = LRUCache(_SCORE_BYTES)
         self.counts: Counter[str] = Counter()
 
     def decide(

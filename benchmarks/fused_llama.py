@@ -1,0 +1,43 @@
+"""Times LLaMA's fast path against its stock layers, in turns: fused_llama.py [MODEL] [DEVICE]."""
+
+import sys
+import time
+from statistics import median
+
+import torch
+
+from llarp.models.attention import KVCache
+from llarp.models.backbone import Backbone
+from llarp.models.loading import load_language_model
+from llarp.models.onednn import prepack
+
+ROWS, INSTRUCTION, STEPS, TURNS = 32, 16, 8, 7
+
+
+def seconds(backbone: Backbone) -> tuple[float, float]:
+    """To decode an episode's steps in every row, and for a forward and backward pass over them."""
+    words, steps = (backbone.embed([1] * (ROWS * count)).float() for count in (INSTRUCTION, STEPS))
+    with torch.no_grad():
+        pasts = backbone.prefill(words, [INSTRUCTION] * ROWS).past_NL2HE.split(INSTRUCTION)
+    cache, began = KVCache.of(pasts), time.perf_counter()
+    for tokens in steps.view(STEPS, ROWS, 1, -1):
+        backbone.decode(cache, range(ROWS), tokens).cpu()
+    decoded = time.perf_counter()
+    hidden = backbone.forward(steps.requires_grad_(), [STEPS] * ROWS, KVCache.of(pasts))
+    torch.autograd.grad(hidden.sum(), steps)[0].cpu()
+    return decoded - began, time.perf_counter() - decoded
+
+
+def main(name: str = "HuggingFaceTB/SmolLM2-135M", device: str = "cpu") -> None:
+    dtype = torch.float32 if device == "cpu" else torch.bfloat16
+    model = load_language_model(name, None, dtype)[0].requires_grad_(False).to(device)
+    prepack(model)
+    stock, fused = Backbone(model, fused=False), Backbone(model)
+    turns = [(seconds(stock), seconds(fused)) for _ in range(1 + TURNS)][1:]
+    for index, phase in enumerate(("decoding", "learning")):
+        gains = [slow[index] / fast[index] for slow, fast in turns]
+        print(f"{phase}: {median(gains):.2f} times as fast ({min(gains):.2f} to {max(gains):.2f})")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,42 @@
+"""The environment as the learner sees it: a Gymnasium `VectorEnv` that can be saved."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol, runtime_checkable
+
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Observation = dict[str, Any]
+"""By row: a uint8 `image`, an `instruction`, and `holding`, which is 0 where it has no meaning."""
+Info = dict[str, Any]
+"""By row: `success`, `valid` (of the last skill), `family` and `episode_number`. No policy sees it."""
+
+
+class Env(Protocol):
+    """A row that has ended restarts on its next step, which ignores its skill."""
+
+    @property
+    def num_envs(self) -> int: ...
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """Has `skills`, a (verb, argument) for each action, and `max_episode_steps`."""
+
+    def reset(self, *, seed: int | None = None) -> tuple[Observation, Info]: ...
+
+    def step(self, actions: Array) -> tuple[Observation, Array, Array, Array, Info]: ...
+
+    def snapshot(self) -> dict[str, Any]:
+        """The whole state, as JSON values."""
+
+    def restore(self, snapshot: dict[str, Any]) -> None: ...
+
+    def close(self) -> None: ...
+
+
+@runtime_checkable
+class Expert(Protocol):
+    """An environment that can demonstrate its own tasks."""
+
+    def expert_skills(self, rows: Sequence[int]) -> list[int]:
+        """Privileged: the best next skill in each of `rows`."""

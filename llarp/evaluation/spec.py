@@ -1,0 +1,42 @@
+"""What the evaluator must know of an agent: what it needs to play, and what must be said of its results."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from rich.console import Console
+
+from llarp.evaluation.agents import Agent
+from llarp.settings import EvalSettings
+
+_UNSEEN_IMAGE_SIZE, _EB_IMAGE_SIZE = 16, 500
+
+
+class AgentSpec(ABC):
+    def __init__(self, settings: EvalSettings, image_size: int | None = None) -> None:
+        """An agent with no `image_size` does not look, so no frames are drawn for it."""
+        self.name, self.env, self.require_stop = (
+            str(settings.policy),
+            settings.env,
+            bool(settings.require_stop),
+        )
+        is_eb = settings.protocol == "eb_habitat"
+        self.limits: dict[str, Any] = {"max_steps": 30, "max_invalid": 10} if is_eb else {}
+        self.sees = image_size is not None
+        self.image_size = (
+            _UNSEEN_IMAGE_SIZE if image_size is None else _EB_IMAGE_SIZE if is_eb else image_size
+        )
+
+    @abstractmethod
+    def make_agent(self, env: Any, instructions: Sequence[str], console: Console) -> Agent: ...
+
+    def describe(self) -> dict[str, Any]:
+        """Its keys in `results.json`."""
+        return {
+            "agent": self.name,
+            "privileged": False,
+            "model": None,
+            "learned_from": None,
+            "training": [],
+            "curve": None,
+        }

@@ -1,0 +1,1 @@
+"""Frozen backbones: loading them, running them on packed tokens, and their CPU kernels."""

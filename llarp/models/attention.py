@@ -1,0 +1,216 @@
+"""Causal attention over packed tokens, and the key/value cache that it reads.
+
+The new tokens of all rows lie end to end, so no padding passes through a linear layer. A token's position is
+the number of tokens before it: the shared prompt's, its row's in the cache, and its row's new ones.
+Shapes: N new tokens, B rows, S new and T earlier tokens in one row, P prompt tokens, L layers, 2 for keys and
+values, H heads, E head width.
+"""
+
+import copy
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn.functional import pad, scaled_dot_product_attention
+
+from llarp.devices import send
+
+Integers = NDArray[np.int64]
+_GROWTH = 32
+
+
+class KVCache:
+    """Keys and values for a fixed set of rows, each of which restarts whenever it likes."""
+
+    def __init__(
+        self, rows: int, *, prompt_PL2HE: Tensor | None = None, first_layer: int = 0, room: int = 0
+    ) -> None:
+        """Every row goes on from the prompt, which is never copied. New tokens enter at `first_layer`.
+
+        It has `room` for so many tokens in each row, and grows when it must.
+        """
+        self.lengths, self.first_layer, self.room = np.zeros(rows, np.int64), first_layer, room
+        # One tensor per layer: compiled code would copy a single large one to write into a slice of it.
+        self.layers_2BHTE: dict[int, Tensor] = {}
+        self.prompt_2HPE: dict[int, Tensor] = {}
+        self.prompt_length = 0
+        if prompt_PL2HE is not None:
+            by_layer = prompt_PL2HE.permute(1, 2, 3, 0, 4).float().contiguous()
+            self.prompt_2HPE, self.prompt_length = dict(enumerate(by_layer, first_layer)), len(prompt_PL2HE)
+
+    @classmethod
+    def of(cls, pasts_TL2HE: Sequence[Tensor], first_layer: int = 0) -> "KVCache":
+        """A row for each past. Gradients flow back into them."""
+        cache = cls(len(pasts_TL2HE), first_layer=first_layer, room=max(map(len, pasts_TL2HE)))
+        cache.restart(range(len(pasts_TL2HE)), pasts_TL2HE)
+        return cache
+
+    def copy(self, room: int) -> "KVCache":
+        other = copy.copy(self)
+        other.lengths, other.room = self.lengths.copy(), room
+        other.layers_2BHTE = {n: pad(x, (0, 0, 0, room - self.room)) for n, x in self.layers_2BHTE.items()}
+        return other
+
+    def restart(self, rows: Sequence[int], pasts_TL2HE: Sequence[Tensor]) -> None:
+        """Each of `rows` forgets all but its new past. It takes one copy per layer, however many they are."""
+        self.lengths[rows] = lengths = np.array([len(past) for past in pasts_TL2HE])
+        self.reserve(int(lengths.max()))
+        index_N, column_N = ragged(lengths)
+        row, column = send(np.stack([np.array(rows)[index_N], column_N]), pasts_TL2HE[0].device)
+        for layer, entries_N2HE in enumerate(torch.cat(list(pasts_TL2HE)).unbind(1), self.first_layer):
+            self.write(layer, row, column, entries_N2HE)
+
+    def write(self, layer: int, row_N: Tensor, column_N: Tensor, entries_N2HE: Tensor) -> None:
+        if layer not in self.layers_2BHTE:
+            _, _, heads, width = entries_N2HE.shape
+            self.layers_2BHTE[layer] = entries_N2HE.new_zeros(2, len(self.lengths), heads, self.room, width)
+        self.layers_2BHTE[layer][:, row_N, :, column_N] = entries_N2HE
+
+    def reserve(self, length: int) -> None:
+        if length > self.room:
+            extra = length + -length % _GROWTH - self.room
+            self.room += extra
+            for layer, entries in self.layers_2BHTE.items():
+                self.layers_2BHTE[layer] = pad(entries, (0, 0, 0, extra))
+
+
+class Tree(NamedTuple):
+    """New tokens that branch off a text instead of following each other. It is the same in every row."""
+
+    position_S: Integers
+    visible_ST: NDArray[np.bool_]
+    """Which tokens each one sees: the cache's, and then the new ones."""
+
+
+class Attention:
+    """One forward pass's attention: `counts[i]` new tokens follow what the cache has in `rows[i]`."""
+
+    def __init__(
+        self,
+        cache: KVCache,
+        rows: Integers,
+        counts: Integers,
+        windows: Collection[int | None],
+        device: torch.device,
+        *,
+        writes: bool = False,
+        fixed_shapes: bool = False,
+        tree: Tree | None = None,
+    ) -> None:
+        """If it `writes`, the new keys and values go into the cache, which no gradient survives."""
+        self._cache, self._writes = cache, writes
+        self.written: dict[int, Tensor] | None = None
+        """If this is a dictionary, it gets each layer's new keys and values N2HE."""
+        # Idle rows get empty queries, which is cheaper than copying the others out, unless most are idle.
+        selects = 2 * len(rows) < len(cache.lengths)
+        earlier_B = cache.lengths[rows] if selects else cache.lengths
+        ends = cache.lengths[rows] + counts * writes
+        self._grid = len(earlier_B), int(counts.max())
+        self._columns = cache.room if fixed_shapes else int(ends.max())
+
+        index_N, offset_N = ragged(counts)
+        grid_row_N = index_N if selects else rows[index_N]
+        query_BS = earlier_B[:, None] + np.arange(self._grid[1])
+        if tree is not None:
+            query_BS = np.broadcast_to(tree.position_S, self._grid)
+        slot_N, column_N = grid_row_N * self._grid[1] + offset_N, query_BS[grid_row_N, offset_N]
+        self._is_dense = np.array_equal(slot_N, np.arange(query_BS.size))
+        self._slot_N, self._row_N, self._column_N, self.position_N = send(
+            np.stack([slot_N, rows[index_N], column_N, column_N + cache.prompt_length]), device
+        )
+        self.end = int(column_N.max()) + cache.prompt_length + 1
+        """Past the last position."""
+        self._selected = send(rows, device) if selects else None
+
+        # What an earlier episode left behind lies at later positions, so the causal mask hides it too.
+        key_BT = np.broadcast_to(np.arange(-cache.prompt_length, self._columns), (len(earlier_B), self._keys))
+        if not writes:
+            unused = query_BS.max() + 1
+            key_BT = np.concatenate([np.where(key_BT < earlier_B[:, None], key_BT, unused), query_BS], axis=1)
+        back_BST = send(query_BS.copy(), device)[..., None] - send(key_BT.copy(), device)[:, None]
+        visible_BST = back_BST >= 0 if tree is None else send(tree.visible_ST, device).expand_as(back_BST)
+        self._visible_BST = {w: visible_BST & (back_BST < w) if w else visible_BST for w in windows}
+        self._masks: dict[int | None, Tensor] = {}
+
+    @property
+    def _keys(self) -> int:
+        return self._cache.prompt_length + self._columns
+
+    def __call__(
+        self,
+        layer: int,
+        queries_NHE: Tensor,
+        entries_N2HE: Tensor,
+        scale: float | None = None,
+        window: int | None = None,
+        softcap: float | None = None,
+    ) -> Tensor:
+        """Returns NHE. A token sees the latest `window` tokens, with scores squashed to within `softcap`."""
+        keys, values = self._entries(layer, entries_N2HE)
+        (rows, length), shared = self._grid, keys.shape[1]
+        # Heads that share a key become more queries of that key's head, which every fused kernel accepts.
+        queries = self._unpacked(queries_NHE).unflatten(2, (shared, -1)).transpose(1, 2).flatten(2, 3)
+        if window not in self._masks:
+            mask_BST = torch.where(self._visible_BST[window], 0, -torch.inf).to(keys.dtype)
+            self._masks[window] = mask_BST.repeat_interleave(queries.shape[2] // length, dim=1)[:, None]
+        mask, prompt_2HPE = self._masks[window], self._cache.prompt_2HPE.get(layer)
+        if prompt_2HPE is None and softcap is None:
+            mixed = scaled_dot_product_attention(queries, keys, values, mask, scale=scale)
+        else:
+            queries = queries.float() * (scale or queries.shape[-1] ** -0.5)
+            mixed = _unfused(queries, keys.float(), values.float(), mask, prompt_2HPE, softcap).to(keys.dtype)
+        mixed = (
+            mixed.unflatten(2, (length, -1)).transpose(1, 2).reshape(rows * length, *queries_NHE.shape[1:])
+        )
+        mixed_NHE: Tensor = mixed if self._is_dense else mixed.index_select(0, self._slot_N)
+        return mixed_NHE
+
+    def _entries(self, layer: int, new_N2HE: Tensor) -> Tensor:
+        """Keys and values 2BHTE: the cache's columns, followed by the new ones if they are not among them."""
+        if self.written is not None:
+            self.written[layer] = new_N2HE
+        parts = []
+        if self._writes:
+            self._cache.write(layer, self._row_N, self._column_N, new_N2HE)
+        if self._columns:
+            earlier = self._cache.layers_2BHTE[layer][..., : self._columns, :]
+            parts.append(earlier if self._selected is None else earlier[:, self._selected])
+        if not self._writes:
+            parts.append(self._unpacked(new_N2HE).permute(2, 0, 3, 1, 4))
+        return torch.cat(parts, dim=3) if len(parts) > 1 else parts[0]
+
+    def _unpacked(self, packed: Tensor) -> Tensor:
+        if not self._is_dense:
+            padded = packed.new_zeros(self._grid[0] * self._grid[1], *packed.shape[1:])
+            packed = padded.index_copy_(0, self._slot_N, packed)
+        return torch.unflatten(packed, 0, self._grid)
+
+
+def ragged(counts: Integers) -> tuple[Integers, Integers]:
+    """For runs of these lengths that lie end to end: each item's run, and its place in that run."""
+    run_N = np.repeat(np.arange(len(counts)), counts)
+    return run_N, np.arange(len(run_N)) - (np.cumsum(counts) - counts)[run_N]
+
+
+def _unfused(
+    queries: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    mask: Tensor,
+    prompt_2HPE: Tensor | None,
+    softcap: float | None,
+) -> Tensor:
+    """For what fused kernels lack: capped scores, and a prompt that all rows meet in a single product."""
+    scores = queries @ keys.mT
+    if prompt_2HPE is not None:
+        scores = torch.cat([torch.einsum("bhse,hpe->bhsp", queries, prompt_2HPE[0]), scores], dim=-1)
+    if softcap is not None:
+        scores = softcap * (scores / softcap).tanh()
+    weights = (scores + mask).softmax(dim=-1)
+    mixed = weights[..., -keys.shape[2] :] @ values
+    if prompt_2HPE is None:
+        return mixed
+    return mixed + torch.einsum("bhsp,hpe->bhse", weights[..., : -keys.shape[2]], prompt_2HPE[1])

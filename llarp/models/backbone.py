@@ -1,0 +1,211 @@
+"""A decoder-only language model, run on packed tokens and a `KVCache`.
+
+Shapes: N tokens, R rows that are extended, S new tokens in one, D model width, V vocabulary, L layers, 2 for
+keys and values, H heads, E head width.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from transformers import LlamaModel
+
+from language_rearrangement.errors import InputError
+from llarp.devices import send
+from llarp.models.attention import Attention, Integers, KVCache, Tree
+from llarp.models.fused_llama import FusedLlama
+from llarp.models.onednn import prepack
+from llarp.models.stock_layers import StockLayers, twin
+
+_PROBE_TOKENS, _PROBE_WINDOW = 7, 3
+
+
+class Prefill(NamedTuple):
+    hidden_ND: Tensor
+    past_NL2HE: Tensor
+    """The keys and values of the layers from the entry on."""
+    entering_ND: Tensor
+    """The input of the first of those layers."""
+
+
+class Backbone:
+    def __init__(self, model: Any, *, fused: bool = True) -> None:
+        """`model` is on its device, with or without its output layer. `fused` allows LLaMA's fast path."""
+        self.model, self._head = model.get_decoder(), model.get_output_embeddings()
+        self.recomputes = False
+        """Whether the backward pass computes each layer again, to save memory."""
+        config = self.model.config
+        self.depth: int = config.num_hidden_layers
+        self.most_tokens, self._is_limit_hard = _context(config)
+        self._logit_cap: float | None = getattr(config, "final_logit_softcapping", None)
+        is_fused = fused and type(self.model) is LlamaModel
+        self._layers = FusedLlama(self.model) if is_fused else StockLayers(self.model)
+
+    @classmethod
+    def checked(cls, model: Any, name: str) -> "Backbone":
+        """Refuses a model that would compute something else here than in transformers."""
+        if type(model.get_decoder()) is not LlamaModel:
+            try:
+                cause = None if _equals_stock(model) else "its outputs would differ from transformers' own"
+            except Exception as error:  # An architecture that does not fit can fail in any way.
+                cause = str(error) if isinstance(error, NotImplementedError) else f"{error!r:.200}"
+            if cause:
+                raise InputError(
+                    f"{name}, a {model.config.model_type} model, cannot be a backbone: {cause}. Choose a "
+                    "decoder-only transformer, such as LLaMA, Mistral, Qwen, Gemma or Phi-3."
+                )
+        return cls(model)
+
+    @classmethod
+    def frozen(cls, model: Any, name: str, device: torch.device) -> "Backbone":
+        prepack(model.requires_grad_(False).eval().to(device))
+        return cls.checked(model, name)
+
+    @property
+    def device(self) -> torch.device:
+        device: torch.device = self.model.get_input_embeddings().weight.device
+        return device
+
+    def embed(self, tokens: Sequence[int] | Integers) -> Tensor:
+        embeddings: Tensor = self.model.get_input_embeddings()(send(np.array(tokens), self.device))
+        return embeddings
+
+    def logits(self, hidden: Tensor, tokens: Sequence[int] | None = None) -> Tensor:
+        """The output layer, for the whole vocabulary or for some `tokens`."""
+        head, chosen = self._head, list(tokens or ())
+        if tokens is None:
+            logits: Tensor = head(hidden.to(head.weight.dtype)).float()
+        else:
+            logits = hidden @ head.weight[chosen].float().T + (0 if head.bias is None else head.bias[chosen])
+        return self._logit_cap * (logits / self._logit_cap).tanh() if self._logit_cap else logits
+
+    def prefill(
+        self, tokens_ND: Tensor, counts: Sequence[int], cache: KVCache | None = None, entry: int = 0
+    ) -> Prefill:
+        """Read sequences through all layers, and return what later tokens need to enter at layer `entry`."""
+        attention = self._attention(cache or KVCache(len(counts)), range(len(counts)), counts)
+        entering_ND = self._run(tokens_ND, attention, range(entry)) if entry else tokens_ND
+        attention.written = written = dict[int, Tensor]()
+        hidden_ND = self._run(entering_ND, attention, range(entry, self.depth))
+        attention.written = None
+        return Prefill(
+            hidden_ND, torch.stack([written[n] for n in range(entry, self.depth)], dim=1), entering_ND
+        )
+
+    def forward(
+        self,
+        tokens_ND: Tensor,
+        counts: Sequence[int],
+        cache: KVCache | None = None,
+        wanted: Tensor | None = None,
+        tree: Tree | None = None,
+    ) -> Tensor:
+        """The hidden states of all tokens, or of the `wanted`, with `counts[b]` of them after row b's past.
+
+        The cache stays as it is, and gradients flow.
+        """
+        cache = cache or KVCache(len(counts))
+        attention = self._attention(cache, range(len(counts)), counts, tree=tree)
+        return self._run(tokens_ND, attention, range(cache.first_layer, self.depth), wanted)
+
+    @torch.no_grad()
+    def extend(
+        self,
+        cache: KVCache,
+        rows: Sequence[int],
+        tokens_ND: Tensor,
+        counts: Sequence[int],
+        every_token: bool = False,
+    ) -> Tensor:
+        """Append `counts[i]` tokens to `rows[i]`, and return the hidden state of each row's last one."""
+        cache.reserve(int((cache.lengths[rows] + counts).max()))
+        attention = self._attention(cache, rows, counts, writes=True)
+        cache.lengths[rows] += counts
+        last_R = (
+            None if every_token or len(tokens_ND) == len(rows) else send(np.cumsum(counts) - 1, self.device)
+        )
+        return self._run(tokens_ND, attention, range(cache.first_layer, self.depth), last_R)
+
+    @torch.no_grad()
+    def decode(
+        self, cache: KVCache, rows: Sequence[int], tokens_RSD: Tensor, compiled: bool = False
+    ) -> Tensor:
+        """`extend` by equally many tokens in each row."""
+        everyone, count = len(cache.lengths), tokens_RSD.shape[1]
+        if not compiled:
+            return self.extend(cache, rows, tokens_RSD.flatten(0, 1), [count] * len(rows))
+        # A CUDA graph needs fixed shapes, so idle rows run too. They write past their end, unseen.
+        cache.reserve(int(cache.lengths.max()) + count)
+        for layer in cache.layers_2BHTE.values():
+            torch._dynamo.mark_static_address(layer)
+        attention = self._attention(
+            cache, range(everyone), [count] * everyone, writes=True, fixed_shapes=True
+        )
+        cache.lengths[rows] += count
+        row_R = send(np.array(rows), self.device)
+        tokens_BSD = tokens_RSD.new_zeros(everyone, *tokens_RSD.shape[1:]).index_copy_(0, row_R, tokens_RSD)
+        hidden_ND = self._compiled(tokens_BSD.flatten(0, 1), attention, range(cache.first_layer, self.depth))
+        return hidden_ND.view_as(tokens_BSD)[row_R, -1]
+
+    @cached_property
+    def _compiled(self) -> Callable[..., Tensor]:
+        # Some rotary embeddings read the positions on the host, which ends a graph.
+        return compile_decoding(self._run, fullgraph=not self._is_limit_hard)
+
+    def _attention(
+        self, cache: KVCache, rows: Sequence[int], counts: Sequence[int], **options: Any
+    ) -> Attention:
+        windows = dict.fromkeys(self._layers.windows)
+        attention = Attention(cache, np.array(rows), np.array(counts), windows, self.device, **options)
+        if self._is_limit_hard and attention.end > self.most_tokens:
+            raise InputError(f"the language model reads at most {self.most_tokens:,} tokens in one sequence.")
+        return attention
+
+    def _run(
+        self, tokens_ND: Tensor, attention: Attention, layers: range, wanted: Tensor | None = None
+    ) -> Tensor:
+        """Short of the last layer it returns the residual stream, which the next layer can take."""
+        tokens_ND = tokens_ND.to(self.model.get_input_embeddings().weight.dtype)
+        recompute = self.recomputes and torch.is_grad_enabled()
+        return self._layers(tokens_ND, attention, layers, recompute, wanted).float()
+
+
+def compile_decoding(step: Callable[..., Tensor], fullgraph: bool) -> Callable[..., Tensor]:
+    return torch.compile(step, mode="reduce-overhead", fullgraph=fullgraph, dynamic=False)
+
+
+def _context(config: Any) -> tuple[int, bool]:
+    """The tokens that a model is made for, and whether more would give wrong results or none."""
+    most, rope = int(config.max_position_embeddings), getattr(config, "rope_parameters", None) or {}
+    by_layer_kind = [part for part in (rope, *rope.values()) if isinstance(part, dict)]
+    # Past its first length these change every token's rotation, and with it all that a cache holds.
+    for part in by_layer_kind:
+        if part.get("rope_type") == "longrope":
+            return int(part["original_max_position_embeddings"]), True
+    return most, not rope or any(part.get("rope_type") == "dynamic" for part in by_layer_kind)
+
+
+@torch.no_grad()
+def _equals_stock(model: Any) -> bool:
+    """Two packed sequences, read in two parts, against each alone. Windows are narrowed until they cut."""
+    decoder = model.get_decoder()
+    window = {"sliding_window": _PROBE_WINDOW} if getattr(decoder.config, "sliding_window", None) else {}
+    stock = twin(decoder, _attn_implementation="eager", **window)
+    ours, half = Backbone(stock), _PROBE_TOKENS // 2
+    tokens_BT = np.arange(2 * _PROBE_TOKENS).reshape(2, -1) % len(decoder.get_input_embeddings().weight)
+    first, second = tokens_BT[:, :half], tokens_BT[:, half:]
+    pasts = ours.prefill(ours.embed(first.flatten()), [half] * 2).past_NL2HE.split(half)
+    hidden = ours.forward(ours.embed(second.flatten()), [second.shape[1]] * 2, KVCache.of(pasts))
+    tokens = send(tokens_BT, ours.device)
+    expected = stock(input_ids=tokens, use_cache=False).last_hidden_state
+    pairs = [(hidden, expected[:, half:].flatten(0, 1))]
+    if model.get_output_embeddings() is not None:
+        whole = model(input_ids=tokens, use_cache=False).logits
+        pairs.append(
+            (Backbone(model).logits(decoder(input_ids=tokens, use_cache=False).last_hidden_state), whole)
+        )
+    tolerance = 1e-3 if expected.dtype == torch.float32 else 0.1
+    return all((got - want.float()).norm() <= tolerance * want.float().norm() for got, want in pairs)

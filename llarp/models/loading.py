@@ -1,0 +1,186 @@
+"""Loads language models by name, and says what is wrong when it cannot."""
+
+import inspect
+import json
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+import transformers
+from huggingface_hub.errors import GatedRepoError
+from transformers import (
+    AutoConfig,
+    AutoModel,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    AutoTokenizer,
+)
+
+from language_rearrangement.errors import InputError
+from language_rearrangement.storage import user_path
+from llarp.models.random_weights import hashed_words, is_random, random_config, random_llama, randomise
+
+# transformers renamed it within the versions that we support.
+CACHE_ARGUMENT = (
+    "cache" if "cache" in inspect.signature(transformers.LlamaModel.forward).parameters else "past_key_values"
+)
+
+
+class Tokeniser(NamedTuple):
+    encode: Callable[[str], list[int]]
+    """Plain text to tokens, with no special ones."""
+    start: list[int]
+
+    def encode_after_word(self, text: str) -> list[int]:
+        """As `text` is split inside a sentence, which some tokenisers do differently from a start."""
+        return self.encode(f"the{text}")[len(self.encode("the")) :]
+
+
+def language_config(name: str, layers: int | None, setting: str = "policy.language") -> Any:
+    """The model's configuration, with its language model cut to its first `layers`."""
+    config: Any
+    if is_random(name):
+        config = random_config(name)
+    else:
+        with loading("language model", name, setting):
+            config = AutoConfig.from_pretrained(weights_of(name), trust_remote_code=False)
+    text = config.get_text_config()
+    if config.is_encoder_decoder or not (
+        type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING or _is_vlm(config)
+    ):
+        raise InputError(f"{name} is a {config.model_type} model; {setting} needs a decoder-only one.")
+    if layers is not None:
+        if layers > text.num_hidden_layers:
+            raise InputError(
+                f"{setting.partition('.')[0]}.layers is {layers}, but the model has {text.num_hidden_layers}."
+            )
+        _cut(text, layers)
+    return config
+
+
+def load_language_model(
+    name: str, layers: int | None, dtype: torch.dtype, pretrained: str = "all"
+) -> tuple[Any, Tokeniser]:
+    """Without a head. `pretrained` names weights to keep: all, embeddings or none. Others are random."""
+    model, tokeniser = _load(name, "policy.language", layers, dtype, with_head=False)
+    model = model.get_decoder()
+    if pretrained != "all" and not is_random(name):
+        randomise(model, keep_embeddings=pretrained == "embeddings")
+    return model, tokeniser
+
+
+def load_causal_model(
+    name: str, dtype: torch.dtype, setting: str, *, layers: int | None = None, random_layers: bool = False
+) -> tuple[Any, Tokeniser]:
+    """With the output embeddings. `setting` is the one that a message should name."""
+    whole, tokeniser = _load(name, setting, layers, dtype, with_head=True)
+    if random_layers and not is_random(name):
+        randomise(whole.get_decoder(), keep_embeddings=True)
+    return whole, tokeniser
+
+
+def load_pretrained(kind: Any, name: str, setting: str, **options: Any) -> tuple[Any, Tokeniser]:
+    with loading("language model", name, setting):
+        has_own_tokens = (user_path(name) / "tokenizer_config.json").is_file()
+        tokenizer = AutoTokenizer.from_pretrained(
+            os.path.expanduser(name) if has_own_tokens else weights_of(name), trust_remote_code=False
+        )
+        model, report = kind.from_pretrained(weights_of(name), output_loading_info=True, **options)
+    if report["missing_keys"]:
+        raise InputError(f"{name} lacks weights, such as {min(report['missing_keys'])}.")
+
+    def encode(text: str) -> list[int]:
+        return list(tokenizer(text, add_special_tokens=False, split_special_tokens=True)["input_ids"])
+
+    return model, Tokeniser(encode, [] if tokenizer.bos_token_id is None else [tokenizer.bos_token_id])
+
+
+def identity(name: str) -> object:
+    """Changes whenever the model behind `name` does."""
+    revision = getattr(language_config(name, None, "policy.reader"), "_commit_hash", None)
+    folder = user_path(name)
+    files = sorted(path for path in folder.glob("*") if path.is_file())
+    return [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in files] or (
+        name,
+        revision,
+    )
+
+
+def _load(
+    name: str, setting: str, layers: int | None, dtype: torch.dtype, with_head: bool
+) -> tuple[Any, Tokeniser]:
+    config = language_config(name, layers, setting)
+    if is_random(name):
+        words = Tokeniser(partial(hashed_words, vocabulary=config.vocab_size), [0])
+        return random_llama(config, dtype, with_head), words
+    kind: Any = AutoModel
+    if with_head or _is_adapter(name):
+        kind = AutoModelForImageTextToText if _is_vlm(config) else AutoModelForCausalLM
+    model, tokeniser = load_pretrained(
+        kind, name, setting, config=config, dtype=dtype, trust_remote_code=False
+    )
+    if _is_adapter(name):
+        with loading("PEFT adapter", name, setting):
+            _merge_adapter(model, os.path.expanduser(name), is_cut=layers is not None)
+    return model, tokeniser
+
+
+def _is_vlm(config: Any) -> bool:
+    return type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+
+
+def _cut(config: Any, layers: int) -> None:
+    config.num_hidden_layers = layers
+    if vars(config).get("layer_types"):
+        config.layer_types = config.layer_types[:layers]
+
+
+def _is_adapter(name: str) -> bool:
+    return (user_path(name) / "adapter_config.json").is_file()
+
+
+def weights_of(name: str) -> str:
+    """Where the configuration and most weights are: in the model itself, or in the one that it adapts."""
+    if _is_adapter(name):
+        name = json.loads((user_path(name) / "adapter_config.json").read_bytes())["base_model_name_or_path"]
+    return os.path.expanduser(name)
+
+
+def _merge_adapter(whole: Any, folder: str, is_cut: bool) -> None:
+    import peft  # Slow to import.
+
+    config = peft.PeftConfig.from_pretrained(folder)
+    if config.is_prompt_learning:
+        raise InputError(f"{folder} is a learned prompt, which cannot be merged into a model's weights.")
+    # An adapter names its weights after the model that it was made for, with or without an output layer.
+    stored, children = peft.load_peft_weights(folder, device="cpu"), dict(whole.named_children())
+    is_for_whole = any(key.split(".")[2] in children for key in stored)
+    with torch.random.fork_rng(devices=[]):
+        adapted = peft.PeftModel(whole if is_for_whole else whole.base_model, config)
+    report: Any = peft.set_peft_model_state_dict(adapted, stored)
+    unfit = [key for key in report.missing_keys if ".default" in key] + report.unexpected_keys * (not is_cut)
+    if unfit:
+        raise InputError(f"the adapter in {folder} does not fit its base model, at {min(unfit)}.")
+    adapted.merge_and_unload()
+
+
+@contextmanager
+def loading(kind: str, name: str, setting: str) -> Iterator[None]:
+    # Leaving out layers is deliberate, so transformers' report of unused weights would mislead.
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # The hub, the file readers and the model libraries share no base class.
+        fix = f"Check the name and the network, or give a local copy as {setting}."
+        if isinstance(error, GatedRepoError) or isinstance(error.__cause__, GatedRepoError):
+            fix = "It is gated: accept its terms on huggingface.co, and run `hf auth login`."
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(f"cannot load the {kind} {name!r}. {fix} ({cause})") from error
+    finally:
+        transformers.logging.set_verbosity(verbosity)

@@ -1,0 +1,111 @@
+"""Frames to features, through a frozen encoder that sees each distinct frame once."""
+
+import hashlib
+from typing import Any
+
+import numpy as np
+import torch
+from einops import rearrange
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn.functional import adaptive_avg_pool2d, adaptive_max_pool2d
+
+from language_rearrangement.errors import InputError
+from llarp.devices import send
+from llarp.models import vc1
+from llarp.models.encoders import load_encoder, split_stage
+from llarp.models.lru import LRUCache
+from llarp.models.onednn import prepack
+from llarp.settings import PolicySettings
+
+COLOURS = 3
+"""From a cut encoder, a patch's last features are its mean colour."""
+_PATCH_PIXELS, _FRAMES_AT_ONCE = 8, 4
+
+
+class Vision(nn.Module):
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, settings: PolicySettings, dtype: torch.dtype) -> None:
+        super().__init__()
+        (name, stage), size = split_stage(settings.vision), settings.image_size
+        self._is_vc1, self._dtype = name in vc1.ARCHITECTURES, dtype
+        self._wants_patches = settings.tokens_per_frame > 1
+        self.is_cut, self._is_blind = stage is not None, settings.blind
+        if self._is_vc1 and self.is_cut:
+            raise InputError(f"VC-1 is used whole. Set policy.vision={name}.")
+        if self._is_vc1:
+            encoder, mean, deviation = vc1.load_vc1(name, settings.vision_file)
+        elif settings.vision_file:
+            raise InputError(
+                "policy.vision_file is for VC-1. Give other models as a folder in policy.vision."
+            )
+        else:
+            encoder, mean, deviation = load_encoder(name, size, stage)
+        self.encoder: Any = encoder.requires_grad_(False).eval()
+        self.encoder.to(dtype).to(memory_format=torch.channels_last)
+        prepack(self.encoder)
+        self.register_buffer("mean", 255 * torch.tensor(mean)[:, None, None], persistent=False)
+        self.register_buffer("deviation", 255 * torch.tensor(deviation)[:, None, None], persistent=False)
+        self.cache: LRUCache[Tensor] = LRUCache(settings.cache_mb << 20)
+        self._frame_shape = (size, size, 3)
+        try:
+            self.shape: torch.Size = self(torch.zeros(1, *self._frame_shape, dtype=torch.uint8)).shape[1:]
+            """Of one frame's features: (width), or (patches, width) for a resampler or a cut encoder."""
+        except (RuntimeError, AssertionError, ValueError, TypeError) as error:
+            raise InputError(f"{name} cannot take policy.image_size={size}: {error}") from error
+
+    def train(self, mode: bool = True) -> "Vision":
+        # Batch normalisation would otherwise learn, and mix the rows of a batch.
+        return super().train(False)
+
+    @torch.no_grad()
+    def forward(self, frames: Tensor) -> Tensor:
+        pixels = rearrange(frames, "n h w c -> n c h w")
+        if self._is_vc1:
+            pixels = vc1.resize_and_crop(pixels)
+        pixels = ((pixels - self.mean) / self.deviation).to(self._dtype)
+        if self.is_cut:
+            # An early stage's maps are large, and a few frames' worth still fit in a CPU's cache.
+            parts = pixels.split(_FRAMES_AT_ONCE) if pixels.is_cpu else [pixels]
+            return torch.cat([self._patches(part) for part in parts])
+        features: Tensor = (
+            self.encoder.forward_features(pixels) if self._wants_patches else self.encoder(pixels)
+        )
+        if features.ndim < 4:
+            return features
+        channels_last = getattr(self.encoder, "output_fmt", None) == "NHWC"
+        return rearrange(features, "n h w c -> n (h w) c" if channels_last else "n c h w -> n (h w) c")
+
+    def _patches(self, pixels: Tensor) -> Tensor:
+        (maps,) = self.encoder(pixels)
+        if getattr(self.encoder, "output_fmt", None) == "NHWC":
+            maps = rearrange(maps, "n h w c -> n c h w")
+        side = min(pixels.shape[-1] // _PATCH_PIXELS, maps.shape[-1])
+        pooled = adaptive_max_pool2d(maps, side).asinh()
+        return rearrange(
+            torch.cat([pooled, adaptive_avg_pool2d(pixels, side)], dim=1), "n c h w -> n (h w) c"
+        )
+
+    def encode(self, frames: NDArray[np.uint8]) -> tuple[NDArray[np.uint8], Tensor]:
+        """Each frame's SHA-256 digest, and its features."""
+        if frames.shape[1:] != self._frame_shape or frames.dtype != np.uint8:
+            raise InputError(
+                f"the policy takes uint8 frames of shape {self._frame_shape}, not {frames.dtype} "
+                f"{frames.shape[1:]}. Make the environment with image_size={self._frame_shape[0]}."
+            )
+
+        if self._is_blind:
+            frames = np.zeros_like(frames)
+
+        def compute(positions: list[int]) -> list[Tensor]:
+            # Copies, so that one cached row does not keep its whole batch alive.
+            return [row.clone() for row in self(send(frames[positions], self.mean.device))]
+
+        digests = [hashlib.sha256(frame.data).digest() for frame in np.ascontiguousarray(frames)]
+        features = torch.stack(self.cache.fetch(digests, compute))
+        return np.frombuffer(bytearray().join(digests), np.uint8).reshape(len(frames), -1), features
+
+    def remember_only(self, digests: NDArray[np.uint8], features: Tensor) -> None:
+        self.cache.replace(dict(zip(map(bytes, digests), features, strict=True)))

@@ -1,0 +1,50 @@
+"""The seam for additions to a policy: columns, per-episode state, losses, and work after an update."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+from rich.console import Console
+from torch import Tensor, nn
+
+from llarp.policy.decoders import Decision
+from llarp.policy.language import Language
+from llarp.policy.spans import Spans, Trajectory
+from llarp.ranks import Ranks
+
+
+class Extension(nn.Module):
+    """Override what you need. Its parameters are saved with the policy, and its buffers in checkpoints."""
+
+    learning_rate_scale: float | None = None
+    """With a number, `after_update` trains its parameters at that multiple of the rate, and no loss does."""
+
+    def __init__(self, policy: nn.Module | None = None) -> None:
+        """Read what you need from `policy`, but do not keep it: it would become a part of itself."""
+        super().__init__()
+
+    def prepare(self, instructions: Iterable[str], console: Console, start: float) -> None:
+        """Called with the instructions that are to come. Each rank gets another `start`, from 0 to 1."""
+
+    def describe(self, language: Language, embeddings_ND: Tensor, lengths: list[int]) -> dict[str, Tensor]:
+        """A row for each token of some instructions. It is cached with them, as `Instruction.by_token`."""
+        return {}
+
+    def begin(self, trajectories: Sequence[Trajectory]) -> None:
+        """Called as episodes start, to fill their `state`."""
+
+    def observe(self, spans: Spans) -> dict[str, Tensor]:
+        """New columns for the newest step of each episode, before it is decided. No gradient reaches them."""
+        return {}
+
+    def losses(self, spans: Spans, decision: Decision) -> dict[str, Tensor]:
+        """Terms with a value for each of `spans.steps`. They are added to the loss, and logged by name."""
+        return {}
+
+    def after_update(
+        self, spans: Spans, optimise: Callable[[Tensor], None], rng: np.random.Generator, ranks: Ranks
+    ) -> dict[str, float]:
+        """Called with the whole rollout, and returns metrics.
+
+        `optimise(loss)` takes a step on the sum of the ranks' losses, so all must call it equally often.
+        """
+        return {}

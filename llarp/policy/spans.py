@@ -1,0 +1,130 @@
+"""Episodes as the policy has seen them, and batches of their steps.
+
+Shapes: B spans, N steps in them all.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import chain
+from typing import Any, NamedTuple, overload
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from llarp import released
+from llarp.devices import send
+from llarp.models.attention import Integers, ragged
+from llarp.policy.language import Instruction
+from llarp.policy.steps import Slots, Steps
+
+
+@dataclass(eq=False)
+class Trajectory(released.TrajectoryMembers):
+    policy: nn.Module
+    text: str
+    instruction: Instruction
+    slots: Slots
+    state: dict[str, NDArray[Any]] = field(default_factory=dict)
+    """What extensions keep through the episode. It is saved in checkpoints."""
+
+
+class Span(NamedTuple):
+    """The steps `start` to `stop` of a trajectory. The earlier ones are their context."""
+
+    trajectory: Trajectory
+    start: int
+    stop: int
+
+
+released.add_span_members(Span)
+
+
+class Spans(Sequence[Span]):
+    """What decoders, extensions and objectives get: several spans, with their steps as tensors."""
+
+    def __init__(self, trajectories: Sequence[Trajectory], start_B: Integers, stop_B: Integers) -> None:
+        self.trajectories, self.start_B, self.stop_B = trajectories, start_B, stop_B
+        self.instructions = [trajectory.instruction for trajectory in trajectories]
+        self._device = self.instructions[0].hidden_TD.device
+
+    @classmethod
+    def of(cls, spans: Sequence[Span]) -> "Spans":
+        if isinstance(spans, Spans):
+            return spans
+        trajectories, starts, stops = zip(*spans, strict=True)
+        if len({trajectory.policy for trajectory in trajectories}) > 1:
+            raise ValueError("the spans of one batch must all have been played by one policy.")
+        return cls(trajectories, np.array(starts), np.array(stops))
+
+    @classmethod
+    def latest(cls, trajectories: Sequence[Trajectory]) -> "Spans":
+        stop_B = np.array([len(trajectory.slots) for trajectory in trajectories])
+        return cls(trajectories, stop_B - 1, stop_B)
+
+    @cached_property
+    def steps(self) -> Steps:
+        return self._between(self.start_B, self.stop_B)
+
+    @cached_property
+    def context(self) -> Steps:
+        """All steps from each episode's start to its span's end."""
+        return self._between(0 * self.start_B, self.stop_B)
+
+    @cached_property
+    def following(self) -> Steps:
+        """The step after each of `steps`. Where there is none (`is_followed_N`), it is that step again."""
+        bounds = zip(self.trajectories, self.start_B + 1, self.stop_B + 1, strict=True)
+        return self._at((t.slots + t.slots[-1:])[start:stop] for t, start, stop in bounds)
+
+    @cached_property
+    def is_followed_N(self) -> Tensor:
+        span_N, offset_N = ragged(self.stop_B - self.start_B)
+        left_B = np.array([len(trajectory.slots) for trajectory in self.trajectories]) - self.start_B
+        return send(offset_N + 1 < left_B[span_N], self._device)
+
+    @cached_property
+    def span_N(self) -> Tensor:
+        """Which span each of `steps` is in."""
+        return send(ragged(self.stop_B - self.start_B)[0], self._device)
+
+    @cached_property
+    def in_context_N(self) -> Tensor:
+        """Where each of `steps` is in `context`."""
+        span_C, step_C = ragged(self.stop_B)
+        return send(np.flatnonzero(step_C >= self.start_B[span_C]), self._device)
+
+    @cached_property
+    def pooled_ND(self) -> Tensor:
+        """The pooled embedding of each step's instruction."""
+        # Unlike plain indexing, index_select adds up its gradients in a fixed order.
+        return torch.stack([one.pooled_D for one in self.instructions]).index_select(0, self.span_N)
+
+    def with_instructions(self, instructions: Sequence[Instruction]) -> "Spans":
+        """The same steps under a fresh reading of their instructions. The trajectories stay as they are."""
+        pairs = zip(self.trajectories, instructions, strict=True)
+        spans = Spans([replace(t, instruction=new) for t, new in pairs], self.start_B, self.stop_B)
+        spans.steps = self.steps
+        return spans
+
+    def __len__(self) -> int:
+        return len(self.trajectories)
+
+    @overload
+    def __getitem__(self, index: int) -> Span: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Span]: ...
+    def __getitem__(self, index: int | slice) -> Span | list[Span]:
+        if isinstance(index, slice):
+            return list(self)[index]
+        return Span(self.trajectories[index], int(self.start_B[index]), int(self.stop_B[index]))
+
+    def _between(self, start_B: Integers, stop_B: Integers) -> Steps:
+        bounds = zip(self.trajectories, start_B.tolist(), stop_B.tolist(), strict=True)
+        return self._at(trajectory.slots[start:stop] for trajectory, start, stop in bounds)
+
+    def _at(self, slots: Iterable[list[int]]) -> Steps:
+        slot_N = send(np.fromiter(chain.from_iterable(slots), np.int64), self._device)
+        return Steps(self.trajectories[0].slots.store, slot_N)

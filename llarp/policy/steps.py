@@ -1,0 +1,69 @@
+"""Where steps are kept: one preallocated tensor for each column, with a slot for each step.
+
+The core's columns are a frame's `features` and `digest`, `holding`, and `previous_skill` (-1 at an episode's
+start). Extensions add their own. Shapes: N steps.
+"""
+
+from collections.abc import Mapping
+
+from torch import Tensor
+
+
+class StepStore:
+    """Memory only. A slot belongs to a trajectory, and is free again once nothing refers to that."""
+
+    def __init__(self) -> None:
+        self.columns: dict[str, Tensor] = {}
+        self.free: list[int] = []
+        self._capacity = 0
+
+    def reserve(self, count: int) -> None:
+        """Make sure that so many slots are free. Those in use keep their numbers."""
+        if (short := count - len(self.free)) > 0:
+            before, self._capacity = self._capacity, self._capacity + max(short, self._capacity // 2)
+            self.free[:0] = reversed(range(before, self._capacity))
+            for name, old in self.columns.items():
+                self.columns[name] = old.new_empty(self._capacity, *old.shape[1:])
+                self.columns[name][:before] = old
+
+    def claim(self, count: int) -> list[int]:
+        self.reserve(count)
+        return [self.free.pop() for _ in range(count)]
+
+    def write(self, name: str, slot_N: Tensor, column: Tensor) -> None:
+        if name not in self.columns:
+            self.columns[name] = column.new_empty(self._capacity, *column.shape[1:])
+        self.columns[name].index_copy_(0, slot_N, column)
+
+
+class Slots(list[int]):
+    """Those of one trajectory's steps, in order."""
+
+    def __init__(self, store: StepStore) -> None:
+        super().__init__()
+        self.store = store
+
+    def __del__(self) -> None:
+        self.store.free += self
+
+
+class Steps(dict[str, Tensor]):
+    """Some steps, by column. A column is gathered from the store when it is first read."""
+
+    def __init__(self, store: StepStore, slot_N: Tensor) -> None:
+        super().__init__()
+        self._store, self._slot_N = store, slot_N
+
+    def __missing__(self, name: str) -> Tensor:
+        self[name] = self._store.columns[name].index_select(0, self._slot_N)
+        return self[name]
+
+    def write(self, columns: Mapping[str, Tensor]) -> None:
+        for name, column in columns.items():
+            self._store.write(name, self._slot_N, column)
+        self.update(columns)
+
+    def where(self, chosen_N: Tensor) -> "Steps":
+        some = Steps(self._store, self._slot_N[chosen_N])
+        some.update((name, column[chosen_N]) for name, column in self.items())
+        return some

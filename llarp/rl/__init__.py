@@ -1,0 +1,1 @@
+"""Collecting experience, and the objectives that learn from it."""

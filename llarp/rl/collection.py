@@ -1,0 +1,182 @@
+"""Plays the policy to fill a rollout. Shapes: R rows that are decided, A skills."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from language_rearrangement.errors import InputError
+from llarp.devices import send, start_fetching
+from llarp.envs.protocol import Array, Env, Expert, Info
+from llarp.policy.actor import Actor
+from llarp.policy.decoders import Decision
+from llarp.policy.policy import Policy
+from llarp.policy.spans import Spans, Trajectory
+from llarp.rl.rollout import Finished, Rollout, Segment
+
+
+def collect(
+    collectors: Sequence["Collector"],
+    length: int,
+    rng: np.random.Generator,
+    is_late: Callable[[int], bool] = lambda _: False,
+    demonstrate: bool = False,
+) -> Rollout:
+    """Step every row `length` times under the current weights, or until `is_late(steps so far)`.
+
+    Collectors take turns, so one's environments step while a GPU is still deciding for another's.
+    """
+    policy, sizes = collectors[0].actor.policy, [collector.env.num_envs for collector in collectors]
+    _keep_only_frames_of([t for collector in collectors for t in collector.trajectories().values()], policy)
+    policy.store.reserve(length * sum(sizes))
+    rollout = Rollout(length, sum(sizes), policy.verbs_AV.device)
+    turns = [
+        _Turns(collector, rollout, sum(sizes[:index]), rng, demonstrate)
+        for index, collector in enumerate(collectors)
+    ]
+    for time in range(length):
+        if is_late(time):
+            break
+        for turn in turns:
+            turn.step(time)
+    for turn in turns:
+        turn.end()
+    return rollout
+
+
+class Collector:
+    """One vector environment, the actor that plays it, and their episodes in flight."""
+
+    def __init__(self, env: Env, actor: Actor) -> None:
+        self.env, self.actor = env, actor
+        self.playing = np.ones(env.num_envs, bool)
+        """The other rows have ended, and restart on their next step."""
+        self.returns = np.zeros(env.num_envs)
+
+    def begin(self, seed: int) -> "Collector":
+        self.actor.observe(self.env.reset(seed=seed)[0], dict.fromkeys(range(self.env.num_envs)))
+        return self
+
+    def trajectories(self) -> dict[int, Trajectory]:
+        return {row: self.actor.trajectories[row] for row in np.flatnonzero(self.playing).tolist()}
+
+    def snapshot(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        """Between two rollouts, as JSON values and tensors."""
+        saved = {row: self.actor.save_row(row) for row in self.trajectories()}
+        state = {
+            "env": self.env.snapshot(),
+            "returns": self.returns.tolist(),
+            "trajectories": [(row, record) for row, (record, _) in saved.items()],
+        }
+        return state, {f"{row}/{key}": x for row, (_, tensors) in saved.items() for key, x in tensors.items()}
+
+    def restore(self, state: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
+        self.env.restore(state["env"])
+        self.returns, self.playing[:] = np.array(state["returns"]), False
+        for row, record in state["trajectories"]:
+            own = {key.partition("/")[2]: x for key, x in tensors.items() if key.startswith(f"{row}/")}
+            self.actor.load_row(row, record, own)
+            self.playing[row] = True
+
+
+class _Turns:
+    """A collector's part of one rollout, which has its rows from `first_row` on."""
+
+    def __init__(
+        self,
+        collector: Collector,
+        rollout: Rollout,
+        first_row: int,
+        rng: np.random.Generator,
+        demonstrate: bool,
+    ) -> None:
+        self._collector, self._rollout, self._rng, self._demonstrate = collector, rollout, rng, demonstrate
+        self._rows = slice(first_row, first_row + collector.env.num_envs)
+        self._open: dict[int, Segment] = {}
+        self._has_segment = np.zeros(collector.env.num_envs, bool)
+        self._time = 0
+        rows = np.flatnonzero(collector.playing)
+        self._choose(rows, collector.actor.refresh_cache(rows.tolist()) if len(rows) else None)
+
+    def step(self, time: int) -> None:
+        """Carry out the skills that were chosen, and start on choosing the next."""
+        collector, skills = self._collector, self._skills().numpy().copy()
+        observation, rewards, terminated, truncated, info = collector.env.step(skills)
+        acted, ended, self._time = collector.playing, terminated | truncated, time + 1
+        outcomes = np.stack([acted, terminated, info["valid"], rewards], dtype=np.float32)
+        for name, outcome in zip(
+            ("acted", "terminated", "valid", "reward"), send(outcomes, self._rollout.device), strict=True
+        ):
+            self._rollout[name][time, self._rows] = outcome
+        self._tally(acted, ended, rewards, info)
+        collector.playing = ~ended
+
+        # A time limit says nothing about the state, so what it cuts off is still observed and valued.
+        rows = np.flatnonzero(~terminated)
+        previous = {row: int(skills[row]) if acted[row] else None for row in rows.tolist()}
+        self._choose(rows, collector.actor.observe(observation, previous) if previous else None)
+
+    def end(self) -> None:
+        for segment in self._open.values():
+            segment.length = self._time - segment.time
+
+    def _choose(self, rows: Array, decision: Decision | None) -> None:
+        """Record the values, and sample the skills on the policy's device."""
+        rollout, time, env = self._rollout, self._time, self._collector.env
+        row_R = send(self._rows.start + rows, rollout.device)
+        if decision is not None:
+            rollout["value"][time, row_R] = decision.values_N
+        if time == rollout.length:
+            return
+        # The largest of log-probabilities plus Gumbel noise is a draw from them.
+        noise = self._rng.gumbel(size=(env.num_envs, len(env.metadata["skills"]))).astype(np.float32)
+        if decision is not None:
+            scores_RA = decision.log_probabilities_NA
+            skill_R = (scores_RA + send(noise[rows], rollout.device)).argmax(dim=1)
+            if self._demonstrate:
+                skill_R = send(self._demonstration()[rows], rollout.device)
+            rollout["skill"][time, row_R] = skill_R
+            rollout["log_probability"][time, row_R] = scores_RA.gather(1, skill_R[:, None])[:, 0]
+        self._skills = start_fetching(rollout["skill"][time, self._rows])
+
+    def _demonstration(self) -> Array:
+        env, playing = self._collector.env, self._collector.playing
+        if not isinstance(env, Expert):
+            raise InputError("run.imitation_steps needs an environment with an expert.")
+        skills = np.zeros(len(playing), np.int64)
+        skills[playing] = env.expert_skills(np.flatnonzero(playing).tolist())
+        return skills
+
+    def _tally(self, acted: Array, ended: Array, rewards: Array, info: Info) -> None:
+        rollout, returns, trajectories = (
+            self._rollout,
+            self._collector.returns,
+            self._collector.actor.trajectories,
+        )
+        rollout.steps += int(acted.sum())
+        rollout.invalid += int((acted & ~info["valid"]).sum())
+        returns += rewards * acted
+        for row in np.flatnonzero(acted & ~self._has_segment).tolist():
+            start = len(trajectories[row].slots) - 1
+            self._open[row] = Segment(trajectories[row], start, self._rows.start + row, self._time - 1)
+            rollout.segments.append(self._open[row])
+        self._has_segment = acted & ~ended
+        for row in np.flatnonzero(ended).tolist():
+            segment, steps = self._open.pop(row), len(trajectories[row].slots)
+            segment.length = self._time - segment.time
+            success, reward = bool(info["success"][row]), float(returns[row])
+            rollout.finished.append(Finished(info["family"][row], success, steps, reward))
+        returns[ended] = 0
+
+
+@torch.no_grad()
+def _keep_only_frames_of(trajectories: Sequence[Trajectory], policy: Policy) -> None:
+    """Features differ in their last bits from one batch to another. Keeping only what a checkpoint holds
+    makes a resumed run's cache equal an unbroken run's; other frames hardly ever come back.
+    """
+    policy.vision.cache.replace({})
+    if trajectories:
+        steps = Spans.latest(trajectories).context
+        policy.vision.remember_only(start_fetching(steps["digest"])().numpy(), steps["features"])

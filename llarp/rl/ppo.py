@@ -1,0 +1,183 @@
+"""PPO: estimate advantages, then take clipped steps on minibatches, over the experience of all ranks.
+
+Shapes: T time, B environments, N steps, A skills.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from language_rearrangement.errors import InputError, RunError
+from llarp.policy.decoders import Decision
+from llarp.policy.policy import Policy
+from llarp.policy.spans import Spans
+from llarp.ranks import Ranks
+from llarp.rl.rollout import Rollout, Segment
+from llarp.settings import PPOSettings
+
+
+class PPO:
+    """Another objective is a subclass, with its own `advantages`, `policy_loss` or `losses`."""
+
+    def __init__(self, policy: Policy, settings: PPOSettings, ranks: Ranks) -> None:
+        self.policy, self.settings, self.ranks = policy, settings, ranks
+        self.annealing = 1.0
+        """What is left of the entropy bonuses."""
+
+    def update(
+        self, rollout: Rollout, optimiser: torch.optim.Optimizer, rng: np.random.Generator
+    ) -> dict[str, float]:
+        """Learn from one rollout. Returns the mean of each loss term, and the critic's explained variance."""
+        settings, weights = self.settings, self.policy.deciding_parameters()
+        explained_variance = self.add_targets(rollout)
+        sums: Counter[str] = Counter()
+        steps = 0
+        for _ in range(settings.epochs):
+            for minibatch in minibatches(rollout.segments, settings.minibatches, rng):
+                own_sums, count = self.set_gradients(rollout, minibatch)
+                if count:
+                    torch.nn.utils.clip_grad_norm_(weights, settings.max_gradient_norm)
+                    optimiser.step()
+                    sums.update(own_sums)
+                    steps += count
+        totals: Counter[str] = Counter()
+        for theirs in self.ranks.gather(sums):
+            totals.update(theirs)
+        return {name: total / steps for name, total in totals.items()} | {
+            "explained_variance": explained_variance
+        }
+
+    def add_targets(self, rollout: Rollout) -> float:
+        """Give the rollout its columns `advantage` and `return`. Returns the critic's explained variance."""
+        advantages_TB, acted_TB = self.advantages(rollout), rollout["acted"]
+        rollout.columns["return"] = advantages_TB + rollout["value"]
+        mean, variance = self._moments(advantages_TB, acted_TB)
+        if self.settings.normalise_advantages:
+            advantages_TB = (advantages_TB - mean) / (variance**0.5 + 1e-8)
+        rollout.columns["advantage"] = advantages_TB
+        return 1 - variance / (self._moments(rollout["return"], acted_TB)[1] + 1e-8)
+
+    def advantages(self, rollout: Rollout) -> Tensor:
+        """Generalised advantage estimation. Only termination is worth nothing afterwards."""
+        settings, values_TB, acted_TB = self.settings, rollout["value"], rollout["acted"]
+        next_values_TB = values_TB.roll(-1, dims=0) * (1 - rollout["terminated"])
+        td_errors_TB = settings.reward_scale * rollout["reward"] + settings.gamma * next_values_TB - values_TB
+        advantages_TB = torch.zeros_like(values_TB)
+        # A row rests between two episodes, so no advantage passes from one into the other.
+        for time in reversed(range(rollout.length)):
+            later_B = settings.gamma * settings.gae_lambda * advantages_TB[time + 1]
+            advantages_TB[time] = acted_TB[time] * (td_errors_TB[time] + later_B)
+        return advantages_TB
+
+    def policy_loss(self, spans: Spans, log_probability_N: Tensor) -> Tensor:
+        """The clipped surrogate, given what the policy now gives each step's skill."""
+        clip, advantage_N = self.settings.clip, spans.steps["advantage"]
+        ratio_N = (log_probability_N - spans.steps["log_probability"]).exp()
+        return -torch.minimum(ratio_N * advantage_N, ratio_N.clamp(1 - clip, 1 + clip) * advantage_N)
+
+    def losses(self, spans: Spans, decision: Decision) -> dict[str, Tensor]:
+        """Terms with a value for each step. `loss` is minimised, and all are logged."""
+        settings, steps, (log_probabilities_NA, values_N) = self.settings, spans.steps, decision
+        log_probability_N = log_probabilities_NA.gather(1, steps["skill"][:, None])[:, 0]
+        policy_loss = self.policy_loss(spans, log_probability_N)
+
+        if settings.value_clip is not None:
+            # As in habitat-baselines, a value that has moved too far gets no gradient, in either direction.
+            values_N = values_N.clamp(
+                steps["value"] - settings.value_clip, steps["value"] + settings.value_clip
+            )
+        value_loss = 0.5 * (values_N - steps["return"]).square()
+
+        probabilities_NA = log_probabilities_NA.exp()
+        entropy = -(probabilities_NA * log_probabilities_NA).sum(dim=1)
+        verb_entropy = torch.special.entr((probabilities_NA @ self.policy.verbs_AV).clamp_min(1e-12)).sum(
+            dim=1
+        )
+        bonus = settings.entropy_weight * entropy + settings.verb_entropy_weight * verb_entropy
+
+        log_ratio = log_probability_N - steps["log_probability"]
+        return {
+            "loss": policy_loss + settings.value_weight * value_loss - self.annealing * bonus,
+            "policy_loss": policy_loss,
+            "value_loss": value_loss,
+            "entropy": entropy,
+            "verb_entropy": verb_entropy,
+            "kl": log_ratio.exp() - 1 - log_ratio,
+            "clip_fraction": ((log_ratio.exp() - 1).abs() > settings.clip).float(),
+        }
+
+    def set_gradients(self, rollout: Rollout, minibatch: Sequence[Segment]) -> tuple[Counter[str], int]:
+        """Give each trained weight the gradient of the mean loss over all ranks' steps.
+
+        Returns this rank's sum of each term, and the number of all ranks' steps.
+        """
+        weights = self.policy.deciding_parameters()
+        sizes = [weight.numel() for weight in weights]
+        # The gradients, the loss and the count are views of one buffer, so one all-reduce serves them all.
+        buffer = torch.zeros(sum(sizes) + 2, device=rollout.device)
+        gradients, tallies = buffer[:-2], buffer[-2:]
+        for weight, gradient in zip(weights, gradients.split(sizes), strict=True):
+            weight.grad = gradient.view_as(weight)
+        sums: dict[str, Tensor] = {}
+        for part in self._micro_batches(minibatch):
+            terms = self._all_losses(rollout.spans(part))
+            terms["loss"].sum().backward()
+            for name, term in terms.items():
+                sums[name] = sums.get(name, 0) + term.detach().sum()
+        tallies[0], tallies[1] = sums.get("loss", 0), sum(segment.length for segment in minibatch)
+        self.ranks.all_reduce(buffer)
+
+        loss, count, norm, *own = torch.stack([*tallies, gradients.norm(), *sums.values()]).tolist()
+        if not np.isfinite([loss, norm]).all():
+            raise RunError(
+                "the loss or its gradient is not finite, so training stopped before applying it. The last "
+                "checkpoint is intact; resume from it with a lower ppo.learning_rate."
+            )
+        gradients /= max(count, 1)
+        return Counter(dict(zip(sums, own, strict=True))), int(count)
+
+    def _all_losses(self, spans: Spans) -> dict[str, Tensor]:
+        decision = self.policy(spans)
+        terms = self.losses(spans, decision)
+        for extension in self.policy.extensions.values():
+            for name, term in extension.losses(spans, decision).items():
+                if name in terms or term.shape != decision.values_N.shape:
+                    raise InputError(
+                        f"the loss {name!r} needs a name of its own, and one value for each step."
+                    )
+                terms |= {name: term, "loss": terms["loss"] + term}
+        return terms
+
+    def _micro_batches(self, minibatch: Sequence[Segment]) -> Iterator[list[Segment]]:
+        """Runs of whole segments within `micro_batch_tokens`. A longer segment goes alone."""
+        part: list[Segment] = []
+        tokens = 0
+        for segment in minibatch:
+            needed = self.policy.tokens_to_replay(segment.span)
+            if part and tokens + needed > self.settings.micro_batch_tokens:
+                yield part
+                part, tokens = [], 0
+            part.append(segment)
+            tokens += needed
+        if part:
+            yield part
+
+    def _moments(self, values_TB: Tensor, acted_TB: Tensor) -> tuple[float, float]:
+        """The mean and variance over all ranks' steps."""
+        values_TB = values_TB.double() * acted_TB
+        own = torch.stack([acted_TB.double().sum(), values_TB.sum(), values_TB.square().sum()]).tolist()
+        count, total, squares = np.sum(self.ranks.gather(own), axis=0).tolist()
+        return total / count, max(squares / count - (total / count) ** 2, 0.0)
+
+
+def minibatches(segments: Sequence[Segment], count: int, rng: np.random.Generator) -> list[list[Segment]]:
+    """Deal every segment, whole and once, into `count` batches of about equal steps. Some may be empty."""
+    total, dealt = sum(segment.length for segment in segments), 0
+    batches: list[list[Segment]] = [[] for _ in range(count)]
+    for index in rng.permutation(len(segments)):
+        batches[dealt * count // total].append(segments[index])
+        dealt += segments[index].length
+    return batches

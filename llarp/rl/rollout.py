@@ -1,0 +1,65 @@
+"""One rank's experience between two updates. Shapes: T time, B environments."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from llarp.devices import send
+from llarp.models.attention import ragged
+from llarp.policy.spans import Span, Spans, Trajectory
+
+
+@dataclass
+class Segment:
+    """The part of one episode that falls inside a rollout: `length` steps from its step `start`."""
+
+    trajectory: Trajectory
+    start: int
+    row: int
+    time: int
+    length: int = 0
+
+    @property
+    def span(self) -> Span:
+        return Span(self.trajectory, self.start, self.start + self.length)
+
+
+class Finished(NamedTuple):
+    family: str
+    success: bool
+    steps: int
+    reward: float
+
+
+class Rollout:
+    """Its `columns` are tensors TB on the policy's device:
+
+    - `acted` is 1 at a step, and 0 while a row restarts. `terminated` and `valid` are 0 or 1 as well.
+    - `skill`, `log_probability`, `reward` and `value`. There is one more time of values than of steps, and
+      whatever a step led to has its value at the next time, even if the episode was cut short there.
+    """
+
+    def __init__(self, length: int, rows: int, device: torch.device) -> None:
+        self.length, self.rows, self.device = length, rows, device
+        names = "acted", "terminated", "valid", "reward", "log_probability", "value"
+        self.columns = {name: torch.zeros(length + 1, rows, device=device) for name in names}
+        self.columns["skill"] = torch.zeros(length + 1, rows, dtype=torch.int64, device=device)
+        self.segments: list[Segment] = []
+        self.finished: list[Finished] = []
+        self.steps = self.invalid = 0
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self.columns[name]
+
+    def spans(self, segments: Sequence[Segment]) -> Spans:
+        """Their `steps` also have this rollout's columns."""
+        start, row, time, length = np.array([(s.start, s.row, s.time, s.length) for s in segments]).T
+        spans = Spans([segment.trajectory for segment in segments], start, start + length)
+        segment_N, offset_N = ragged(length)
+        time_N, row_N = send(np.stack([time[segment_N] + offset_N, row[segment_N]]), self.device)
+        spans.steps.update((name, column[time_N, row_N]) for name, column in self.columns.items())
+        return spans

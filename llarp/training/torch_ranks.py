@@ -1,0 +1,79 @@
+"""Ranks over torch.distributed: gradients by NCCL on GPUs, everything else by Gloo."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch.distributed.rendezvous import rendezvous
+
+from language_rearrangement.errors import RunError
+from llarp.devices import choose_device
+from llarp.ranks import Ranks
+
+
+class TorchRanks(Ranks):
+    def __init__(self, device: str, timeout: float) -> None:
+        self._timeout, patience = timeout, timedelta(seconds=timeout)
+        self.rank = int(os.environ.get("RANK", 0))
+        backend = "gloo"
+        if (chosen := choose_device(device)).type == "cuda":
+            torch.cuda.set_device(chosen)
+            backend = "cpu:gloo,cuda:nccl"
+        with self._exchange():
+            store, self.rank, self.size = next(rendezvous("env://", timeout=patience))
+            # torchrun's store outlives the workers that it restarts.
+            self._store = dist.PrefixStore(  # type: ignore[attr-defined]
+                f"llarp/{os.environ.get('TORCHELASTIC_RESTART_COUNT')}", store
+            )
+            dist.init_process_group(
+                backend, store=self._store, rank=self.rank, world_size=self.size, timeout=patience
+            )
+
+    def gather_bytes(self, content: bytes) -> list[bytes]:
+        lengths = torch.zeros(self.size, dtype=torch.int64)
+        lengths[self.rank] = len(content)
+        parts = []
+        with self._exchange():
+            dist.all_reduce(lengths)
+            for rank, length in enumerate(lengths.tolist()):
+                part = (
+                    np.frombuffer(content, np.uint8).copy()
+                    if rank == self.rank
+                    else np.empty(length, np.uint8)
+                )
+                if length:
+                    dist.broadcast(torch.from_numpy(part), rank)
+                parts.append(part.tobytes())
+        return parts
+
+    def all_reduce(self, tensor: Tensor) -> None:
+        with self._exchange():
+            if tensor.is_cuda:
+                # NCCL returns at once and then waits in silence, while Gloo reports a rank that is gone.
+                dist.all_reduce(torch.zeros(1))
+            dist.all_reduce(tensor)
+
+    def count(self, amount: int) -> int:
+        with self._exchange():
+            return self._store.add("counter", amount)
+
+    def leave(self) -> None:
+        # Rank 0's node may host the store, so it must not go first.
+        self.gather(None)
+        dist.destroy_process_group()
+
+    @contextmanager
+    def _exchange(self) -> Iterator[None]:
+        try:
+            yield
+        except RuntimeError as error:
+            raise RunError(
+                f"rank {self.rank} lost contact with another rank, which has died or was silent for "
+                f"rank_timeout={self._timeout:g} s. The same command resumes from the last checkpoint. "
+                f"({str(error).splitlines()[0]})"
+            ) from error

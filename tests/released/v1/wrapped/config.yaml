@@ -1,0 +1,78 @@
+device: cpu
+precision: fp32
+world: builtin
+env: Limited-v0
+rank_timeout: 1800.0
+habitat:
+  python: null
+  data: data
+  config: null
+  workers: null
+  gpu: null
+  timeout: 300.0
+  restarts: 3
+episodes: null
+tasks: null
+compile: false
+run:
+  dir: wrapped
+  seed: 0
+  total_steps: 1
+  imitation_steps: 0
+  start_from: null
+  checkpoint_every: 2
+  validate_every: 0
+  validation_episodes: 8
+  eval_episodes: 0
+task:
+  reward: paper
+  families: null
+  pool: 100
+  require_stop: false
+  patience: 20
+policy:
+  language: random:tiny
+  layers: null
+  reader: random:tiny
+  vision: random:test_resnet
+  vision_file: null
+  image_size: 32
+  adapter_width: 8
+  grid: 4
+  tokens_per_frame: 1
+  lora_rank: 0
+  prompt: '{instruction}'
+  head: flat
+  head_width: 8
+  own_state: true
+  core: transformer
+  pretrained: all
+  train_language: false
+  blind: false
+  cache_mb: 128
+ppo:
+  num_envs: 2
+  env_groups: 1
+  rollout_steps: 16
+  epochs: 1
+  minibatches: 2
+  micro_batch_tokens: 4096
+  checkpoint_activations: false
+  wait_for_share: 1.0
+  learning_rate: 0.001
+  weight_decay: 0.0
+  anneal: false
+  gamma: 0.85
+  gae_lambda: 0.7
+  clip: 0.2
+  value_weight: 0.5
+  entropy_weight: 0.03
+  verb_entropy_weight: 0.01
+  max_gradient_norm: 0.5
+  normalise_advantages: true
+  reward_scale: 0.1
+wandb:
+  mode: disabled
+  project: null
+  entity: null
+  timeout: 60.0

@@ -1,0 +1,92 @@
+"""Which part may import which. Imports inside functions, and for types alone, count too."""
+
+import ast
+import graphlib
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+def module_of(path):
+    return ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+
+
+FILES = {module_of(p): p for top in ("llarp", "language_rearrangement") for p in (ROOT / top).rglob("*.py")}
+
+
+def imported_by(path):
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+IMPORTS = {module: set(imported_by(path)) for module, path in FILES.items()}
+
+
+def within(name, packages):
+    return any(f"{name}.".startswith(f"{package}.") for package in packages.split())
+
+
+CORE = "llarp.models llarp.policy llarp.rl llarp.training"
+
+
+@pytest.mark.parametrize(
+    ("importers", "forbidden", "allowed"),
+    [
+        ("language_rearrangement", "torch llarp", ""),
+        ("llarp", "llarp.guided", ""),
+        ("llarp", "llarp.methods", ""),
+        (CORE, "language_rearrangement", "language_rearrangement.errors language_rearrangement.storage"),
+        (CORE, "llarp.envs", "llarp.envs.protocol"),
+        ("llarp.models", "llarp.policy llarp.rl llarp.training llarp.evaluation", ""),
+        ("llarp.policy", "llarp.rl llarp.training llarp.evaluation", ""),
+        ("llarp.rl", "llarp.training llarp.evaluation", ""),
+    ],
+)
+def test_import_rules(importers, forbidden, allowed):
+    modules = [module for module in IMPORTS if within(module, importers) and not within(module, forbidden)]
+    assert modules
+    breaches = [
+        (m, n) for m in modules for n in IMPORTS[m] if within(n, forbidden) and not within(n, allowed)
+    ]
+    assert breaches == []
+
+
+@pytest.mark.parametrize("depth", [2, 9], ids=["packages", "modules"])
+def test_nothing_imports_in_a_circle(depth):
+    def unit(name):
+        while name not in FILES:
+            name = name.rpartition(".")[0]
+        return ".".join(name.split(".")[:depth])
+
+    graph = {}
+    for module in (module for module in IMPORTS if module.startswith("llarp.")):
+        others = {unit(name) for name in IMPORTS[module] if within(name, "llarp")}
+        graph.setdefault(unit(module), set()).update(others - {unit(module)})
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) > 15
+
+
+def test_the_flat_head_trains_resumes_and_is_scored_with_the_guided_agent_deleted(tmp_path):
+    shutil.copytree(
+        ROOT / "llarp", tmp_path / "llarp", ignore=shutil.ignore_patterns("guided", "__pycache__")
+    )
+    script = f"""
+import sys, llarp, numpy, stored
+sys.modules["llarp.guided"] = None
+assert llarp.__file__.startswith({str(tmp_path)!r})
+flat = {{"preset": "smoke", "policy.head": "flat", "run.eval_episodes": 0}}
+llarp.train(flat | {{"run.total_steps": 1}})
+assert "eval/total" in llarp.train(flat | {{"run.total_steps": 200, "run.eval_episodes": 1}}).metrics[1]
+policy = {str(ROOT / "tests/released/v1/policies/flat")!r}
+assert numpy.allclose(stored.probabilities(policy), numpy.load(policy + ".npy"), atol=1e-5)
+"""
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, [tmp_path, ROOT, ROOT / "tests"]))}
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)
