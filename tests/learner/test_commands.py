@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import safetensors.torch
-from transformers import GPT2Config
+from transformers import T5Config
 
 from llarp import cli, schema
 from llarp.settings import PRESETS, train_settings
@@ -147,10 +147,10 @@ def test_a_model_that_the_hub_does_not_have_is_named(llarp):
 
 
 def test_a_model_of_another_architecture_is_refused(llarp, tmp_path):
-    GPT2Config().save_pretrained(tmp_path / "gpt")
-    assert llarp(*QUICK, "policy.language=gpt") == (
+    T5Config().save_pretrained(tmp_path / "flan")
+    assert llarp(*QUICK, "policy.language=flan") == (
         2,
-        "llarp train: gpt is a gpt2 model; policy.language needs a LLaMA one.\n",
+        "llarp train: flan is a t5 model; policy.language needs a decoder-only one.\n",
     )
 
 
