@@ -42,7 +42,8 @@ def evaluate(agent: object, settings: Given | EvalSettings = (), **more: object)
     """
     limit_kernel_caches()
     is_named = isinstance(agent, str | Path)
-    name = str(agent) if is_named else getattr(agent, "__name__", type(agent).__name__)
+    name = str(agent) if is_named else getattr(agent, "name_or_path", None)
+    name = name or getattr(agent, "__name__", type(agent).__name__)
     chosen = eval_settings(schema.with_config_file(_given(settings)) | more | {"policy": name})
     return eval_command.score(chosen, plain_console(), None if is_named else agent)
 

@@ -7,6 +7,7 @@ from typing import cast
 import numpy as np
 
 from language_rearrangement import Episode, InputError
+from language_rearrangement.catalogue import STOP
 from language_rearrangement.envs import RearrangementEnv
 from language_rearrangement.task import Task
 from language_rearrangement.worlds import World
@@ -28,6 +29,7 @@ class WrappedBenchmark(GymnasiumBatch):
     ) -> None:
         super().__init__(name, num_envs, image_size=image_size, seeds=[episode.seed for episode in episodes])
         self._episodes, self._inner = episodes, [cast(RearrangementEnv, env.unwrapped) for env in self._envs]
+        self.requires_stop = self._inner[0].action_space.contains(STOP)
 
     @property
     def tasks(self) -> dict[int, Task]:

@@ -92,7 +92,7 @@ def _evaluate(
         "world": settings.env or world.name,
         "source": source.name,
         "source_kind": source.kind,
-        "require_stop": settings.require_stop,
+        "require_stop": settings.require_stop or (isinstance(env, WrappedBenchmark) and env.requires_stop),
         "wider_reach": sum(result.wider_reach for result in played),
         "seconds": time.perf_counter() - began,
         "chat": dict(counts) or None,

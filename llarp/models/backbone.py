@@ -47,7 +47,8 @@ class Backbone:
     @classmethod
     def checked(cls, model: Any, name: str) -> "Backbone":
         """Refuses a model that would compute something else here than in transformers."""
-        if type(model.get_decoder()) is not LlamaModel:
+        decoder = model.get_decoder()
+        if type(decoder) is not LlamaModel or not getattr(decoder.config, "is_causal", True):
             try:
                 cause = None if _equals_stock(model) else "its outputs would differ from transformers' own"
             except Exception as error:  # An architecture that does not fit can fail in any way.

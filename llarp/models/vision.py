@@ -50,11 +50,17 @@ class Vision(nn.Module):
         self.register_buffer("deviation", 255 * torch.tensor(deviation)[:, None, None], persistent=False)
         self.cache: LRUCache[Tensor] = LRUCache(settings.cache_mb << 20)
         self._frame_shape = (size, size, 3)
+        random_state = torch.get_rng_state()
         try:
             self.shape: torch.Size = self(torch.zeros(1, *self._frame_shape, dtype=torch.uint8)).shape[1:]
             """Of one frame's features: (width), or (patches, width) for a resampler or a cut encoder."""
         except (RuntimeError, AssertionError, ValueError, TypeError) as error:
             raise InputError(f"{name} cannot take policy.image_size={size}: {error}") from error
+        if not torch.equal(random_state, torch.get_rng_state()):
+            raise InputError(
+                f"{name} gives one frame other features each time, as a model that masks patches does. "
+                "Take its encoder in timm's format."
+            )
 
     def train(self, mode: bool = True) -> "Vision":
         # Batch normalisation would otherwise learn, and mix the rows of a batch.

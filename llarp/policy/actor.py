@@ -118,7 +118,7 @@ class Actor(released.ActorMembers):
                 "features": features,
                 "digest": send(digests, device),
                 "previous_skill": send(previous, device),
-                "holding": send(np.asarray(observation["holding"], bool)[rows], device),
+                "holding": send(np.array([bool(observation["holding"][row]) for row in rows]), device),
             }
         )
         for extension in self.policy.extensions.values():

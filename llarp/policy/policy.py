@@ -59,6 +59,8 @@ class Policy(nn.Module, released.PolicyMembers):
         self.register_buffer("verbs_AV", membership, persistent=False)
         self.history: list[dict[str, Any]] = []
         """One record for each run that has trained these weights. See docs/formats.md."""
+        self.name_or_path: str | None = None
+        """The folder that it was trained in or loaded from."""
         self.store = StepStore()
 
         chosen, is_recurrent = choose_device(device), settings.core == "lstm"
@@ -160,6 +162,7 @@ class Policy(nn.Module, released.PolicyMembers):
             schema.build(PolicySettings, saved.settings), saved.skills, device=device, precision=precision
         )
         policy.load_saved(saved)
+        policy.name_or_path = str(path)
         return policy
 
     def load_saved(self, saved: saved_policy.SavedPolicy) -> None:

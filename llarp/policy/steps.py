@@ -5,7 +5,9 @@ start). Extensions add their own. Shapes: N steps.
 """
 
 from collections.abc import Mapping
+from typing import Any
 
+import torch
 from torch import Tensor
 
 
@@ -23,7 +25,7 @@ class StepStore:
             before, self._capacity = self._capacity, self._capacity + max(short, self._capacity // 2)
             self.free[:0] = reversed(range(before, self._capacity))
             for name, old in self.columns.items():
-                self.columns[name] = old.new_empty(self._capacity, *old.shape[1:])
+                self.columns[name] = self._allocated(old)
                 self.columns[name][:before] = old
 
     def claim(self, count: int) -> list[int]:
@@ -32,8 +34,13 @@ class StepStore:
 
     def write(self, name: str, slot_N: Tensor, column: Tensor) -> None:
         if name not in self.columns:
-            self.columns[name] = column.new_empty(self._capacity, *column.shape[1:])
+            self.columns[name] = self._allocated(column)
         self.columns[name].index_copy_(0, slot_N, column)
+
+    @torch.inference_mode(False)
+    def _allocated(self, like: Tensor) -> Tensor:
+        """A tensor from inference mode could never be written to outside it."""
+        return torch.empty(self._capacity, *like.shape[1:], dtype=like.dtype, device=like.device)
 
 
 class Slots(list[int]):
@@ -45,6 +52,14 @@ class Slots(list[int]):
 
     def __del__(self) -> None:
         self.store.free += self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Slots":
+        """An episode that is copied without its policy gets slots of its own in the same store."""
+        other = Slots(memo.get(id(self.store), self.store))
+        other += self.store.claim(len(self)) if other.store is self.store else self
+        for column in other.store.columns.values():
+            column[list(other)] = column[list(self)]
+        return other
 
 
 class Steps(dict[str, Tensor]):

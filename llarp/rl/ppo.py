@@ -92,7 +92,8 @@ class PPO:
         value_loss = 0.5 * (values_N - steps["return"]).square()
 
         probabilities_NA = log_probabilities_NA.exp()
-        entropy = -(probabilities_NA * log_probabilities_NA).sum(dim=1)
+        # A decoder may rule a skill out with minus infinity.
+        entropy = -(probabilities_NA * log_probabilities_NA.clamp_min(-1e4)).sum(dim=1)
         verb_entropy = torch.special.entr((probabilities_NA @ self.policy.verbs_AV).clamp_min(1e-12)).sum(
             dim=1
         )
@@ -124,7 +125,7 @@ class PPO:
         sums: dict[str, Tensor] = {}
         for part in self._micro_batches(minibatch):
             terms = self._all_losses(rollout.spans(part))
-            terms["loss"].sum().backward()
+            terms["loss"].sum().backward(inputs=weights)
             for name, term in terms.items():
                 sums[name] = sums.get(name, 0) + term.detach().sum()
         tallies[0], tallies[1] = sums.get("loss", 0), sum(segment.length for segment in minibatch)

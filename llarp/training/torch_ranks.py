@@ -1,5 +1,6 @@
 """Ranks over torch.distributed: gradients by NCCL on GPUs, everything else by Gloo."""
 
+import itertools
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +16,8 @@ from language_rearrangement.errors import RunError
 from llarp.devices import choose_device
 from llarp.ranks import Ranks
 
+_JOINS = itertools.count()
+
 
 class TorchRanks(Ranks):
     def __init__(self, device: str, timeout: float) -> None:
@@ -26,9 +29,9 @@ class TorchRanks(Ranks):
             backend = "cpu:gloo,cuda:nccl"
         with self._exchange():
             store, self.rank, self.size = next(rendezvous("env://", timeout=patience))
-            # torchrun's store outlives the workers that it restarts.
+            # torchrun's store outlives the workers that it restarts, and each of a program's calls.
             self._store = dist.PrefixStore(  # type: ignore[attr-defined]
-                f"llarp/{os.environ.get('TORCHELASTIC_RESTART_COUNT')}", store
+                f"llarp/{os.environ.get('TORCHELASTIC_RESTART_COUNT')}/{next(_JOINS)}", store
             )
             dist.init_process_group(
                 backend, store=self._store, rank=self.rank, world_size=self.size, timeout=patience

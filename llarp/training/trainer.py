@@ -52,6 +52,7 @@ def train(
     torch.manual_seed(run.seed)
     skills = _skills(envs[0], folder.policy if folder.policy.exists() else run.start_from, ranks)
     policy = Policy(settings.policy, skills, device=settings.device, precision=settings.precision)
+    policy.name_or_path = str(folder.path)
     learner = Learner(settings, policy, envs, ranks)
     if saved := ranks.on_first(lambda: checkpoints.newest_whole(folder.checkpoints)):
         checkpoint = checkpoints.decode(saved)
@@ -92,8 +93,9 @@ def train(
                 # What the caches hold decides the last bits of training, so validating must not change it.
                 with policy.language.cache.left_as_it_is(), policy.vision.cache.left_as_it_is():
                     record |= hooks.validate(policy, progress.steps)
-            if [callback for callback in hooks.callbacks if callback(policy, record) is True]:
+            if [callback for callback in hooks.callbacks if _plain(callback(policy, record)) is True]:
                 received.append(BY_CALLBACK)
+            record |= {name: _plain(value) for name, value in record.items()}
             if ranks.rank == 0:
                 folder.log(record)
                 show(record)
@@ -116,6 +118,11 @@ def train(
                 save(unvalidated=record)
             stop = conclude(record, validates)
     return policy, stop
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's and torch's scalars as Python's."""
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def _this_run(settings: TrainSettings, progress: Progress, hooks: Hooks) -> dict[str, Any]:

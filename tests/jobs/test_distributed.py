@@ -15,7 +15,12 @@ from processes import SMOKE, TRAIN, finish, free_port, metrics, run, started, to
 def seen(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
     run(folder, *torchrun(2), Path(__file__).with_name("two_rank_checks.py"))
-    return [json.loads((folder / f"rank{rank}.json").read_text()) for rank in (0, 1)]
+    read = {path.stem: json.loads(path.read_text()) for path in folder.glob("*.json")}
+    return [read[f"rank{rank}"] | {"again": read[f"again{rank}"]} for rank in (0, 1)]
+
+
+def test_ranks_that_join_a_second_time_start_afresh(seen):
+    assert [rank["again"] for rank in seen] == [[0, [0, 1]]] * 2
 
 
 def test_the_gradient_equals_one_processes_on_the_joined_batch(seen):

@@ -76,3 +76,8 @@ with joined("cpu", timeout=120) as ranks:
         "weights": hashlib.sha256(trained.numpy().data).hexdigest(),
     }
     Path(f"rank{ranks.rank}.json").write_text(json.dumps(seen))
+
+# A program may train and then evaluate, with one rank late for the second.
+time.sleep(ranks.rank)
+with joined("cpu", 60) as again:
+    Path(f"again{again.rank}.json").write_text(json.dumps([again.count(0), again.gather(again.rank)]))

@@ -187,6 +187,7 @@ def test_a_peft_folder_computes_what_peft_does_whole_and_cut(tmp_path, with_head
             {"num_local_experts": 2, "num_experts_per_tok": 1, "head_dim": 8},
             "its attention takes s_aux",
         ),
+        ("llama", {"is_causal": False}, "would differ"),
         ("bloom", {}, "cannot be a backbone"),
         ("mamba", {}, "cannot be a backbone"),
     ],
@@ -245,3 +246,9 @@ def test_real_dinov2_trains_and_gives_the_features_of_its_own_processor(tmp_path
     processor = transformers.AutoImageProcessor.from_pretrained(name, do_resize=False, do_center_crop=False)
     expected = transformers.AutoModel.from_pretrained(name)(**processor(list(frames), return_tensors="pt"))
     close(policy.vision.encode(frames)[1], expected.pooler_output, atol=2e-3)
+
+
+def test_an_encoder_that_masks_patches_at_random_is_refused(tmp_path):
+    encoder("vit_mae")[0].save_pretrained(tmp_path)
+    with pytest.raises(InputError, match="other features each time"):
+        Vision(PolicySettings(vision=str(tmp_path), image_size=32), torch.float32)

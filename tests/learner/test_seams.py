@@ -1,5 +1,6 @@
 """The Python interface, and what is added from outside. `test_docs.py` also runs the manual's examples."""
 
+import copy
 import json
 import sys
 import threading
@@ -11,6 +12,7 @@ import pytest
 import torch
 from processes import metrics as logged
 from processes import weights
+from tiny import tiny_env, tiny_policy
 
 import llarp
 from language_rearrangement import SKILLS, SPLITS, evaluation_episodes
@@ -44,8 +46,8 @@ def test_every_form_of_settings_trains_as_the_command_does_in_any_thread():
 
 def test_a_callback_logs_and_stops_and_the_same_call_resumes():
     def halt(policy, metrics):
-        metrics["bias"] = policy.head.critic.bias.item()
-        return metrics["update"] == 2
+        metrics["bias"] = policy.head.critic.bias[0]
+        return np.int64(metrics["update"]) == 2
 
     policy, metrics = llarp.train(FLAT, callbacks=[halt])
     assert (len(metrics), metrics[-1]["bias"]) == (2, policy.head.critic.bias.item())
@@ -86,7 +88,11 @@ class Counting(llarp.Extension):
             trajectory.state["age"] += 1
         return {"age": torch.tensor([float(t.state["age"]) for t in spans.trajectories]) + self.guess}
 
+    def losses(self, spans, decision):
+        return {"ignored": 0 * decision.values_N + 1e-6 * self.guess}
+
     def after_update(self, spans, optimise, rng, ranks):
+        assert self.guess.grad is None
         self.seen = torch.cat([self.seen, spans.steps["age"]])
         optimise((self.guess - self.seen.mean()).square())
         return {"seen": len(self.seen), "age": self.seen.mean().item()}
@@ -210,3 +216,47 @@ def test_a_policy_of_a_wrapped_benchmark_has_its_skills_and_families():
     assert (metrics[0]["success/move"], metrics[0]["invalid_rate"]) == (1, 0)
     assert metrics[-1]["invalid_rate"] > 0.3
     assert {f"eval/{split}" for split in SPLITS} < set(metrics[-1])
+
+
+def test_a_decoder_may_rule_skills_out():
+    class Walking(torch.nn.Linear):
+        def __init__(self, policy):
+            super().__init__(policy.language.width, len(policy.skills))
+
+        def forward(self, hidden, tokens, spans):
+            scores = super().forward(hidden)
+            walks = scores.masked_fill(torch.arange(len(SKILLS)) >= 16, -torch.inf)
+            return llarp.Decision(walks.log_softmax(dim=1), scores[:, -1])
+
+    llarp.register_decoder("walking", Walking)
+    metrics = llarp.train(FLAT | {"policy.head": "walking"}).metrics
+    assert all(m["invalid_rate"] == 0 < m["entropy"] < np.log(16) for m in metrics)
+
+
+def test_policies_are_scored_under_the_names_of_their_runs():
+    for name in ("one", "two"):
+        policy, _ = llarp.train(FLAT | {"run.dir": name, "run.total_steps": 1})
+        llarp.evaluate(policy, splits=["context"], **BRIEF)
+    assert {
+        f.parent.name: json.loads(f.read_text())["agent"] for f in Path("runs/eval").glob("*/results.json")
+    } == {"one": "one", "two": "two"}
+
+
+def test_an_episode_begun_in_inference_mode_can_be_forked_and_played_on():
+    policy, seen = tiny_policy(env := tiny_env(1), head="flat"), env.reset(seed=0)[0]
+    with torch.inference_mode():
+        llarp.Actor(policy, 1).observe(seen, {0: None})
+    actor, expected = llarp.Actor(policy, 1), llarp.Actor(policy, 1)
+    actor.observe(seen | {"holding": {0: 0}}, {0: None})
+    fork = copy.deepcopy(actor, {id(policy): policy})
+    actor.observe(seen, {0: 3})
+    fork.observe(seen, {0: 5})
+    del actor
+    llarp.Actor(policy, 1).observe(env.reset(seed=1)[0], {0: None})
+    expected.observe(seen, {0: None})
+    torch.testing.assert_close(fork.refresh_cache([0]), expected.observe(seen, {0: 5}))
+
+
+def test_the_results_of_a_wrapped_benchmark_say_if_it_requires_a_stop():
+    gymnasium.register("Stopping-v0", lambda: gymnasium.make("LanguageRearrangement-v0", require_stop=True))
+    assert llarp.evaluate("planner", env="Stopping-v0", splits=["context"], **BRIEF)["require_stop"] is True
