@@ -1,17 +1,18 @@
-"""Times LLaMA's fast path against its stock layers, in turns: fused_llama.py [MODEL] [DEVICE]."""
+"""Times LLaMA's fast path against its stock layers, in turns: fused_llama.py [MODEL] [DEVICE] [PRECISION]."""
 
 import sys
 import time
-from statistics import median
+from statistics import quantiles
 
 import torch
 
+from llarp.devices import choose_dtype
 from llarp.models.attention import KVCache
 from llarp.models.backbone import Backbone
 from llarp.models.loading import load_language_model
 from llarp.models.onednn import prepack
 
-ROWS, INSTRUCTION, STEPS, TURNS = 32, 16, 8, 7
+ROWS, INSTRUCTION, STEPS, LAYERS, TURNS = 24, 16, 8, 6, 41
 
 
 def seconds(backbone: Backbone) -> tuple[float, float]:
@@ -28,15 +29,15 @@ def seconds(backbone: Backbone) -> tuple[float, float]:
     return decoded - began, time.perf_counter() - decoded
 
 
-def main(name: str = "HuggingFaceTB/SmolLM2-135M", device: str = "cpu") -> None:
-    dtype = torch.float32 if device == "cpu" else torch.bfloat16
-    model = load_language_model(name, None, dtype)[0].requires_grad_(False).to(device)
+def main(name: str = "HuggingFaceTB/SmolLM2-135M", device: str = "cpu", precision: str = "bf16") -> None:
+    dtype = choose_dtype(precision, torch.device(device))
+    model = load_language_model(name, LAYERS, dtype)[0].requires_grad_(False).to(device)
     prepack(model)
     stock, fused = Backbone(model, fused=False), Backbone(model)
     turns = [(seconds(stock), seconds(fused)) for _ in range(1 + TURNS)][1:]
     for index, phase in enumerate(("decoding", "learning")):
-        gains = [slow[index] / fast[index] for slow, fast in turns]
-        print(f"{phase}: {median(gains):.2f} times as fast ({min(gains):.2f} to {max(gains):.2f})")
+        low, median, high = quantiles([slow[index] / fast[index] for slow, fast in turns])
+        print(f"{phase}: {median:.2f} times as fast (quartiles {low:.2f} and {high:.2f})")
 
 
 if __name__ == "__main__":

@@ -30,7 +30,10 @@ class Registry:
 
 
 DECODERS = Registry(
-    "policy.head", flat="llarp.policy.decoders:FlatDecoder", grounded="llarp.guided.decoder:GroundedDecoder"
+    "policy.head",
+    flat="llarp.policy.decoders:FlatDecoder",
+    tied="llarp.policy.tied:TiedDecoder",
+    grounded="llarp.guided.decoder:GroundedDecoder",
 )
 EXTENSIONS = Registry("policy.extensions")
 OBJECTIVES = Registry("algorithm", ppo="llarp.rl.ppo:PPO")

@@ -15,7 +15,7 @@ from llarp.schema import Given, setting
 
 PRESETS = schema.presets_in(Path(__file__).parent / "presets")
 _WORLDS = ("builtin", "habitat")
-_BACKBONES = ("language", "layers", "pretrained", "vision")
+_BACKBONES = ("language", "layers", "step_layers", "pretrained", "vision")
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M"
 _SMALL_LLM, _SMALL_VLM = "HuggingFaceTB/SmolLM2-360M-Instruct", "HuggingFaceTB/SmolVLM-256M-Instruct"
 _MOST_SEED = 2**32 - 1
@@ -28,6 +28,9 @@ class PolicySettings:
         SMALL_MODEL, "a decoder-only model or a VLM: hub id, folder, PEFT folder, or random:SHAPE"
     )
     layers: int | None = setting(2, "how many of its first layers to use; null for all", least=1)
+    step_layers: int | None = setting(
+        None, "late entry: steps pass only the last so many of those layers; null for all", least=1
+    )
     reader: str | None = setting(
         _SMALL_LLM, "a whole language model that plans once per instruction; null for none"
     )
@@ -44,10 +47,17 @@ class PolicySettings:
     tokens_per_frame: int = setting(1, "more than 1 resamples the frame's patches into that many", least=1)
     lora_rank: int = setting(0, "more than 0 also trains LoRA on the queries and values", least=0)
     prompt: str = setting("{instruction}", "text for the language model, around {instruction}")
-    head: str = setting("grounded", "the decoder: grounded, flat, or one from llarp.register_decoder")
+    preamble: str | None = setting(
+        None, "text before every prompt, which is read once; {arguments} lists the skills' arguments"
+    )
+    head: str = setting("grounded", "the decoder: grounded, flat, tied, or from llarp.register_decoder")
     extensions: list[str] | None = setting(None, "names from llarp.register_extension, to add to the policy")
     head_width: int = setting(256, "hidden width of the decoder", least=1)
     own_state: bool = setting(True, "show the policy its past skills and whether its hand is full")
+    history: bool = setting(False, "also show it features of that past for each skill, such as `used`")
+    validity: bool = setting(
+        False, "see a frame as each skill's chance of being valid, learned from its tries"
+    )
     core: str = setting("transformer", "what takes in the steps", choices=("transformer", "lstm"))
     pretrained: str = setting(
         "all",

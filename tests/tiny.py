@@ -24,6 +24,7 @@ VARIANTS = {
     "resampler": {"tokens_per_frame": 3, "vision": "random:test_vit"},
     "lora and prompt": {"lora_rank": 2, "prompt": "Task: {instruction} Frames:"},
 }
+TIED = {"head": "tied", "step_layers": 1, "history": True, "validity": True, "preamble": "With {arguments}:"}
 
 
 def tiny_env(rows=4, **options):
@@ -58,7 +59,7 @@ def updates(policy, **settings):
 def tiny_policy(env, shaken=True, **settings):
     """`shaken` moves the weights off their start, where the outputs hardly depend on the inputs."""
     torch.manual_seed(0)
-    policy = Policy(dataclasses.replace(SMOKE.policy, **settings), env.metadata["skills"])
+    policy = Policy(dataclasses.replace(SMOKE.policy, **settings), env.metadata["skills"], precision="fp32")
     if shaken:
         for weight in policy.trained_parameters().values():
             weight.data += 0.1 * torch.randn_like(weight)

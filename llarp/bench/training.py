@@ -34,6 +34,10 @@ def compare(settings: BenchSettings, make_envs: MakeEnvs) -> dict[str, Any]:
     settings = dataclasses.replace(settings, task=TaskSettings(patience=None), policy=unread)
     if settings.policy.core != "transformer" or settings.env or settings.run.imitation_steps:
         raise InputError("the benchmark compares PPO on transformer policies, on Language Rearrangement.")
+    if settings.policy.step_layers or settings.policy.preamble:
+        raise InputError(
+            "the baseline has no late entry or preamble. Set policy.step_layers=null policy.preamble=null."
+        )
     skills = [(skill.verb, skill.argument) for skill in SKILLS]
     policies = {}
     for name, kind in (("ours", Policy), ("baseline", PlainPolicy)):

@@ -42,9 +42,12 @@ class KVCache:
             self.prompt_2HPE, self.prompt_length = dict(enumerate(by_layer, first_layer)), len(prompt_PL2HE)
 
     @classmethod
-    def of(cls, pasts_TL2HE: Sequence[Tensor], first_layer: int = 0) -> "KVCache":
+    def of(
+        cls, pasts_TL2HE: Sequence[Tensor], first_layer: int = 0, prompt_PL2HE: Tensor | None = None
+    ) -> "KVCache":
         """A row for each past. Gradients flow back into them."""
-        cache = cls(len(pasts_TL2HE), first_layer=first_layer, room=max(map(len, pasts_TL2HE)))
+        room = max(map(len, pasts_TL2HE))
+        cache = cls(len(pasts_TL2HE), prompt_PL2HE=prompt_PL2HE, first_layer=first_layer, room=room)
         cache.restart(range(len(pasts_TL2HE)), pasts_TL2HE)
         return cache
 
@@ -101,7 +104,7 @@ class Attention:
         tree: Tree | None = None,
     ) -> None:
         """If it `writes`, the new keys and values go into the cache, which no gradient survives."""
-        self._cache, self._writes = cache, writes
+        self._cache, self._writes, self._is_tree = cache, writes, tree is not None
         self.written: dict[int, Tensor] | None = None
         """If this is a dictionary, it gets each layer's new keys and values N2HE."""
         # Idle rows get empty queries, which is cheaper than copying the others out, unless most are idle.
@@ -133,7 +136,7 @@ class Attention:
         back_BST = send(query_BS.copy(), device)[..., None] - send(key_BT.copy(), device)[:, None]
         visible_BST = back_BST >= 0 if tree is None else send(tree.visible_ST, device).expand_as(back_BST)
         self._visible_BST = {w: visible_BST & (back_BST < w) if w else visible_BST for w in windows}
-        self._masks: dict[int | None, Tensor] = {}
+        self._masks: dict[int | None, tuple[Tensor, Tensor | None]] = {}
 
     @property
     def _keys(self) -> int:
@@ -150,23 +153,50 @@ class Attention:
     ) -> Tensor:
         """Returns NHE. A token sees the latest `window` tokens, with scores squashed to within `softcap`."""
         keys, values = self._entries(layer, entries_N2HE)
-        (rows, length), shared = self._grid, keys.shape[1]
-        # Heads that share a key become more queries of that key's head, which every fused kernel accepts.
-        queries = self._unpacked(queries_NHE).unflatten(2, (shared, -1)).transpose(1, 2).flatten(2, 3)
+        shared, length = keys.shape[1], self._grid[1]
         if window not in self._masks:
-            mask_BST = torch.where(self._visible_BST[window], 0, -torch.inf).to(keys.dtype)
-            self._masks[window] = mask_BST.repeat_interleave(queries.shape[2] // length, dim=1)[:, None]
-        mask, prompt_2HPE = self._masks[window], self._cache.prompt_2HPE.get(layer)
-        if prompt_2HPE is None and softcap is None:
-            mixed = scaled_dot_product_attention(queries, keys, values, mask, scale=scale)
-        else:
-            queries = queries.float() * (scale or queries.shape[-1] ** -0.5)
-            mixed = _unfused(queries, keys.float(), values.float(), mask, prompt_2HPE, softcap).to(keys.dtype)
-        mixed = (
-            mixed.unflatten(2, (length, -1)).transpose(1, 2).reshape(rows * length, *queries_NHE.shape[1:])
+            self._masks[window] = self._mask(window, queries_NHE.shape[1] // shared, keys.dtype)
+        (mask, prompt_mask), prompt_2HPE = self._masks[window], self._cache.prompt_2HPE.get(layer)
+        # On a CPU, the fused kernel takes several times as long in bf16 as plain products do in fp32.
+        if prompt_2HPE is None and softcap is None and not (keys.is_cpu and keys.dtype == torch.bfloat16):
+            queries = self._by_key_head(queries_NHE, shared)
+            return self._packed(
+                scaled_dot_product_attention(queries, keys, values, mask, scale=scale), length
+            )
+
+        queries_NHE = queries_NHE.float() * (scale or queries_NHE.shape[-1] ** -0.5)
+        mixed, weight = _mix(
+            self._by_key_head(queries_NHE, shared), keys.float(), values.float(), mask, softcap
         )
-        mixed_NHE: Tensor = mixed if self._is_dense else mixed.index_select(0, self._slot_N)
-        return mixed_NHE
+        mixed_NHE: Tensor = self._packed(mixed, length)
+        if prompt_2HPE is not None:
+            # All rows meet the prompt in one product, with no padding. The two softmaxes are then joined.
+            queries = queries_NHE.unflatten(1, (shared, -1)).transpose(0, 1).flatten(1, 2)
+            from_prompt, its_weight = (
+                x.unflatten(1, (len(queries_NHE), -1)).transpose(0, 1).flatten(1, 2)
+                for x in _mix(queries, prompt_2HPE[0], prompt_2HPE[1], prompt_mask, softcap)
+            )
+            mixed_NHE = mixed_NHE.lerp(from_prompt, (its_weight - self._packed(weight, length)).sigmoid())
+        return mixed_NHE.to(keys.dtype)
+
+    def _mask(self, window: int | None, group: int, dtype: torch.dtype) -> tuple[Tensor, Tensor | None]:
+        """To add to the scores of the rows' own keys, and to those of the prompt if a window can hide any."""
+        mask_BST = torch.where(self._visible_BST[window], 0, -torch.inf).to(dtype)
+        prompt_BSP, own_BST = mask_BST.tensor_split([self._cache.prompt_length], dim=2)
+        own = own_BST.repeat_interleave(group, dim=1)[:, None]
+        if window is None and not self._is_tree:
+            return own, None
+        # A window can hide the whole prompt, whose softmax must stay finite.
+        prompt_NP = prompt_BSP.flatten(0, 1).index_select(0, self._slot_N).clamp_min(-1e30)
+        return own, prompt_NP.repeat_interleave(group, dim=0)
+
+    def _by_key_head(self, queries_NHE: Tensor, shared: int) -> Tensor:
+        """Heads that share a key become more queries of that key's head, which every fused kernel accepts."""
+        return torch.unflatten(self._unpacked(queries_NHE), 2, (shared, -1)).transpose(1, 2).flatten(2, 3)
+
+    def _packed(self, by_key_head: Tensor, length: int) -> Tensor:
+        by_slot: Tensor = by_key_head.unflatten(2, (length, -1)).transpose(1, 2).flatten(2, 3).flatten(0, 1)
+        return by_slot if self._is_dense else by_slot.index_select(0, self._slot_N)
 
     def _entries(self, layer: int, new_N2HE: Tensor) -> Tensor:
         """Keys and values 2BHTE: the cache's columns, followed by the new ones if they are not among them."""
@@ -195,22 +225,16 @@ def ragged(counts: Integers) -> tuple[Integers, Integers]:
     return run_N, np.arange(len(run_N)) - (np.cumsum(counts) - counts)[run_N]
 
 
-def _unfused(
-    queries: Tensor,
-    keys: Tensor,
-    values: Tensor,
-    mask: Tensor,
-    prompt_2HPE: Tensor | None,
-    softcap: float | None,
-) -> Tensor:
-    """For what fused kernels lack: capped scores, and a prompt that all rows meet in a single product."""
+def _mix(
+    queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, softcap: float | None
+) -> tuple[Tensor, Tensor]:
+    """Attention by plain products. It also returns the logarithm of each softmax's denominator."""
     scores = queries @ keys.mT
-    if prompt_2HPE is not None:
-        scores = torch.cat([torch.einsum("bhse,hpe->bhsp", queries, prompt_2HPE[0]), scores], dim=-1)
     if softcap is not None:
         scores = softcap * (scores / softcap).tanh()
-    weights = (scores + mask).softmax(dim=-1)
-    mixed = weights[..., -keys.shape[2] :] @ values
-    if prompt_2HPE is None:
-        return mixed
-    return mixed + torch.einsum("bhsp,hpe->bhse", weights[..., : -keys.shape[2]], prompt_2HPE[1])
+    if mask is not None:
+        scores = scores + mask
+    most = scores.detach().amax(dim=-1, keepdim=True)
+    weights = (scores - most).exp()
+    total = weights.sum(dim=-1, keepdim=True)
+    return weights @ values / total, most + total.log()

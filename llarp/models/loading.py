@@ -62,14 +62,15 @@ def language_config(name: str, layers: int | None, setting: str = "policy.langua
 
 
 def load_language_model(
-    name: str, layers: int | None, dtype: torch.dtype, pretrained: str = "all"
+    name: str, layers: int | None, dtype: torch.dtype, pretrained: str = "all", with_head: bool = False
 ) -> tuple[Any, Tokeniser]:
-    """Without a head. `pretrained` names weights to keep: all, embeddings or none. Others are random."""
-    model, tokeniser = _load(name, "policy.language", layers, dtype, with_head=False)
-    model = model.get_decoder()
+    """`pretrained` names weights to keep: all, embeddings or none. Others are random."""
+    whole, tokeniser = _load(name, "policy.language", layers, dtype, with_head)
     if pretrained != "all" and not is_random(name):
-        randomise(model, keep_embeddings=pretrained == "embeddings")
-    return model, tokeniser
+        randomise(whole.get_decoder(), keep_embeddings=pretrained == "embeddings")
+        if with_head and pretrained == "none":
+            whole.get_output_embeddings().weight = whole.get_input_embeddings().weight
+    return whole if with_head else whole.get_decoder(), tokeniser
 
 
 def load_causal_model(

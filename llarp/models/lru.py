@@ -21,7 +21,7 @@ class LRUCache(Generic[V]):
 
     def __init__(self, max_bytes: int) -> None:
         self._values: OrderedDict[Hashable, V] = OrderedDict()
-        self._max_bytes = max_bytes
+        self.max_bytes = max_bytes
         self.nbytes = self.hits = self.misses = 0
 
     def fetch(self, keys: Sequence[Hashable], compute: Callable[[list[int]], Sequence[V]]) -> list[V]:
@@ -36,7 +36,7 @@ class LRUCache(Generic[V]):
         for key in keys:
             self._values.move_to_end(key)
         found = [self._values[key] for key in keys]
-        while self.nbytes > self._max_bytes:
+        while self.nbytes > self.max_bytes:
             self.nbytes -= self._values.popitem(last=False)[1].nbytes + _ENTRY_OVERHEAD
         return found
 

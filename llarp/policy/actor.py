@@ -27,7 +27,12 @@ class Actor(released.ActorMembers):
         self.trajectories: dict[int, Trajectory] = {}
         # Compiled decoding starts with room for a whole episode, since growing would compile it again.
         room = _USUAL_INSTRUCTION + _USUAL_EPISODE * policy.settings.tokens_per_frame if compile else 0
-        self._cache = KVCache(rows, room=room)
+        self._cache = KVCache(
+            rows,
+            prompt_PL2HE=policy.language.shared_PL2HE,
+            first_layer=policy.language.first_layer,
+            room=room,
+        )
 
     @torch.no_grad()
     def observe(self, observation: Mapping[str, Any], previous_skills: Mapping[int, int | None]) -> Decision:
@@ -45,7 +50,8 @@ class Actor(released.ActorMembers):
         if starting:
             self._restart(starting)
         tokens_NSD = policy.adapter(spans.steps)
-        hidden_ND = policy.language.backbone.decode(self._cache, rows, tokens_NSD, self._compiles)
+        entering_NSD = policy.entering(tokens_NSD, spans, np.ones_like(spans.stop_B))
+        hidden_ND = policy.language.backbone.decode(self._cache, rows, entering_NSD, self._compiles)
         return policy.decide(hidden_ND[:, None], tokens_NSD, spans)
 
     @torch.no_grad()
@@ -62,7 +68,8 @@ class Actor(released.ActorMembers):
         self._restart(rows)
         tokens_CSD = policy.adapter(spans.context)
         counts = (spans.stop_B * tokens_CSD.shape[1]).tolist()
-        hidden_ND = policy.language.backbone.extend(self._cache, rows, tokens_CSD.flatten(0, 1), counts)
+        entering_CSD = policy.entering(tokens_CSD, spans, spans.stop_B)
+        hidden_ND = policy.language.backbone.extend(self._cache, rows, entering_CSD.flatten(0, 1), counts)
         return policy.decide(hidden_ND[:, None], tokens_CSD.index_select(0, spans.in_context_N), spans)
 
     def save_row(self, row: int) -> tuple[dict[str, Any], dict[str, Tensor]]:

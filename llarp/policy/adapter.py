@@ -7,6 +7,7 @@ from einops import rearrange
 from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool2d
 
+from llarp.policy import history
 from llarp.policy.steps import Steps
 from llarp.settings import PolicySettings
 
@@ -15,11 +16,16 @@ _CELL_WIDTH = 16
 
 
 class Adapter(nn.Module):
-    def __init__(self, settings: PolicySettings, features: torch.Size, token_width: int, skills: int) -> None:
+    def __init__(
+        self, settings: PolicySettings, features: torch.Size, token_width: int, verbs_AV: Tensor
+    ) -> None:
         super().__init__()
         tokens, feature_width = settings.tokens_per_frame, features[-1]
         self.resampler: nn.Module | None = None
-        if tokens > 1:
+        self._column = "chances" if settings.validity else "features"
+        if settings.validity:
+            feature_width = len(verbs_AV)
+        elif tokens > 1:
             feature_width = min(settings.adapter_width, _WIDEST_RESAMPLER)
             self.resampler = _Resampler(features, tokens, feature_width)
         elif len(features) > 1:
@@ -30,14 +36,17 @@ class Adapter(nn.Module):
             nn.ReLU(),
             nn.Linear(settings.adapter_width, token_width),
         )
-        self.own_state = _OwnState(skills, token_width) if settings.own_state else None
+        self.own_state = _OwnState(len(verbs_AV), token_width) if settings.own_state else None
+        self.history = _History(verbs_AV, settings.adapter_width, token_width) if settings.history else None
 
     def forward(self, steps: Steps) -> Tensor:
         """Returns (steps, tokens per step, width)."""
-        features = steps["features"].float()
+        features = steps[self._column].float()
         tokens: Tensor = self.frame(features[:, None] if self.resampler is None else self.resampler(features))
         if self.own_state is not None:
             tokens = tokens + self.own_state(steps)[:, None]
+        if self.history is not None:
+            tokens = tokens + self.history(steps)[:, None]
         return tokens
 
 
@@ -88,4 +97,23 @@ class _OwnState(nn.Module):
         embedded: Tensor = self.previous_skill(steps["previous_skill"] + 1) + self.holding(
             steps["holding"].long()
         )
+        return embedded
+
+
+class _History(nn.Module):
+    verbs_AV: Tensor
+
+    def __init__(self, verbs_AV: Tensor, hidden_width: int, width: int) -> None:
+        super().__init__()
+        self.register_buffer("verbs_AV", verbs_AV, persistent=False)
+        self.layers = nn.Sequential(
+            nn.Linear(verbs_AV.shape[1] * len(history.FEATURES) + 1, hidden_width),
+            nn.LayerNorm(hidden_width),
+            nn.ReLU(),
+            nn.Linear(hidden_width, width),
+        )
+
+    def forward(self, steps: Steps) -> Tensor:
+        counts = history.counts(steps["history"], self.verbs_AV)
+        embedded: Tensor = self.layers(torch.cat([counts, 4 * steps["holding"][:, None] - 2], dim=1))
         return embedded

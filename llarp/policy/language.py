@@ -3,8 +3,9 @@
 Shapes: N tokens, T of one instruction, D model width, L layers, 2 for keys and values, H heads, E head width.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -15,13 +16,15 @@ from torch.nn.functional import layer_norm
 from language_rearrangement.errors import InputError
 from llarp import released
 from llarp.devices import send
-from llarp.models.backbone import Backbone
+from llarp.models.attention import KVCache
+from llarp.models.backbone import Backbone, Prefill
 from llarp.models.loading import Tokeniser, load_language_model
 from llarp.models.lru import LRUCache
-from llarp.models.onednn import prepack
+from llarp.models.onednn import prepack, use_stock_kernels
+from llarp.models.stock_layers import layers_name
 from llarp.settings import PolicySettings
 
-_SLOT = "{instruction}"
+_SLOT, _READ_AT_ONCE = "{instruction}", 16
 _LORA_TARGETS = "q_proj", "v_proj", "qkv_proj", "query_key_value", "c_attn"
 
 
@@ -35,29 +38,41 @@ class Instruction(released.InstructionMembers):
     """What extensions say of each token."""
     batch: tuple[str, ...] = ()
     """The texts that it was read with. Its last bits depend on them, so an exact resume reads them again."""
+    entry_D: Tensor | None = None
+    """With late entry: its last token's residual stream, at the layer where steps enter."""
 
     @property
     def nbytes(self) -> int:
-        return sum(
-            x.nbytes for x in (self.past_TL2HE, self.hidden_TD, self.pooled_D, *self.by_token.values())
-        )
+        parts = self.past_TL2HE, self.hidden_TD, self.pooled_D, self.entry_D, *self.by_token.values()
+        return sum(part.nbytes for part in parts if part is not None)
 
 
 class Language(nn.Module):
-    def __init__(self, settings: PolicySettings, device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(
+        self, settings: PolicySettings, device: torch.device, dtype: torch.dtype, output_layer: bool = False
+    ) -> None:
         super().__init__()
         if settings.prompt.count(_SLOT) != 1:
             raise InputError(f"policy.prompt must hold {_SLOT} once, and {settings.prompt!r} does not.")
         if settings.lora_rank and settings.train_language:
             raise InputError("choose one of policy.lora_rank and policy.train_language.")
         self._prompt, self._keeps_past = settings.prompt, settings.core == "transformer"
-        model, self.tokeniser = self._load(settings, torch.float32 if settings.train_language else dtype)
-        self.model = model.requires_grad_(settings.train_language).eval()
-        prepack(self.model)
+        dtype = torch.float32 if settings.train_language else dtype
+        whole, self.tokeniser = self._load(settings, dtype, output_layer)
+        self.model = model = whole.get_decoder() if output_layer else whole
+        whole.requires_grad_(False).eval()
+        prepack(model.requires_grad_(settings.train_language))
         if settings.lora_rank:
-            _add_lora(self.model, settings.lora_rank)
-        self.model.to(device)
-        self.most_tokens = self._ready(settings.language)
+            _add_lora(model, settings.lora_rank)
+        self.most_tokens = self._ready(whole.to(device), settings.language)
+        if device.type == "cpu":
+            # The few weights that are still views of their file would keep all of it in memory.
+            for weight in whole.parameters():
+                if not weight.untyped_storage().resizable():
+                    weight.data = weight.data.clone()
+        self.is_late = settings.step_layers is not None
+        self.first_layer = self._entry(settings.step_layers) if settings.step_layers else 0
+        self._preamble_PL2HE: Tensor | None = None
         self.is_trained = settings.train_language or settings.lora_rank > 0
         self.width: int = model.get_input_embeddings().weight.shape[1]
         self.cache: LRUCache[Instruction] = LRUCache(0 if self.is_trained else settings.cache_mb << 20)
@@ -65,11 +80,35 @@ class Language(nn.Module):
         """The extensions' `describe`."""
 
     def tokens(self, instruction: str) -> list[int]:
-        return self.tokeniser.start + self.tokeniser.encode(self._prompt.replace(_SLOT, instruction))
+        start = self.tokeniser.start if self._preamble_PL2HE is None else []
+        return start + self.tokeniser.encode(self._prompt.replace(_SLOT, instruction))
+
+    @torch.no_grad()
+    def begin_with(self, preamble: str) -> None:
+        """Every instruction goes on from this text, whose keys and values all of them share."""
+        tokens = self.tokeniser.start + self.tokeniser.encode(preamble)
+        self._preamble_PL2HE = self.backbone.prefill(self.backbone.embed(tokens), [len(tokens)]).past_NL2HE
+
+    @torch.no_grad()
+    def after_no_instruction(self) -> Tensor:
+        """The last hidden state of the prompt alone."""
+        tokens = self.tokens("") or [0]
+        return self._encode(self.backbone.embed(tokens), [len(tokens)]).hidden_ND[-1]
+
+    @property
+    def shared_PL2HE(self) -> Tensor | None:
+        """The preamble's keys and values in the layers that steps pass."""
+        return None if self._preamble_PL2HE is None else self._preamble_PL2HE[:, self.first_layer :]
 
     @torch.no_grad()
     def instructions(self, texts: Sequence[str]) -> list[Instruction]:
         return self.cache.fetch(texts, lambda positions: self.read([texts[p] for p in positions]))
+
+    def read_ahead(self, texts: Iterable[str]) -> None:
+        """As many as the cache holds. Reading a few at a time, as episodes start, would take longer."""
+        remaining, room = iter(texts), 0.9 * self.cache.max_bytes
+        while room > 0 and (batch := list(islice(remaining, _READ_AT_ONCE))):
+            room -= sum(instruction.nbytes for instruction in self.instructions(batch))
 
     def read(self, texts: Sequence[str]) -> list[Instruction]:
         """`instructions` without the cache."""
@@ -80,7 +119,12 @@ class Language(nn.Module):
                 f"an instruction must have from 1 to {self.most_tokens} tokens for this language model."
             )
         embeddings_ND = self.model.get_input_embeddings()(send(np.concatenate(sentences), self.model.device))
-        return self.described(embeddings_ND, *self._encode(embeddings_ND, lengths), lengths, tuple(texts))
+        hidden_ND, past_NL2HE, entering_ND = self._encode(embeddings_ND, lengths)
+        instructions = self.described(embeddings_ND, hidden_ND, past_NL2HE, lengths, tuple(texts))
+        if self.is_late:
+            for instruction, entering_TD in zip(instructions, entering_ND.split(lengths), strict=True):
+                instruction.entry_D = entering_TD[-1].clone().float()
+        return instructions
 
     def described(
         self,
@@ -112,26 +156,40 @@ class Language(nn.Module):
         for place, (_, batch) in enumerate(wanted):
             places.setdefault(tuple(batch), []).append(place)
         found: dict[int, Instruction] = {}
+        cached = dict(self.cache.items())
         for batch, its_places in places.items():
-            read = self.read(batch)
+            is_cached = all(text in cached and cached[text].batch == batch for text in batch)
+            read = [cached[text] for text in batch] if is_cached else self.read(batch)
             found |= {place: read[batch.index(wanted[place][0])] for place in its_places}
         return [found[place] for place in range(len(wanted))]
 
     def restore(self, snapshot: Sequence[tuple[str, Sequence[str]]]) -> None:
         self.cache.replace(dict(zip((text for text, _ in snapshot), self.reread(snapshot), strict=True)))
 
-    def _load(self, settings: PolicySettings, dtype: torch.dtype) -> tuple[Any, Tokeniser]:
-        return load_language_model(settings.language, settings.layers, dtype, settings.pretrained)
+    def _load(
+        self, settings: PolicySettings, dtype: torch.dtype, output_layer: bool
+    ) -> tuple[Any, Tokeniser]:
+        return load_language_model(
+            settings.language, settings.layers, dtype, settings.pretrained, output_layer
+        )
 
-    def _ready(self, name: str) -> int:
+    def _ready(self, model: Any, name: str) -> int:
         """Called once the model is on its device. Returns the most tokens that it reads."""
-        self.backbone = Backbone.checked(self.model, name)
+        self.backbone = Backbone.checked(model, name)
         return self.backbone.most_tokens
 
-    def _encode(self, embeddings_ND: Tensor, lengths: list[int]) -> tuple[Tensor, Tensor]:
-        """Each token's hidden state, and its keys and values."""
-        hidden_ND, past_NL2HE, _ = self.backbone.prefill(embeddings_ND, lengths)
-        return hidden_ND, past_NL2HE if self._keeps_past else hidden_ND[:, :0]
+    def _entry(self, step_layers: int) -> int:
+        depth = self.backbone.depth
+        if step_layers > depth:
+            raise InputError(f"policy.step_layers is {step_layers}, but the model has {depth}.")
+        # The earlier layers get large batches only, for which a packed copy is not worth its memory.
+        use_stock_kernels(getattr(self.model, layers_name(self.model))[: depth - step_layers])
+        return depth - step_layers
+
+    def _encode(self, embeddings_ND: Tensor, lengths: list[int]) -> Prefill:
+        cache = KVCache(len(lengths), prompt_PL2HE=self._preamble_PL2HE)
+        read = self.backbone.prefill(embeddings_ND, lengths, cache, self.first_layer)
+        return read if self._keeps_past else read._replace(past_NL2HE=read.hidden_ND[:, :0])
 
 
 def _add_lora(model: nn.Module, rank: int) -> None:

@@ -14,6 +14,7 @@ from transformers import AutoConfig, T5EncoderModel
 from language_rearrangement.errors import InputError
 from llarp.devices import send
 from llarp.models.attention import ragged
+from llarp.models.backbone import Prefill
 from llarp.models.loading import Tokeniser, load_pretrained, loading, weights_of
 from llarp.models.random_weights import is_random
 from llarp.policy.language import Language
@@ -50,18 +51,22 @@ def language_kind(name: str) -> type[Language]:
 
 
 class _T5Language(Language):
-    def _load(self, settings: PolicySettings, dtype: torch.dtype) -> tuple[Any, Tokeniser]:
+    def _load(
+        self, settings: PolicySettings, dtype: torch.dtype, output_layer: bool
+    ) -> tuple[Any, Tokeniser]:
+        if output_layer:
+            raise InputError(f"policy.head={settings.head} needs an output layer, and a T5 encoder has none.")
         if settings.layers or settings.lora_rank or settings.pretrained != "all":
             raise InputError(
                 "a T5 encoder is used whole: set policy.layers=null policy.lora_rank=0 policy.pretrained=all."
             )
         return load_pretrained(T5EncoderModel, settings.language, "policy.language", dtype=dtype)
 
-    def _ready(self, name: str) -> int:
+    def _ready(self, model: Any, name: str) -> int:
         return _MOST_T5_TOKENS
 
-    def _encode(self, embeddings_ND: Tensor, lengths: list[int]) -> tuple[Tensor, Tensor]:
+    def _encode(self, embeddings_ND: Tensor, lengths: list[int]) -> Prefill:
         real = send(np.arange(max(lengths)) < np.array(lengths)[:, None], embeddings_ND.device)
         padded = pad_sequence(list(embeddings_ND.split(lengths)), batch_first=True)
         hidden = self.model(inputs_embeds=padded, attention_mask=real).last_hidden_state[real]
-        return hidden.float(), hidden.new_zeros(len(hidden), 0)
+        return Prefill(hidden.float(), hidden.new_zeros(len(hidden), 0), embeddings_ND)

@@ -21,17 +21,19 @@ from language_rearrangement import storage
 from language_rearrangement.errors import InputError
 from language_rearrangement.storage import user_path
 from llarp import released, saved_policy, schema
-from llarp.devices import choose_device, choose_dtype
-from llarp.models.attention import KVCache
+from llarp.devices import choose_device, choose_dtype, choose_reading_dtype, send
+from llarp.models.attention import Integers, KVCache, ragged
 from llarp.models.encoders import split_stage
 from llarp.models.vision import Vision
 from llarp.policy.adapter import Adapter
 from llarp.policy.decoders import Decision
 from llarp.policy.extension import Extension
+from llarp.policy.history import History
 from llarp.policy.language import Language
 from llarp.policy.lstm import Lstm, language_kind
 from llarp.policy.spans import Span, Spans
 from llarp.policy.steps import StepStore
+from llarp.policy.validity import Validity
 from llarp.registry import DECODERS, EXTENSIONS
 from llarp.settings import PolicySettings
 
@@ -51,6 +53,7 @@ class Policy(nn.Module, released.PolicyMembers):
     ) -> None:
         """`skills` has a (verb, argument) for each of the environment's actions."""
         super().__init__()
+        _check_parts(settings)
         make_decoder, makers = DECODERS[settings.head], {n: EXTENSIONS[n] for n in settings.extensions or ()}
         self.settings, self.precision = settings, precision
         self.skills = [(verb, argument) for verb, argument in skills]
@@ -64,17 +67,22 @@ class Policy(nn.Module, released.PolicyMembers):
         self.store = StepStore()
 
         chosen, is_recurrent = choose_device(device), settings.core == "lstm"
-        dtype = choose_dtype(precision, chosen)
+        dtype = (choose_reading_dtype if settings.step_layers else choose_dtype)(precision, chosen)
         self.vision = Vision(settings, dtype)
         self.language = (language_kind(settings.language) if is_recurrent else Language)(
-            settings, chosen, dtype
+            settings, chosen, dtype, getattr(make_decoder, "needs_output_layer", False)
         )
+        if settings.preamble:
+            arguments = dict.fromkeys(argument for _, argument in skills if argument)
+            self.language.begin_with(settings.preamble.replace("{arguments}", ", ".join(arguments)))
         self.lstm = Lstm(self.language.width, settings.head_width) if is_recurrent else None
-        self.adapter = Adapter(settings, self.vision.shape, self.language.width, len(skills))
+        self.adapter = Adapter(settings, self.vision.shape, self.language.width, membership)
         self.head = make_decoder(self)
 
         self.extensions: dict[str, Extension] = {}
         needed = self.head.make_extensions(self) if hasattr(self.head, "make_extensions") else {}
+        needed = {"validity": Validity(self), **needed} if settings.validity else needed
+        needed = {"past": History(self), **needed} if settings.history else needed
         for name, extension in [*needed.items(), *((name, make(self)) for name, make in makers.items())]:
             if getattr(self, name, None) is not None:
                 raise InputError(f"a policy already has a part {name!r}. Give the extension another name.")
@@ -98,12 +106,29 @@ class Policy(nn.Module, released.PolicyMembers):
             hidden_ND = self.lstm(tokens_CSD.mean(dim=1), batch)
         else:
             hidden_ND = self.language.backbone.forward(
-                tokens_CSD.flatten(0, 1),
+                self.entering(tokens_CSD, batch, batch.stop_B).flatten(0, 1),
                 (batch.stop_B * per_step).tolist(),
-                KVCache.of([instruction.past_TL2HE for instruction in batch.instructions]),
+                KVCache.of(
+                    [one.past_TL2HE for one in batch.instructions],
+                    self.language.first_layer,
+                    self.language.shared_PL2HE,
+                ),
                 wanted=(batch.in_context_N + 1) * per_step - 1,
             )
         return self.decide(hidden_ND[:, None], tokens_CSD.index_select(0, batch.in_context_N), batch)
+
+    def entering(self, tokens_CSD: Tensor, spans: Spans, counts_B: Integers) -> Tensor:
+        """What the language model gets for the adapter's tokens, of which each span has so many steps.
+
+        A late layer expects a residual stream, so there they are added to that of the prompt's last token.
+        """
+        if not self.language.is_late:
+            return tokens_CSD
+        entry_BD = torch.stack([one.entry_D for one in spans.instructions if one.entry_D is not None])
+        # The median leaves out the few huge coordinates that a residual stream has.
+        size_B1 = entry_BD.detach().abs().median(dim=1, keepdim=True).values
+        span_C = send(ragged(counts_B)[0], entry_BD.device)
+        return entry_BD.index_select(0, span_C)[:, None] + size_B1[span_C, None] * tokens_CSD
 
     def decide(self, hidden_NSD: Tensor, tokens_NSD: Tensor, spans: Sequence[Span]) -> Decision:
         """The decoder's decision, with the `hidden` state that it was given among its extras."""
@@ -115,7 +140,9 @@ class Policy(nn.Module, released.PolicyMembers):
         return instruction + span.stop * self.settings.tokens_per_frame
 
     def prepare(self, instructions: Callable[[], Iterable[str]], console: Console, start: float = 0) -> None:
-        """Let the extensions work ahead on the instructions that are to come."""
+        """Work ahead on the instructions that are to come."""
+        if self.language.is_late:
+            self.language.read_ahead(instructions())
         for extension in self.extensions.values():
             extension.prepare(instructions(), console, start)
 
@@ -172,3 +199,18 @@ class Policy(nn.Module, released.PolicyMembers):
             raise InputError(f"the policy in {saved.weights.parent} is damaged: {error!r}.") from error
         self.load_trained(weights, saved.weights)
         self.history = list(saved.history)
+
+
+def _check_parts(settings: PolicySettings) -> None:
+    is_transformer, is_cut = settings.core == "transformer", split_stage(settings.vision)[1] is not None
+    is_frozen = not (settings.lora_rank or settings.train_language)
+    for name, is_met, need in (
+        ("step_layers", is_transformer, "policy.core=transformer"),
+        ("preamble", is_transformer and is_frozen, "a frozen transformer. Put its text into policy.prompt"),
+        ("history", settings.own_state, "policy.own_state=true"),
+        ("validity", settings.history, "policy.history=true"),
+        ("validity", is_cut, "an encoder's patches, as policy.vision=NAME:stageN gives"),
+        ("validity", settings.tokens_per_frame == 1, "policy.tokens_per_frame=1"),
+    ):
+        if getattr(settings, name) and not is_met:
+            raise InputError(f"policy.{name} needs {need}.")

@@ -74,6 +74,12 @@ class Spans(Sequence[Span]):
         return self._between(0 * self.start_B, self.stop_B)
 
     @cached_property
+    def preceding(self) -> Steps:
+        """The step before each of `steps`. For an episode's first, it is that step again."""
+        bounds = zip(self.trajectories, self.start_B, self.stop_B, strict=True)
+        return self._at((t.slots[:1] + t.slots)[start:stop] for t, start, stop in bounds)
+
+    @cached_property
     def following(self) -> Steps:
         """The step after each of `steps`. Where there is none (`is_followed_N`), it is that step again."""
         bounds = zip(self.trajectories, self.start_B + 1, self.stop_B + 1, strict=True)

@@ -21,7 +21,7 @@ from llarp.registry import OBJECTIVES
 from llarp.rl.collection import Collector, collect
 from llarp.rl.imitation import Imitation
 from llarp.rl.ppo import PPO
-from llarp.rl.rollout import Rollout
+from llarp.rl.rollout import Rollout, Segment
 from llarp.settings import PPOSettings, TrainSettings
 from llarp.training import checkpoints, metrics
 from llarp.training.checkpoints import Checkpoint, under
@@ -167,8 +167,10 @@ class Learner:
 
     def _after_update(self, rollout: Rollout, rng: np.random.Generator) -> metrics.Metrics:
         found: metrics.Metrics = {}
+        # A rank whose rows were all restarting has no steps, and the others still wait for its part.
+        segments = rollout.segments or [Segment(self.collectors[0].actor.trajectories[0], 0, 0, 0)]
         for extension in self.policy.extensions.values():
-            spans, optimise = rollout.spans(rollout.segments), partial(self._optimise, extension)
+            spans, optimise = rollout.spans(segments), partial(self._optimise, extension)
             found |= extension.after_update(spans, optimise, rng, self._ranks)
         return found
 

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import torch
-from tiny import SMOKE, rollouts, tiny_env, tiny_policy
+from tiny import SMOKE, TIED, rollouts, tiny_env, tiny_policy
 
 from language_rearrangement.errors import RunError
 from llarp.ranks import Ranks
@@ -57,6 +57,14 @@ with joined("cpu", timeout=120) as ranks:
         steps_taken.append(0)
         records.append({key: value for key, value in learner.iterate().items() if "second" not in key})
 
+    # With one row and one step, a rank has no steps while it restarts, and the ranks restart at other times.
+    single = dataclasses.replace(SMOKE, ppo=dataclasses.replace(SMOKE.ppo, rollout_steps=1))
+    policies = [policy, tiny_policy(env, **TIED)]
+    for each in policies:
+        learner = Learner(single, each, [tiny_env(1, max_steps=1 + ranks.rank)], ranks)
+        learner.begin()
+        assert [learner.iterate()["steps"] for _ in range(3)] == [2, 3, 4]
+
     failure = None
     try:
         with ranks.together():
@@ -65,7 +73,9 @@ with joined("cpu", timeout=120) as ranks:
     except RunError as error:
         failure = str(error)
 
-    trained = torch.cat([weight.detach().flatten() for weight in policy.trained_parameters().values()])
+    trained = torch.cat(
+        [weight.detach().flatten() for p in policies for weight in p.trained_parameters().values()]
+    )
     seen = {
         "gradient_error": float((together - alone).norm() / alone.norm()),
         "own_gradient_error": float((own - alone).norm() / alone.norm()),

@@ -88,7 +88,13 @@ def test_gated_weights_get_the_fix(llarp, monkeypatch):
 
 @pytest.mark.parametrize("preset", PRESETS)
 def test_every_preset_runs_an_update_with_its_models_swapped_for_tiny_ones(llarp, tmp_path, preset):
-    tiny = "policy.language=random:tiny", "policy.layers=null", "policy.vision=random:test_vit"
+    policy = train_settings([f"preset={preset}"]).policy
+    tiny = [
+        "policy.language=random:tiny",
+        "policy.layers=null",
+        *["policy.step_layers=1"] * bool(policy.step_layers),
+    ]
+    tiny.append("policy.vision=random:test_vit" + ":stage0" * policy.validity)
     short = (
         "policy.reader=random:tiny",
         "policy.image_size=32",
@@ -100,7 +106,7 @@ def test_every_preset_runs_an_update_with_its_models_swapped_for_tiny_ones(llarp
     )
     assert llarp("train", f"preset={preset}", "world=builtin", "episodes=null", *tiny, *short)[0] == 0
     assert json.loads((tmp_path / f"runs/{preset}/metrics.jsonl").read_text())["update"] == 1
-    name = train_settings([f"preset={preset}"]).policy.vision.removeprefix("timm/").removeprefix("random:")
+    name = policy.vision.removeprefix("timm/").removeprefix("random:")
     name = name.removesuffix(":stage0")
     assert name in vc1.ARCHITECTURES or timm.is_model(name)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from processes import SMOKE, TRAIN, metrics, run, torchrun
-from tiny import VARIANTS, collector_of, tiny_env, tiny_policy, whole
+from tiny import TIED, VARIANTS, collector_of, tiny_env, tiny_policy, whole
 
 from llarp import Actor, Policy
 from llarp.rl.collection import collect
@@ -12,11 +12,11 @@ from llarp.rl.collection import collect
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
-@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("variant", [*VARIANTS, "tied"])
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 0.02), ("bf16", 0.2)])
 def test_a_gpu_decides_as_the_cpu_does(tmp_path, variant, precision, tolerance):
     env = tiny_env()
-    on_cpu, observation = tiny_policy(env, **VARIANTS[variant]), env.reset(seed=0)[0]
+    on_cpu, observation = tiny_policy(env, **VARIANTS.get(variant, TIED)), env.reset(seed=0)[0]
     on_cpu.save_pretrained(tmp_path)
     on_gpu = Policy.from_pretrained(tmp_path, device="cuda", precision=precision)
     one, other = (
