@@ -59,7 +59,10 @@ def updates(policy, **settings):
 def tiny_policy(env, shaken=True, **settings):
     """`shaken` moves the weights off their start, where the outputs hardly depend on the inputs."""
     torch.manual_seed(0)
-    policy = Policy(dataclasses.replace(SMOKE.policy, **settings), env.metadata["skills"], precision="fp32")
+    precision = "fp32" if settings.get("step_layers") else "auto"
+    policy = Policy(
+        dataclasses.replace(SMOKE.policy, **settings), env.metadata["skills"], precision=precision
+    )
     if shaken:
         for weight in policy.trained_parameters().values():
             weight.data += 0.1 * torch.randn_like(weight)
