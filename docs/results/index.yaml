@@ -1,5 +1,8 @@
 # The rows of docs/results.md. Each folder holds the results.json that its command wrote.
 habitat:
+  - name: "`llarp`, trained in the built-in world"
+    folders: llarp-in-habitat-0
+    command: llarp eval policy=runs/llarp-0 world=habitat episodes=data/datasets
   - name: "`cpu`, trained in Habitat"
     folders: habitat-0
     command: llarp train world=habitat run.evaluate_on=data/datasets run.dir=runs/habitat
@@ -7,6 +10,14 @@ habitat:
     folders: cpu-in-habitat-0
     command: llarp train run.dir=runs/cpu-0; llarp eval policy=runs/cpu-0 world=habitat episodes=data/datasets
 benchmark:
+  - name: "`llarp`, 2 seeds"
+    curve: llarp
+    folders: llarp-?
+    command: llarp train preset=llarp run.seed=SEED run.dir=runs/llarp-SEED
+  - name: "`llarp`, blind"
+    curve: llarp, blind
+    folders: llarp-blind
+    command: llarp train preset=llarp policy.blind=true run.dir=runs/llarp-blind
   - name: "`cpu_long`, 3 seeds"
     curve: cpu_long
     folders: cpu_long-?
@@ -50,12 +61,6 @@ benchmark:
   - name: Zero-shot `llm`
     folders: llm
     command: llarp eval policy=llm count=4
-  - name: Zero-shot `llm_feedback`, privileged
-    folders: llm_feedback
-    command: llarp eval policy=llm_feedback count=1
-  - name: Zero-shot `vlm`
-    folders: vlm
-    command: llarp eval policy=vlm count=1
   - name: "`random`"
     folders: random
     command: llarp eval policy=random

@@ -14,6 +14,8 @@ from llarp.evaluation.report.published import PAPER
 from llarp.evaluation.statistics import mean_interval, wilson_interval
 
 DOCS = Path(__file__).parents[1]
+LAST_COLUMNS = "efficiency on train", "episodes", "steps", "minutes"
+PAPER_EFFICIENCY = "0.82"
 Results = dict[str, Any]
 
 
@@ -49,6 +51,10 @@ def total(runs: list[Results]) -> str:
     )
 
 
+def efficiency(runs: list[Results]) -> str:
+    return f"{fmean(run['splits']['train']['efficiency'] for run in runs):.2f}"
+
+
 def cost(runs: list[Results]) -> list[str]:
     """Episodes in a split, and the steps and minutes of training."""
     steps, seconds = (
@@ -68,20 +74,49 @@ def benchmark_table(index: dict[str, Any]) -> str:
     rows = []
     for row in index["benchmark"]:
         runs = runs_of(row)
-        rows.append([row["name"], total(runs), *(cell(runs, split) for split in SPLITS), *cost(runs)])
+        rows.append(
+            [
+                row["name"],
+                total(runs),
+                *(cell(runs, split) for split in SPLITS),
+                efficiency(runs),
+                *cost(runs),
+            ]
+        )
     for name, figures in PAPER.items():
         published = [str(figures.get(split, "")) for split in ("total", *SPLITS)]
-        rows.append([f"*Paper, in Habitat: {name}{', 7B' * (name == 'LLaRP')}*", *published, "100", "", ""])
+        rows.append(
+            [
+                f"*Paper, in Habitat: {name}{', 7B' * (name == 'LLaRP')}*",
+                *published,
+                PAPER_EFFICIENCY * (name == "LLaRP"),
+                "100",
+                "",
+                "",
+            ]
+        )
     splits = [split.replace("_", " ") for split in SPLITS]
-    return markdown(["Method", "total", *splits, "episodes", "steps", "minutes"], rows)
+    return markdown(["Method", "total", *splits, *LAST_COLUMNS], rows)
 
 
 def habitat_table(index: dict[str, Any]) -> str:
     scored = {row["name"]: runs_of(row) for row in index["habitat"]}
     splits = [split for split in SPLITS if all(split in runs[0]["splits"] for runs in scored.values())]
-    rows = [[name, *(cell(runs, split) for split in splits), *cost(runs)] for name, runs in scored.items()]
-    rows.append(["*Paper: LLaRP, 7B*", *(str(PAPER["LLaRP"][split]) for split in splits), "100", "", ""])
-    return markdown(["Method", *(s.replace("_", " ") for s in splits), "episodes", "steps", "minutes"], rows)
+    rows = [
+        [name, *(cell(runs, split) for split in splits), efficiency(runs), *cost(runs)]
+        for name, runs in scored.items()
+    ]
+    rows.append(
+        [
+            "*Paper: LLaRP, 7B*",
+            *(str(PAPER["LLaRP"][split]) for split in splits),
+            PAPER_EFFICIENCY,
+            "100",
+            "",
+            "",
+        ]
+    )
+    return markdown(["Method", *(s.replace("_", " ") for s in splits), *LAST_COLUMNS], rows)
 
 
 def babyai_table(index: dict[str, Any]) -> str:
