@@ -179,4 +179,8 @@ def _keep_only_frames_of(trajectories: Sequence[Trajectory], policy: Policy) -> 
     policy.vision.cache.replace({})
     if trajectories:
         steps = Spans.latest(trajectories).context
-        policy.vision.remember_only(start_fetching(steps["digest"])().numpy(), steps["features"])
+        digests = start_fetching(steps["digest"])().numpy()
+        # An invalid skill repeats its frame, and features are large.
+        distinct = np.array(list({bytes(digest): step for step, digest in enumerate(digests)}.values()))
+        features = steps.where(send(distinct, policy.verbs_AV.device))["features"]
+        policy.vision.remember_only(digests[distinct], features)
