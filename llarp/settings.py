@@ -58,6 +58,9 @@ class PolicySettings:
     validity: bool = setting(
         False, "see a frame as each skill's chance of being valid, learned from its tries"
     )
+    relevance: bool = setting(
+        False, "also see which patches the instruction is about, learned from its rewarded steps"
+    )
     core: str = setting("transformer", "what takes in the steps", choices=("transformer", "lstm"))
     pretrained: str = setting(
         "all",

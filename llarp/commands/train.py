@@ -61,6 +61,11 @@ def train_and_evaluate(
         ranks.on_first(folder.check)
         if settings.env:
             _check_alone_with_env(settings)
+        if settings.policy.head == "grounded":
+            console.print(
+                "This is the guided agent, as in the default preset, cpu: it has hand-written rules. "
+                "preset=llarp trains LLaRP."
+            )
         with closing(make_world(settings)) as world:
             return _run_in(world, settings, folder, watcher, ranks, console, callbacks)
 

@@ -5,7 +5,7 @@ import math
 import torch
 from einops import rearrange
 from torch import Tensor, nn
-from torch.nn.functional import adaptive_avg_pool2d
+from torch.nn.functional import adaptive_avg_pool2d, adaptive_max_pool2d
 
 from llarp.policy import history
 from llarp.policy.steps import Steps
@@ -13,6 +13,8 @@ from llarp.settings import PolicySettings
 
 _WIDEST_RESAMPLER = 512
 _CELL_WIDTH = 16
+_RELEVANCE_GAIN = 10.0
+"""One marked cell has to stand out from everything else in the token."""
 
 
 class Adapter(nn.Module):
@@ -38,15 +40,15 @@ class Adapter(nn.Module):
         )
         self.own_state = _OwnState(len(verbs_AV), token_width) if settings.own_state else None
         self.history = _History(verbs_AV, settings.adapter_width, token_width) if settings.history else None
+        self.relevance = _Relevance(settings.grid, token_width) if settings.relevance else None
 
     def forward(self, steps: Steps) -> Tensor:
         """Returns (steps, tokens per step, width)."""
         features = steps[self._column].float()
         tokens: Tensor = self.frame(features[:, None] if self.resampler is None else self.resampler(features))
-        if self.own_state is not None:
-            tokens = tokens + self.own_state(steps)[:, None]
-        if self.history is not None:
-            tokens = tokens + self.history(steps)[:, None]
+        for part in (self.own_state, self.history, self.relevance):
+            if part is not None:
+                tokens = tokens + part(steps)[:, None]
         return tokens
 
 
@@ -116,4 +118,16 @@ class _History(nn.Module):
     def forward(self, steps: Steps) -> Tensor:
         counts = history.counts(steps["history"], self.verbs_AV)
         embedded: Tensor = self.layers(torch.cat([counts, 4 * steps["holding"][:, None] - 2], dim=1))
+        return embedded
+
+
+class _Relevance(nn.Module):
+    def __init__(self, side: int, width: int) -> None:
+        super().__init__()
+        self._side = side
+        self.cells = nn.Linear(side**2, width, bias=False)
+
+    def forward(self, steps: Steps) -> Tensor:
+        marks = rearrange(steps["relevance"], "n (h w) -> n 1 h w", h=math.isqrt(steps["relevance"].shape[1]))
+        embedded: Tensor = self.cells(_RELEVANCE_GAIN * adaptive_max_pool2d(marks, self._side).flatten(1))
         return embedded

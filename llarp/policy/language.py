@@ -87,13 +87,17 @@ class Language(nn.Module):
     def begin_with(self, preamble: str) -> None:
         """Every instruction goes on from this text, whose keys and values all of them share."""
         tokens = self.tokeniser.start + self.tokeniser.encode(preamble)
-        self._preamble_PL2HE = self.backbone.prefill(self.backbone.embed(tokens), [len(tokens)]).past_NL2HE
+        self._preamble_PL2HE = self.backbone.prefill(self._embed(tokens), [len(tokens)]).past_NL2HE
 
     @torch.no_grad()
     def after_no_instruction(self) -> Tensor:
         """The last hidden state of the prompt alone."""
         tokens = self.tokens("") or [0]
-        return self._encode(self.backbone.embed(tokens), [len(tokens)]).hidden_ND[-1]
+        return self._encode(self._embed(tokens), [len(tokens)]).hidden_ND[-1]
+
+    def logits(self, hidden: Tensor, tokens: Sequence[int]) -> Tensor:
+        """What the model's output layer gives some tokens."""
+        return self.backbone.logits(hidden, tokens)
 
     @property
     def shared_PL2HE(self) -> Tensor | None:
@@ -118,7 +122,7 @@ class Language(nn.Module):
             raise InputError(
                 f"an instruction must have from 1 to {self.most_tokens} tokens for this language model."
             )
-        embeddings_ND = self.model.get_input_embeddings()(send(np.concatenate(sentences), self.model.device))
+        embeddings_ND = self._embed([token for sentence in sentences for token in sentence])
         hidden_ND, past_NL2HE, entering_ND = self._encode(embeddings_ND, lengths)
         instructions = self.described(embeddings_ND, hidden_ND, past_NL2HE, lengths, tuple(texts))
         if self.is_late:
@@ -185,6 +189,10 @@ class Language(nn.Module):
         # The earlier layers get large batches only, for which a packed copy is not worth its memory.
         use_stock_kernels(getattr(self.model, layers_name(self.model))[: depth - step_layers])
         return depth - step_layers
+
+    def _embed(self, tokens: Sequence[int]) -> Tensor:
+        embeddings_ND: Tensor = self.model.get_input_embeddings()(send(np.array(tokens), self.model.device))
+        return embeddings_ND
 
     def _encode(self, embeddings_ND: Tensor, lengths: list[int]) -> Prefill:
         cache = KVCache(len(lengths), prompt_PL2HE=self._preamble_PL2HE)

@@ -3,6 +3,7 @@
 Shapes: N steps, B episodes, S steps of the longest one, D model width.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -51,11 +52,13 @@ def language_kind(name: str) -> type[Language]:
 
 
 class _T5Language(Language):
+    def logits(self, hidden: Tensor, tokens: Sequence[int]) -> Tensor:
+        """An encoder has no output layer, so the directions of its embeddings stand in for one."""
+        return hidden @ nn.functional.normalize(self._embed(tokens).float(), dim=1).T
+
     def _load(
         self, settings: PolicySettings, dtype: torch.dtype, output_layer: bool
     ) -> tuple[Any, Tokeniser]:
-        if output_layer:
-            raise InputError(f"policy.head={settings.head} needs an output layer, and a T5 encoder has none.")
         if settings.layers or settings.lora_rank or settings.pretrained != "all":
             raise InputError(
                 "a T5 encoder is used whole: set policy.layers=null policy.lora_rank=0 policy.pretrained=all."

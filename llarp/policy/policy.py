@@ -31,6 +31,7 @@ from llarp.policy.extension import Extension
 from llarp.policy.history import History
 from llarp.policy.language import Language
 from llarp.policy.lstm import Lstm, language_kind
+from llarp.policy.relevance import Relevance
 from llarp.policy.spans import Span, Spans
 from llarp.policy.steps import StepStore
 from llarp.policy.validity import Validity
@@ -81,6 +82,7 @@ class Policy(nn.Module, released.PolicyMembers):
 
         self.extensions: dict[str, Extension] = {}
         needed = self.head.make_extensions(self) if hasattr(self.head, "make_extensions") else {}
+        needed = {"relevance": Relevance(self), **needed} if settings.relevance else needed
         needed = {"validity": Validity(self), **needed} if settings.validity else needed
         needed = {"past": History(self), **needed} if settings.history else needed
         for name, extension in [*needed.items(), *((name, make(self)) for name, make in makers.items())]:
@@ -204,13 +206,15 @@ class Policy(nn.Module, released.PolicyMembers):
 def _check_parts(settings: PolicySettings) -> None:
     is_transformer, is_cut = settings.core == "transformer", split_stage(settings.vision)[1] is not None
     is_frozen = not (settings.lora_rank or settings.train_language)
+    patches = "an encoder's patches, as policy.vision=NAME:stageN gives"
     for name, is_met, need in (
         ("step_layers", is_transformer, "policy.core=transformer"),
         ("preamble", is_transformer and is_frozen, "a frozen transformer. Put its text into policy.prompt"),
         ("history", settings.own_state, "policy.own_state=true"),
         ("validity", settings.history, "policy.history=true"),
-        ("validity", is_cut, "an encoder's patches, as policy.vision=NAME:stageN gives"),
+        ("validity", is_cut, patches),
         ("validity", settings.tokens_per_frame == 1, "policy.tokens_per_frame=1"),
+        ("relevance", is_cut, patches),
     ):
         if getattr(settings, name) and not is_met:
             raise InputError(f"policy.{name} needs {need}.")

@@ -39,7 +39,7 @@ class TiedDecoder(nn.Module):
     def __init__(self, policy: Any) -> None:
         super().__init__()
         settings, language, (skills, verbs) = policy.settings, policy.language, policy.verbs_AV.shape
-        self._settings, self._backbone = settings, language.backbone
+        self._settings, self._logits = settings, language.logits
         spelled = [language.tokeniser.encode_after_word(f" {name}") or [0] for _, name in policy.skills]
         self._tokens = [tokens[end] for end in (0, -1) for tokens in spelled]
         alike_A = _numbered(
@@ -63,8 +63,8 @@ class TiedDecoder(nn.Module):
         self.critic = output_layer(width, 1, gain=0.1)
 
     def forward(self, hidden_ND: Tensor, tokens_ND: Tensor, spans: Spans) -> Decision:
-        prior = _PRIOR_SHARE * self._backbone.logits(self.empty_D, self._tokens).detach()
-        said_NA, ending_NA = (self._backbone.logits(hidden_ND, self._tokens) - prior).chunk(2, dim=1)
+        prior = _PRIOR_SHARE * self._logits(self.empty_D, self._tokens).detach()
+        said_NA, ending_NA = (self._logits(hidden_ND, self._tokens) - prior).chunk(2, dim=1)
         features_NAF, summary = self._evidence(said_NA.detach(), spans.steps)
         # Hidden states share one large component, which says nothing.
         standard_ND = layer_norm(hidden_ND - self.empty_D, self.empty_D.shape)

@@ -94,7 +94,7 @@ def test_every_preset_runs_an_update_with_its_models_swapped_for_tiny_ones(llarp
         "policy.layers=null",
         *["policy.step_layers=1"] * bool(policy.step_layers),
     ]
-    tiny.append("policy.vision=random:test_vit" + ":stage0" * policy.validity)
+    tiny.append("policy.vision=random:test_vit" + ":stage0" * (policy.validity or policy.relevance))
     short = (
         "policy.reader=random:tiny",
         "policy.image_size=32",

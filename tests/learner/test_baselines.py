@@ -42,9 +42,10 @@ def test_the_controls_keep_only_the_weights_that_they_name(tmp_path):
     assert kept(load_language_model(name, None, torch.float32, "none")[0]) == set()
 
 
+@pytest.mark.parametrize("head", ["grounded", "tied"])
 @pytest.mark.parametrize("kind", ["scratch", "flan"])
-def test_a_trained_language_model_changes_throughout_and_is_saved(tmp_path, kind):
-    settings = {"train_language": True, "reader": None}
+def test_a_trained_language_model_changes_throughout_and_is_saved(tmp_path, kind, head):
+    settings = {"train_language": True, "reader": None, "head": head}
     if kind == "flan":
         encoder = T5EncoderModel(
             T5Config(vocab_size=3, d_model=16, d_kv=4, d_ff=16, num_layers=1, num_heads=2)

@@ -43,6 +43,15 @@ def test_the_scripts_train_and_then_evaluate_to_the_same_scores(tmp_path):
     ).read_text()
 
 
+def test_training_says_when_it_is_the_guided_agent(llarp):
+    said = {
+        head: "guided agent"
+        in llarp(*QUICK, f"policy.head={head}", f"run.dir={head}", "run.total_steps=1")[1]
+        for head in ("grounded", "tied")
+    }
+    assert said == {"grounded": True, "tied": False}
+
+
 def test_a_seed_decides_the_weights(llarp, tmp_path):
     for name, seed in (("a", 1), ("b", 1), ("c", 2)):
         assert llarp(*QUICK, f"run.dir={name}", f"run.seed={seed}", "run.total_steps=200")[0] == 0

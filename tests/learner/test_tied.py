@@ -1,4 +1,4 @@
-"""The parts of the preset `llarp`: late entry, the preamble, the tied decoder, history and validity."""
+"""The rule-free policy: late entry, the preamble, the tied decoder, history, validity, relevance."""
 
 import ast
 import re
@@ -18,7 +18,7 @@ import llarp
 from language_rearrangement import SKILLS
 from llarp import Actor, InputError, Policy
 from llarp.models.loading import load_causal_model
-from llarp.policy import history, tied, validity
+from llarp.policy import history, relevance, tied, validity
 from llarp.policy.spans import Spans
 from llarp.ranks import Ranks
 from llarp.settings import train_settings
@@ -173,12 +173,56 @@ def test_validity_is_learned_from_the_policys_own_tries_and_an_unknown_skill_get
     assert (np.ptp(chances[:, 3]), last < first / 2) == (0, True)
 
 
+class Signs:
+    """A frame has a square of each colour. A step is rewarded if cell 5 has the named one."""
+
+    num_envs, time, colours = 32, 0, ("red", "green", "blue")
+
+    def __init__(self, seed):
+        self.rng, self.metadata = np.random.default_rng(seed), {"skills": [("touch", "")]}
+
+    def reset(self, seed=None):
+        self.asked, images = self.rng.integers(3, size=32), np.zeros((32, 32, 32, 3), np.uint8)
+        self.cells = np.stack([(6 + self.rng.choice(15, 3, replace=False)) % 16 for _ in range(32)])
+        self.cells[range(32), self.rng.integers(3, size=32)] = 5
+        for (row, colour), cell in np.ndenumerate(self.cells):
+            images[row, 8 * (cell // 4) :, 8 * (cell % 4) :][:8, :8, colour] = 255
+        return {
+            "image": images,
+            "instruction": [self.colours[n] for n in self.asked],
+            "holding": np.zeros(32),
+        }, {}
+
+    def step(self, skills):
+        self.time += 1
+        ended = np.full(32, self.time % 2 == 1)
+        rewarded = ended & (self.cells[range(32), self.asked] == 5)
+        info = {"valid": ended, "success": rewarded, "family": ["sign"] * 32}
+        return self.reset()[0], rewarded.astype(float), ended, ended & False, info
+
+
+def test_relevance_learned_from_rewards_in_one_place_marks_the_named_colour_in_another():
+    policy, env = tiny_policy(Signs(0), shaken=False, head="tied", relevance=True), Signs(1)
+    learner = Learner(
+        train_settings(RUN | {"ppo.rollout_steps": 4, "ppo.anneal": False}), policy, [Signs(0)], Ranks()
+    )
+    learner.begin()
+    for _ in range(12):
+        learner.iterate()
+    seen, actor, shown = env.reset()[0], Actor(policy, 32), np.arange(32) % 3
+    seen["image"][:] = 0
+    seen["image"][range(32), 16:24, 16:24, shown] = 255
+    actor.observe(seen, dict.fromkeys(range(32)))
+    marks = Spans.latest(list(actor.trajectories.values())).steps["relevance"].amax(dim=1)
+    assert marks[shown == env.asked].min() > marks[shown != env.asked].max()
+
+
 def test_a_run_resumes_exactly_and_its_saved_policy_decides_alike():
     policy, metrics = llarp.train(RUN | {"run.dir": "whole"})
     llarp.train(RUN | {"run.dir": "parts"}, callbacks=[lambda _, metrics: metrics["update"] == 2])
     llarp.train(RUN | {"run.dir": "parts"})
     assert (weights(Path("parts")), logged(Path("parts"))) == (weights(Path("whole")), logged(Path("whole")))
-    assert metrics[-1]["validity_loss"] > 0
+    assert metrics[-1]["validity_loss"] > 0 < metrics[-1]["relevance_loss"]
     seen = tiny_env(2).reset(seed=0)[0]
     ours, loaded = (
         Actor(p, 2).observe(seen, {0: None, 1: None}) for p in (policy, Policy.from_pretrained("whole"))
@@ -205,11 +249,11 @@ def test_it_trains_with_a_ratio_of_one(changes):
 
 def test_its_code_names_no_verb_category_or_place():
     names = {word for skill in SKILLS for word in (skill.verb, skill.argument)}
-    for module in (history, tied, validity):
+    for module in (history, relevance, tied, validity):
         nodes = list(ast.walk(ast.parse(Path(module.__file__).read_bytes())))
         documentation = {node.value for node in nodes if isinstance(node, ast.Expr)}
         texts = [str(n.value) for n in nodes if isinstance(n, ast.Constant) and n not in documentation]
-        assert "history" in texts
+        assert {"history", "relevance"} & set(texts)
         assert not [name for name in names if re.search(rf"\b{name}\b", " ".join(texts))]
 
 
@@ -222,6 +266,7 @@ def test_its_code_names_no_verb_category_or_place():
         ({"own_state": False}, "history needs policy.own_state"),
         ({"history": False}, "validity needs policy.history"),
         ({"vision": "random:test_vit"}, "validity needs an encoder's patches"),
+        ({"vision": "random:test_vit", "validity": False}, "relevance needs an encoder's patches"),
         ({"tokens_per_frame": 2}, "validity needs policy.tokens_per_frame=1"),
     ],
 )

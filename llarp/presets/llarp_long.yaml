@@ -1,0 +1,8 @@
+# The preset llarp with more episodes and steps. Sized by arithmetic for an hour on two cores; not yet run whole.
+preset: llarp
+run:
+  total_steps: 320_000
+task:
+  pool: 4000
+policy:
+  cache_mb: 2048

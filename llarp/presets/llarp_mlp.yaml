@@ -1,0 +1,21 @@
+# The paper's architecture at laptop size: steps enter the frozen model's first layer, and a flat MLP decodes.
+run:
+  total_steps: 5_000_000
+  validate_every: 0
+task:
+  pool: 3000
+  patience: 14
+policy:
+  language: HuggingFaceTB/SmolLM2-135M-Instruct
+  layers: 4
+  reader: null
+  head: flat
+  cache_mb: 512
+ppo:
+  num_envs: 24
+  rollout_steps: 24
+  epochs: 2
+  minibatches: 8
+  learning_rate: 5.0e-4
+  anneal: false
+  verb_entropy_weight: 0
