@@ -65,15 +65,19 @@ benchmark:
     folders: random
     command: llarp eval policy=random
 babyai:
-  - name: PPO
-    curve: GoToObj
+  - name: "`llarp_babyai`"
+    curve: GoToLocal, llarp_babyai
+    folders: llarp_babyai-?
+    command: llarp train preset=llarp_babyai run.seed=SEED run.dir=runs/llarp_babyai-SEED
+  - name: "`babyai`"
+    curve: GoToObj, babyai
     folders: babyai
     command: llarp train preset=babyai
   - name: random play
     folders: random-obj
     command: llarp eval policy=random env=BabyAI-GoToObj-v0 count=500
-  - name: PPO
-    curve: GoToLocal
+  - name: "`babyai`"
+    curve: GoToLocal, babyai
     folders: local
     command: llarp train preset=babyai env=BabyAI-GoToLocal-v0
   - name: random play
