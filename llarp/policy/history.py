@@ -19,6 +19,8 @@ FEATURES = (
     "used since the verb changed",
     "has changed the hand",
     "latest of its verb",
+    "was that when the hand filled",
+    "was that when another verb was used, since the hand changed",
     "has the argument of the last skill",
     "has the argument of another verb's latest",
 )
@@ -41,7 +43,7 @@ class History(Extension):
         skill_N, holds_N1 = spans.steps["previous_skill"], spans.steps["holding"][:, None]
         last_NA = last_skill(spans.steps, len(self.same_verb_AA))
         before_NAF = carried(spans, "history", last_NA.new_zeros(len(self.same_verb_AA), len(FEATURES)))
-        used, since_hand, since_verb, changed_hand, latest, *_ = before_NAF.unbind(2)
+        used, since_hand, since_verb, changed_hand, latest, at_filling, followed, *_ = before_NAF.unbind(2)
 
         its_verb_NA, changed_N1 = self.same_verb_AA[skill_N], holds_N1 != spans.preceding["holding"][:, None]
         latest = last_NA | (latest & ~its_verb_NA)
@@ -51,6 +53,8 @@ class History(Extension):
             (since_verb | last_NA) & its_verb_NA,
             changed_hand | (last_NA & changed_N1),
             latest,
+            at_filling | (latest & changed_N1 & holds_N1),
+            (followed | (latest & ~its_verb_NA)) & ~changed_N1,
             self.same_argument_AA[skill_N],
             latest.float() @ (self.same_argument_AA & ~self.same_verb_AA).float() > 0,
         )
