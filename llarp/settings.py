@@ -50,9 +50,6 @@ class PolicySettings:
     preamble: str | None = setting(
         None, "text before every prompt, which is read once; {arguments} lists the skills' arguments"
     )
-    narration: str | None = setting(
-        None, "while the hand is full, the prompt goes on with this text; {argument} is what filled it"
-    )
     head: str = setting("grounded", "the decoder: grounded, flat, tied, or from llarp.register_decoder")
     extensions: list[str] | None = setting(None, "names from llarp.register_extension, to add to the policy")
     head_width: int = setting(256, "hidden width of the decoder", least=1)

@@ -24,7 +24,7 @@ VARIANTS = {
     "resampler": {"tokens_per_frame": 3, "vision": "random:test_vit"},
     "lora and prompt": {"lora_rank": 2, "prompt": "Task: {instruction} Frames:"},
 }
-TIED = {"head": "tied", "step_layers": 1, "preamble": "With {arguments}:", "narration": "{argument} goes to"}
+TIED = {"head": "tied", "step_layers": 1, "preamble": "With {arguments}:"}
 TIED |= dict.fromkeys(("history", "validity", "relevance"), True)
 
 

@@ -26,9 +26,9 @@ _PROBE_TOKENS, _PROBE_WINDOW = 7, 3
 class Prefill(NamedTuple):
     hidden_ND: Tensor
     past_NL2HE: Tensor
-    """The keys and values of the layers from the entry on, or with `whole_past` of all."""
+    """The keys and values of the layers from the entry on."""
     entering_ND: Tensor
-    """The input of the entry layer."""
+    """The input of the first of those layers."""
 
 
 class Backbone:
@@ -84,22 +84,17 @@ class Backbone:
         return self._logit_cap * (logits / self._logit_cap).tanh() if self._logit_cap else logits
 
     def prefill(
-        self,
-        tokens_ND: Tensor,
-        counts: Sequence[int],
-        cache: KVCache | None = None,
-        entry: int = 0,
-        whole_past: bool = False,
+        self, tokens_ND: Tensor, counts: Sequence[int], cache: KVCache | None = None, entry: int = 0
     ) -> Prefill:
         """Read sequences through all layers, and return what later tokens need to enter at layer `entry`."""
         attention = self._attention(cache or KVCache(len(counts)), range(len(counts)), counts)
-        written = dict[int, Tensor]()
-        attention.written = written if whole_past else None
         entering_ND = self._run(tokens_ND, attention, range(entry)) if entry else tokens_ND
-        attention.written = written
+        attention.written = written = dict[int, Tensor]()
         hidden_ND = self._run(entering_ND, attention, range(entry, self.depth))
         attention.written = None
-        return Prefill(hidden_ND, torch.stack([written[n] for n in sorted(written)], dim=1), entering_ND)
+        return Prefill(
+            hidden_ND, torch.stack([written[n] for n in range(entry, self.depth)], dim=1), entering_ND
+        )
 
     def forward(
         self,

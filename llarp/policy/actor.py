@@ -50,7 +50,7 @@ class Actor(released.ActorMembers):
         if starting:
             self._restart(starting)
         tokens_NSD = policy.adapter(spans.steps)
-        entering_NSD = policy.entering(tokens_NSD, spans, spans.steps, np.ones_like(spans.stop_B))
+        entering_NSD = policy.entering(tokens_NSD, spans, np.ones_like(spans.stop_B))
         hidden_ND = policy.language.backbone.decode(self._cache, rows, entering_NSD, self._compiles)
         return policy.decide(hidden_ND[:, None], tokens_NSD, spans)
 
@@ -68,7 +68,7 @@ class Actor(released.ActorMembers):
         self._restart(rows)
         tokens_CSD = policy.adapter(spans.context)
         counts = (spans.stop_B * tokens_CSD.shape[1]).tolist()
-        entering_CSD = policy.entering(tokens_CSD, spans, spans.context, spans.stop_B)
+        entering_CSD = policy.entering(tokens_CSD, spans, spans.stop_B)
         hidden_ND = policy.language.backbone.extend(self._cache, rows, entering_CSD.flatten(0, 1), counts)
         return policy.decide(hidden_ND[:, None], tokens_CSD.index_select(0, spans.in_context_N), spans)
 

@@ -4,7 +4,7 @@ Shapes: N tokens, T of one instruction, D model width, L layers, 2 for keys and 
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
@@ -40,14 +40,11 @@ class Instruction(released.InstructionMembers):
     """The texts that it was read with. Its last bits depend on them, so an exact resume reads them again."""
     entry_D: Tensor | None = None
     """With late entry: its last token's residual stream, at the layer where steps enter."""
-    entries: dict[int, Tensor] = field(default_factory=dict)
-    """The same after each of `Language.endings`."""
 
     @property
     def nbytes(self) -> int:
-        parts = self.past_TL2HE, self.hidden_TD, self.pooled_D, self.entry_D
-        more = *self.entries.values(), *self.by_token.values()
-        return sum(part.nbytes for part in (*parts, *more) if part is not None)
+        parts = self.past_TL2HE, self.hidden_TD, self.pooled_D, self.entry_D, *self.by_token.values()
+        return sum(part.nbytes for part in parts if part is not None)
 
 
 class Language(nn.Module):
@@ -81,8 +78,6 @@ class Language(nn.Module):
         self.cache: LRUCache[Instruction] = LRUCache(0 if self.is_trained else settings.cache_mb << 20)
         self.describers: list[Callable[[Language, Tensor, list[int]], dict[str, Tensor]]] = []
         """The extensions' `describe`."""
-        self.endings: Callable[[Tensor], list[dict[int, Sequence[int]]]] | None = None
-        """From the last hidden state of each prompt to the tokens of some texts that it may go on with."""
 
     def tokens(self, instruction: str) -> list[int]:
         start = self.tokeniser.start if self._preamble_PL2HE is None else []
@@ -129,14 +124,10 @@ class Language(nn.Module):
             )
         embeddings_ND = self._embed([token for sentence in sentences for token in sentence])
         hidden_ND, past_NL2HE, entering_ND = self._encode(embeddings_ND, lengths)
-        late_NL2HE = past_NL2HE[:, self.first_layer :] if self.endings else past_NL2HE
-        instructions = self.described(embeddings_ND, hidden_ND, late_NL2HE, lengths, tuple(texts))
+        instructions = self.described(embeddings_ND, hidden_ND, past_NL2HE, lengths, tuple(texts))
         if self.is_late:
             for instruction, entering_TD in zip(instructions, entering_ND.split(lengths), strict=True):
                 instruction.entry_D = entering_TD[-1].clone().float()
-        if self.endings:
-            last_BD = torch.stack([hidden_TD[-1] for hidden_TD in hidden_ND.split(lengths)])
-            self._read_endings(instructions, past_NL2HE.split(lengths), self.endings(last_BD))
         return instructions
 
     def described(
@@ -205,22 +196,8 @@ class Language(nn.Module):
 
     def _encode(self, embeddings_ND: Tensor, lengths: list[int]) -> Prefill:
         cache = KVCache(len(lengths), prompt_PL2HE=self._preamble_PL2HE)
-        read = self.backbone.prefill(embeddings_ND, lengths, cache, self.first_layer, bool(self.endings))
+        read = self.backbone.prefill(embeddings_ND, lengths, cache, self.first_layer)
         return read if self._keeps_past else read._replace(past_NL2HE=read.hidden_ND[:, :0])
-
-    def _read_endings(
-        self,
-        instructions: list[Instruction],
-        pasts: Sequence[Tensor],
-        endings: list[dict[int, Sequence[int]]],
-    ) -> None:
-        rows = [(n, key, tokens) for n, own in enumerate(endings) for key, tokens in own.items()]
-        lengths = [len(tokens) for _, _, tokens in rows]
-        cache = KVCache.of([pasts[n] for n, _, _ in rows], 0, self._preamble_PL2HE)
-        embeddings_ND = self._embed([token for _, _, tokens in rows for token in tokens])
-        entering_ND = self.backbone.prefill(embeddings_ND, lengths, cache, self.first_layer).entering_ND
-        for (n, key, _), entering_TD in zip(rows, entering_ND.split(lengths), strict=True):
-            instructions[n].entries[key] = entering_TD[-1].clone()
 
 
 def _add_lora(model: nn.Module, rank: int) -> None:

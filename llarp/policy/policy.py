@@ -31,10 +31,9 @@ from llarp.policy.extension import Extension
 from llarp.policy.history import History
 from llarp.policy.language import Language
 from llarp.policy.lstm import Lstm, language_kind
-from llarp.policy.narration import Narration
 from llarp.policy.relevance import Relevance
 from llarp.policy.spans import Span, Spans
-from llarp.policy.steps import Steps, StepStore
+from llarp.policy.steps import StepStore
 from llarp.policy.validity import Validity
 from llarp.registry import DECODERS, EXTENSIONS
 from llarp.settings import PolicySettings
@@ -83,7 +82,6 @@ class Policy(nn.Module, released.PolicyMembers):
 
         self.extensions: dict[str, Extension] = {}
         needed = self.head.make_extensions(self) if hasattr(self.head, "make_extensions") else {}
-        needed = {"narration": Narration(self), **needed} if settings.narration else needed
         needed = {"relevance": Relevance(self), **needed} if settings.relevance else needed
         needed = {"validity": Validity(self), **needed} if settings.validity else needed
         needed = {"past": History(self), **needed} if settings.history else needed
@@ -110,7 +108,7 @@ class Policy(nn.Module, released.PolicyMembers):
             hidden_ND = self.lstm(tokens_CSD.mean(dim=1), batch)
         else:
             hidden_ND = self.language.backbone.forward(
-                self.entering(tokens_CSD, batch, batch.context, batch.stop_B).flatten(0, 1),
+                self.entering(tokens_CSD, batch, batch.stop_B).flatten(0, 1),
                 (batch.stop_B * per_step).tolist(),
                 KVCache.of(
                     [one.past_TL2HE for one in batch.instructions],
@@ -121,10 +119,10 @@ class Policy(nn.Module, released.PolicyMembers):
             )
         return self.decide(hidden_ND[:, None], tokens_CSD.index_select(0, batch.in_context_N), batch)
 
-    def entering(self, tokens_CSD: Tensor, spans: Spans, steps: Steps, counts_B: Integers) -> Tensor:
-        """What the language model gets for the adapter's tokens of `steps`, of which each span has so many.
+    def entering(self, tokens_CSD: Tensor, spans: Spans, counts_B: Integers) -> Tensor:
+        """What the language model gets for the adapter's tokens, of which each span has so many steps.
 
-        A late layer expects a residual stream, so there they are added to that of the text's last token.
+        A late layer expects a residual stream, so there they are added to that of the prompt's last token.
         """
         if not self.language.is_late:
             return tokens_CSD
@@ -132,8 +130,7 @@ class Policy(nn.Module, released.PolicyMembers):
         # The median leaves out the few huge coordinates that a residual stream has.
         size_B1 = entry_BD.detach().abs().median(dim=1, keepdim=True).values
         span_C = send(ragged(counts_B)[0], entry_BD.device)
-        entry_CD = steps["entry"] if self.settings.narration else entry_BD.index_select(0, span_C)
-        return entry_CD[:, None] + size_B1[span_C, None] * tokens_CSD
+        return entry_BD.index_select(0, span_C)[:, None] + size_B1[span_C, None] * tokens_CSD
 
     def decide(self, hidden_NSD: Tensor, tokens_NSD: Tensor, spans: Sequence[Span]) -> Decision:
         """The decoder's decision, with the `hidden` state that it was given among its extras."""
@@ -213,8 +210,6 @@ def _check_parts(settings: PolicySettings) -> None:
     for name, is_met, need in (
         ("step_layers", is_transformer, "policy.core=transformer"),
         ("preamble", is_transformer and is_frozen, "a frozen transformer. Put its text into policy.prompt"),
-        ("narration", settings.step_layers and is_frozen, "policy.step_layers and a frozen model"),
-        ("narration", settings.own_state, "policy.own_state=true"),
         ("history", settings.own_state, "policy.own_state=true"),
         ("validity", settings.history, "policy.history=true"),
         ("validity", is_cut, patches),

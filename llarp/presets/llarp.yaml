@@ -1,10 +1,10 @@
 # LLaRP with the tied decoder: one frozen language model, and no rules. Sized for 15 minutes on two cores.
 run:
-  total_steps: 80_000
+  total_steps: 72_000
   validate_every: 0
 task:
   pool: 1000
-  patience: 14
+  patience: 18
 policy:
   language: HuggingFaceTB/SmolLM2-360M-Instruct
   layers: null
@@ -15,15 +15,18 @@ policy:
     In the house: {arguments}.
 
     Person: The sofa needs a plum.
-    Robot: Sure, I will get the plum and take it to the sofa.
+    Robot: Sure, I will move the plum to the sofa.
 
     Person: From the sink, fetch a clamp and place it in the left counter.
-    Robot: Sure, I will get the clamp from the sink and take it to the left counter.
+    Robot: Sure, I will move the clamp to the left counter.
+
+    Person: Trade the sponge at the right counter for the pear at the black table.
+    Robot: Sure, I will move the sponge to the black table, and the pear to the right counter.
 
     Person: Could you fetch my lego and set it on the TV stand?
-    Robot: Sure, I will get the lego and take it to the TV stand.
+    Robot: Sure, I will move the lego to the TV stand.
 
-  prompt: "Person: {instruction}\nRobot: Sure, I will get the"
+  prompt: "Person: {instruction}\nRobot: Sure, I will move the"
   head: tied
   history: true
   validity: true

@@ -18,7 +18,7 @@ import llarp
 from language_rearrangement import SKILLS
 from llarp import Actor, InputError, Policy
 from llarp.models.loading import load_causal_model
-from llarp.policy import history, narration, relevance, tied, validity
+from llarp.policy import history, relevance, tied, validity
 from llarp.policy.spans import Spans
 from llarp.ranks import Ranks
 from llarp.settings import train_settings
@@ -36,14 +36,11 @@ def stock_decision(policy, model, span):
     """One text through stock transformers. A hook puts the steps' tokens into the last layer."""
     names = ", ".join(dict.fromkeys(skill.argument for skill in SKILLS))
     words = [0, *policy.language.tokeniser.encode(f"With {names}: {span.trajectory.text}")]
-    tokens = policy.adapter(context := Spans.of([span]).context)
+    tokens = policy.adapter(Spans.of([span]).context)
 
     def enter(_layer, arguments):
         (read,) = arguments[0][:, : len(words)]
-        return (
-            torch.cat([read, context["entry"] + read[-1].abs().median() * tokens[:, 0]])[None],
-            *arguments[1:],
-        )
+        return (torch.cat([read, read[-1] + read[-1].abs().median() * tokens[:, 0]])[None], *arguments[1:])
 
     with model.layers[-1].register_forward_pre_hook(enter):
         (hidden,) = model(torch.tensor([words + [0] * span.stop]), use_cache=False).last_hidden_state
@@ -65,35 +62,6 @@ def test_late_entry_after_a_preamble_equals_stock_in_acting_learning_and_gradien
     gradients = (torch.autograd.grad(loss, policy.deciding_parameters()) for loss in losses)
     for got, expected in zip(*gradients, strict=True):
         assert 0 < expected.norm() > 1000 * (got - expected).norm()
-
-
-@torch.no_grad()
-def test_a_step_starts_from_stocks_reading_of_the_text_that_names_what_filled_the_hand():
-    policy, seen = tiny_policy(env := tiny_env(3), **TIED), env.reset(seed=0)[0]
-    model, words = load_causal_model("random:tiny", torch.float32, "")
-    names = list(dict.fromkeys(skill.argument for skill in SKILLS))
-
-    def stock(text):
-        tokens = [0, *words.encode(f"With {', '.join(names)}: {text}")]
-        read = model(torch.tensor([tokens]), output_hidden_states=True)
-        return read.hidden_states[-2][0, -1], read.logits[0, -1]
-
-    text = seen["instruction"][1]
-    plain, logits = stock(text)
-    likeliest, *_, unlikeliest = sorted(names, key=lambda name: -logits[words.encode(name)[0]])
-    named, other = ([skill.argument for skill in SKILLS].index(name) for name in (likeliest, unlikeliest))
-    narrated, actor = stock(f"{text} {likeliest} goes to")[0], Actor(policy, 3)
-    assert not torch.allclose(narrated, plain, atol=1e-2)
-    for skill, hand, expected in (
-        (None, 1, plain),
-        (named, 0, plain),
-        (named, 1, narrated),
-        (other, 1, narrated),
-        (other, 0, plain),
-        (other, 1, plain),
-    ):
-        actor.observe(seen | {"holding": np.full(3, hand)}, dict.fromkeys(range(3), skill))
-        assert_close(Spans.latest([actor.trajectories[1]]).steps["entry"][0], expected, atol=1e-4, rtol=1e-3)
 
 
 @torch.no_grad()
@@ -273,19 +241,9 @@ def test_a_run_resumes_exactly_and_its_saved_policy_decides_alike():
     [
         {"env": "BabyAI-GoToObj-v0"},
         {"task.require_stop": True},
-        {"policy.preamble": None, "policy.narration": None, "policy.lora_rank": 2},
-        {
-            "policy.preamble": None,
-            "policy.narration": None,
-            "policy.step_layers": None,
-            "policy.core": "lstm",
-        },
-        {
-            "policy.history": False,
-            "policy.validity": False,
-            "policy.narration": None,
-            "policy.own_state": False,
-        },
+        {"policy.preamble": None, "policy.lora_rank": 2},
+        {"policy.preamble": None, "policy.step_layers": None, "policy.core": "lstm"},
+        {"policy.history": False, "policy.validity": False, "policy.own_state": False},
     ],
     ids=lambda changes: list(changes)[-1],
 )
@@ -297,11 +255,11 @@ def test_it_trains_with_a_ratio_of_one(changes):
 
 def test_its_code_names_no_verb_category_or_place():
     names = {word for skill in SKILLS for word in (skill.verb, skill.argument)}
-    for module in (history, narration, relevance, tied, validity):
+    for module in (history, relevance, tied, validity):
         nodes = list(ast.walk(ast.parse(Path(module.__file__).read_bytes())))
         documentation = {node.value for node in nodes if isinstance(node, ast.Expr)}
         texts = [str(n.value) for n in nodes if isinstance(n, ast.Constant) and n not in documentation]
-        assert {"history", "held", "relevance"} & set(texts)
+        assert {"history", "relevance"} & set(texts)
         assert not [name for name in names if re.search(rf"\b{name}\b", " ".join(texts))]
 
 
@@ -311,10 +269,7 @@ def test_its_code_names_no_verb_category_or_place():
         ({"step_layers": 9}, "step_layers is 9, but the model has"),
         ({"core": "lstm"}, "step_layers needs policy.core=transformer"),
         ({"lora_rank": 2}, "preamble needs a frozen transformer"),
-        ({"step_layers": None}, "narration needs policy.step_layers"),
-        ({"narration": "to the"}, "narration must hold {argument} once"),
-        ({"own_state": False}, "narration needs policy.own_state"),
-        ({"own_state": False, "narration": None}, "history needs policy.own_state"),
+        ({"own_state": False}, "history needs policy.own_state"),
         ({"history": False}, "validity needs policy.history"),
         ({"vision": "random:test_vit"}, "validity needs an encoder's patches"),
         ({"vision": "random:test_vit", "validity": False}, "relevance needs an encoder's patches"),
