@@ -1,7 +1,8 @@
 # The rows of docs/results.md. Each folder holds the results.json that its command wrote.
 habitat:
-  - name: "`llarp`, trained in the built-in world"
+  - name: "`llarp`†, trained in the built-in world"
     folders: llarp-in-habitat-0
+    # The results page says how this policy differs from the preset.
     command: llarp eval policy=runs/llarp-0 world=habitat episodes=data/datasets
   - name: "`cpu`, trained in Habitat"
     folders: habitat-0
@@ -10,14 +11,14 @@ habitat:
     folders: cpu-in-habitat-0
     command: llarp train run.dir=runs/cpu-0; llarp eval policy=runs/cpu-0 world=habitat episodes=data/datasets
 benchmark:
-  - name: "`llarp`, 2 seeds"
+  - name: "`llarp`, 3 seeds"
     curve: llarp
     folders: llarp-?
     command: llarp train preset=llarp run.seed=SEED run.dir=runs/llarp-SEED
-  - name: "`llarp`, blind"
-    curve: llarp, blind
-    folders: llarp-blind
-    command: llarp train preset=llarp policy.blind=true run.dir=runs/llarp-blind
+  - name: "`llarp_mlp`"
+    curve: llarp_mlp
+    folders: llarp_mlp
+    command: llarp train preset=llarp_mlp precision=bf16 run.total_steps=1070905
   - name: "`cpu_long`, 3 seeds"
     curve: cpu_long
     folders: cpu_long-?

@@ -150,7 +150,8 @@ def draw_curves() -> None:
                 steps, success = np.array(run["curve"]).T
                 axes.plot(steps / 1000, 100 * success, f"C{number}", label=None if seed else row["curve"])
         axes.set(title=title, xlabel="thousand steps", ylabel="success while training (%)", ylim=(0, 102))
-        axes.legend(loc="lower right", frameon=False)
+        axes.legend(loc="center right" if part == "benchmark" else "lower right", frameon=False)
+    panels[0].set_xscale("log")
     figure.savefig(DOCS / "images/curves.png", dpi=90)
 
 

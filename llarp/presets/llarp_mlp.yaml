@@ -1,6 +1,6 @@
 # The paper's architecture at laptop size: steps enter the frozen model's first layer, and a flat MLP decodes.
 run:
-  total_steps: 5_000_000
+  total_steps: 1_000_000
   validate_every: 0
 task:
   pool: 3000
