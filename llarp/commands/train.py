@@ -61,11 +61,6 @@ def train_and_evaluate(
         ranks.on_first(folder.check)
         if settings.env:
             _check_alone_with_env(settings)
-        if settings.policy.head == "grounded":
-            console.print(
-                "This is the guided agent, as in the default preset, cpu: it has hand-written rules. "
-                "preset=llarp trains LLaRP."
-            )
         with closing(make_world(settings)) as world:
             return _run_in(world, settings, folder, watcher, ranks, console, callbacks)
 
@@ -101,6 +96,14 @@ def _run_in(
         world.warm_up(-(-settings.ppo.num_envs // settings.ppo.env_groups), scene_of(episodes, 0))
     from llarp.training.trainer import Hooks, train  # Slow to import, so the checks above come first.
 
+    def begun() -> None:
+        watcher.start()
+        if settings.policy.head == "grounded":
+            console.print(
+                "This is the guided agent, as in the default preset, cpu: it has hand-written rules. "
+                "preset=llarp trains LLaRP."
+            )
+
     def validate(policy: "Policy", steps: int) -> dict[str, float]:
         here = dataclasses.replace(brief, out=str(folder.path / "validation" / str(steps)))
         try:
@@ -120,7 +123,7 @@ def _run_in(
             e.instruction for e in chain(episodes, validation.episodes if validation else ())
         ),
         trained_on=_trained_on(settings, world, seen),
-        begun=watcher.start,
+        begun=begun,
         validate=validate,
         callbacks=callbacks,
     )
