@@ -11,7 +11,7 @@ test: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2 --dist=loadfile $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder $(ARGS)
 
 # The GPU tests, then the benchmark at the paper's size. Random weights, so nothing is downloaded.
 BENCH_7B := preset=gpu policy.language=random:7b policy.vision=random:vit_base_patch16_224 \

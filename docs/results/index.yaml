@@ -1,9 +1,8 @@
 # The rows of docs/results.md. Each folder holds the results.json that its command wrote.
 habitat:
-  - name: "`llarp`†, trained in the built-in world"
-    folders: llarp-in-habitat-0
-    # The results page says how this policy differs from the preset.
-    command: llarp eval policy=runs/llarp-0 world=habitat episodes=data/datasets
+  - name: "`llarp`, trained in the built-in world, 3 seeds"
+    folders: llarp-in-habitat-?
+    command: llarp eval policy=runs/llarp-SEED world=habitat episodes=data/datasets
   - name: "`cpu`, trained in Habitat"
     folders: habitat-0
     command: llarp train world=habitat run.evaluate_on=data/datasets run.dir=runs/habitat
@@ -15,6 +14,15 @@ benchmark:
     curve: llarp
     folders: llarp-?
     command: llarp train preset=llarp run.seed=SEED run.dir=runs/llarp-SEED
+  - name: "`llarp`, blind"
+    folders: llarp_blind-?
+    command: llarp train preset=llarp policy.blind=true
+  - name: "`llarp`, random layers"
+    folders: llarp_random-?
+    command: llarp train preset=llarp policy.pretrained=embeddings
+  - name: "`llarp`, first six layers"
+    folders: llarp_first-?
+    command: llarp train preset=llarp policy.layers=6
   - name: "`llarp_mlp`"
     curve: llarp_mlp
     folders: llarp_mlp
