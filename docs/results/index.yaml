@@ -27,6 +27,12 @@ benchmark:
     curve: llarp_mlp
     folders: llarp_mlp
     command: llarp train preset=llarp_mlp precision=bf16 run.total_steps=1070905
+  - name: "`llarp_mlp`, imitation on `move` alone"
+    folders: llarp_mlp-imitation
+    command: >-
+      llarp train preset=llarp_mlp task.families=[move] run.imitation_steps=150000 run.total_steps=150000 task.pool=5000
+      ppo.entropy_weight=0 ppo.epochs=3 ppo.learning_rate=1e-3 run.eval_episodes=0 run.dir=runs/llarp_mlp-imitation;
+      llarp eval policy=runs/llarp_mlp-imitation splits=[train] count=500
   - name: "`cpu_long`, 3 seeds"
     curve: cpu_long
     folders: cpu_long-?
@@ -74,7 +80,7 @@ benchmark:
     folders: random
     command: llarp eval policy=random
 babyai:
-  - name: "`llarp_babyai`"
+  - name: "`llarp_babyai`, 2 seeds"
     curve: GoToLocal, llarp_babyai
     folders: llarp_babyai-?
     command: llarp train preset=llarp_babyai run.seed=SEED run.dir=runs/llarp_babyai-SEED
