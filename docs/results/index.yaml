@@ -16,13 +16,13 @@ benchmark:
     command: llarp train preset=llarp run.seed=SEED run.dir=runs/llarp-SEED
   - name: "`llarp`, blind"
     folders: llarp_blind-?
-    command: llarp train preset=llarp policy.blind=true
+    command: llarp train preset=llarp policy.blind=true run.dir=runs/llarp_blind-0
   - name: "`llarp`, random layers"
     folders: llarp_random-?
-    command: llarp train preset=llarp policy.pretrained=embeddings
+    command: llarp train preset=llarp policy.pretrained=embeddings run.dir=runs/llarp_random-0
   - name: "`llarp`, first six layers"
     folders: llarp_first-?
-    command: llarp train preset=llarp policy.layers=6
+    command: llarp train preset=llarp policy.layers=6 run.dir=runs/llarp_first-0
   - name: "`llarp_mlp`"
     curve: llarp_mlp
     folders: llarp_mlp
