@@ -13,7 +13,7 @@ from torch.nn.functional import rms_norm
 from torch.utils.checkpoint import checkpoint
 
 from llarp.models.attention import Attention
-from llarp.models.onednn import prepack
+from llarp.models.onednn import prepack, store_in_bf16
 
 
 class FusedLlama:
@@ -85,5 +85,7 @@ def _joined(parts: list[Any]) -> nn.Linear:
         setattr(joined, name, nn.Parameter(whole, requires_grad=False))
         for part, view in zip(parts, whole.split(sizes), strict=True):
             getattr(part, name).data = view
+    if joined.weight.dtype == torch.bfloat16:
+        store_in_bf16(joined)
     prepack(joined)
     return joined

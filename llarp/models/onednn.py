@@ -16,7 +16,7 @@ def prepack(model: nn.Module) -> None:
     """Swap the kernels of `model`'s frozen layers. Off the CPU they stay the stock ones."""
     if torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX"):
         for layer in model.modules():
-            if type(layer) is nn.Linear:
+            if type(layer) in (nn.Linear, _WideningLinear):
                 layer.__class__ = _Linear
             elif (
                 type(layer) is nn.Conv2d
@@ -31,6 +31,16 @@ def use_stock_kernels(model: nn.Module) -> None:
     for layer in model.modules():
         if type(layer) in (_Linear, _Convolution):
             layer.__class__ = type(layer).__bases__[-1]
+
+
+def store_in_bf16(model: nn.Module) -> None:
+    """Halve the frozen linear weights that bf16 holds exactly. Products keep their input's precision."""
+    for layer in model.modules():
+        if isinstance(layer, nn.Linear) and type(layer) in (nn.Linear, _Linear):
+            weight = layer.weight
+            if not weight.requires_grad and torch.equal(narrow := weight.bfloat16(), weight):
+                weight.data = narrow
+                layer.__class__ = _Linear if type(layer) is _Linear else _WideningLinear
 
 
 @cache
@@ -53,7 +63,12 @@ class _Packed:
         return vars(self) | {"forward_weight": None, "backward_weight": None}
 
 
-class _Linear(_Packed, nn.Linear):
+class _WideningLinear(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        return nn.functional.linear(input, self.weight.to(input.dtype), self.bias)
+
+
+class _Linear(_Packed, _WideningLinear):
     def forward(self, input: Tensor) -> Tensor:
         if not self.applies_to(input):
             return super().forward(input)
@@ -62,7 +77,7 @@ class _Linear(_Packed, nn.Linear):
 
     def product(self, x: Tensor) -> Any:
         if self.forward_weight is None:
-            self.forward_weight = torch.ops.mkldnn._reorder_linear_weight(self.weight.detach())
+            self.forward_weight = torch.ops.mkldnn._reorder_linear_weight(self.weight.detach().to(x.dtype))
         return torch.ops.mkldnn._linear_pointwise(x, self.forward_weight, self.bias, "none", [], "")
 
 
@@ -76,7 +91,8 @@ class _Product(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> Any:
         layer = ctx.layer
         if layer.backward_weight is None:
-            layer.backward_weight = torch.ops.mkldnn._reorder_linear_weight(layer.weight.T.contiguous())
+            transposed = layer.weight.T.contiguous().to(gradient.dtype)
+            layer.backward_weight = torch.ops.mkldnn._reorder_linear_weight(transposed)
         return torch.ops.mkldnn._linear_pointwise(gradient, layer.backward_weight, None, "none", [], ""), None
 
 

@@ -20,7 +20,7 @@ from llarp.models.attention import KVCache
 from llarp.models.backbone import Backbone, Prefill
 from llarp.models.loading import Tokeniser, load_language_model
 from llarp.models.lru import LRUCache
-from llarp.models.onednn import prepack, use_stock_kernels
+from llarp.models.onednn import prepack, store_in_bf16, use_stock_kernels
 from llarp.models.stock_layers import layers_name
 from llarp.settings import PolicySettings
 
@@ -64,6 +64,9 @@ class Language(nn.Module):
         prepack(model.requires_grad_(settings.train_language))
         if settings.lora_rank:
             _add_lora(model, settings.lora_rank)
+        if settings.step_layers and device.type == "cpu":
+            # Late entry needs every layer of a model, which is then most of a laptop's memory.
+            store_in_bf16(model)
         self.most_tokens = self._ready(whole.to(device), settings.language)
         if device.type == "cpu":
             # The few weights that are still views of their file would keep all of it in memory.

@@ -73,6 +73,10 @@ class Steps(dict[str, Tensor]):
         self[name] = self._store.columns[name].index_select(0, self._slot_N)
         return self[name]
 
+    def part(self, name: str, step_K: Tensor, *index: Tensor | slice) -> Tensor:
+        """`self[name][step_K, *index]`, without gathering the rest of a large column."""
+        return self._store.columns[name][(self._slot_N[step_K], *index)]
+
     def write(self, columns: Mapping[str, Tensor]) -> None:
         for name, column in columns.items():
             self._store.write(name, self._slot_N, column)

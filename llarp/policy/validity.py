@@ -126,16 +126,17 @@ class Validity(Extension):
     def _keep_examples(self, spans: Spans, is_try_N: Tensor, rng: np.random.Generator) -> Tensor:
         """Returns how many new patches show what each skill needs."""
         steps, labels = spans.steps, self.labels_EL.shape[1]
-        before_NPC, skill_N = steps["features"], steps["skill"]
-        most, where = self._local_changes(spans).topk(min(_PATCHES_OF_A_CHANGE, before_NPC.shape[1]))
+        skill_N, count = steps["skill"], self.changes_VP.shape[1]
+        every_N = torch.arange(len(skill_N), device=skill_N.device)
+        most, where = self._local_changes(spans, every_N).topk(min(_PATCHES_OF_A_CHANGE, count))
         shown_E, rank_E = (most > most[:, :1] / 2).nonzero().T
         failed_E = (is_try_N & (steps["valid"] == 0)).nonzero()[:, 0]
         # Nearly every patch that is drawn at random shows nothing.
-        drawn_N = send(rng.integers(before_NPC.shape[1], size=len(skill_N)), skill_N.device)
+        drawn_N = send(rng.integers(count, size=len(skill_N)), skill_N.device)
         patches = (
-            before_NPC[shown_E, where[shown_E, rank_E]],
-            before_NPC[failed_E, steps["best_patch"][failed_E, skill_N[failed_E]]],
-            before_NPC[torch.arange(len(skill_N), device=skill_N.device), drawn_N],
+            steps.part("features", shown_E, where[shown_E, rank_E]),
+            steps.part("features", failed_E, steps["best_patch"][failed_E, skill_N[failed_E]]),
+            steps.part("features", every_N, drawn_N),
         )
         tried_NL, nothing_NL = (one_hot(x, labels).bool() for x in (skill_N, 0 * skill_N + labels - 1))
         self.patches_EC = torch.cat([self.patches_EC, *patches])[-_MOST_EXAMPLES:]
@@ -143,10 +144,11 @@ class Validity(Extension):
         self.labels_EL = self.labels_EL[-_MOST_EXAMPLES:]
         return tried_NL[shown_E, :-1].sum(dim=0, dtype=torch.float32)
 
-    def _local_changes(self, spans: Spans) -> Tensor:
+    def _local_changes(self, spans: Spans, every_N: Tensor) -> Tensor:
         """How much each patch NP changed in colour, where that tells what a skill acted on; otherwise 0."""
         before, after = (
-            steps["features"][..., -COLOURS:].float() for steps in (spans.steps, spans.following)
+            steps.part("features", every_N, slice(None), slice(-COLOURS, None)).float()
+            for steps in (spans.steps, spans.following)
         )
         change_NP, verb_N = (before - after).abs().sum(dim=2), self.verb_A[spans.steps["skill"]]
         changed_NP = change_NP > _NOTICEABLE
