@@ -1,5 +1,6 @@
 """The benchmark as Gymnasium environments, batched and single. See docs/benchmark.md."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -24,6 +25,7 @@ Info = dict[str, Any]
 Array = NDArray[Any]
 
 MAX_IMAGE_SIZE = 2048
+_LENIENT_SHARE = 2 / 3
 _DRAW = "all", "needed", "none"
 _METADATA = {"render_modes": ["rgb_array"], "render_fps": 2, "max_episode_steps": MAX_STEPS}
 
@@ -61,6 +63,7 @@ class RearrangementVectorEnv(VectorEnv[Observation, Array, Array]):
         max_invalid: int | None = None,
         render_mode: str | None = None,
         draw: str = "all",
+        forgiven: int = 0,
     ) -> None:
         self._world: World = world or BuiltinWorld()
         if episodes is None:
@@ -85,7 +88,9 @@ class RearrangementVectorEnv(VectorEnv[Observation, Array, Array]):
             patience=patience,
             max_steps=max_steps,
             max_invalid=max_invalid,
+            forgiven=forgiven,
         )
+        self._forgiven = forgiven
         self._world.open(num_envs, image_size)
         self._dealer = Dealer(episodes, shuffle, self._world.simulators)
 
@@ -132,13 +137,18 @@ class RearrangementVectorEnv(VectorEnv[Observation, Array, Array]):
         self._begin(changed)
         for row in np.flatnonzero(~self._ended).tolist():
             task = self.tasks[row]
-            before = task.state
+            before, task.forgiven = task.state, self._forgiven
             rewards[row], terminated[row], truncated[row] = task.step(int(skills[row]))
             if task.state != before and not (terminated[row] and self._draw == "needed"):
                 changed.append(row)
         self._ended = terminated | truncated
         observation, info = self._observe(changed)
         return observation, rewards, terminated, truncated, info
+
+    def set_progress(self, share: float) -> None:
+        """As so much of training is done, fewer mistakes are `forgiven`, and in its last third none."""
+        left = max(1 - share / _LENIENT_SHARE, 0)
+        self._forgiven = math.ceil((self._options.forgiven + 1) ** left) - 1
 
     def expert_skills(self, rows: Sequence[int]) -> list[int]:
         """Privileged: the planner's next skill in each of `rows`."""

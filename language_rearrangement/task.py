@@ -20,6 +20,8 @@ class TaskOptions:
     patience: int | None = None
     max_steps: int = MAX_STEPS
     max_invalid: int | None = None
+    forgiven: int = 0
+    """With `require_stop`: the mistakes that an episode survives. An early stop is then an invalid skill."""
 
     def __post_init__(self) -> None:
         if self.reward not in REWARDS:
@@ -27,6 +29,8 @@ class TaskOptions:
         for name in ("patience", "max_steps", "max_invalid"):
             if (steps := getattr(self, name)) is not None and steps < 1:
                 raise InputError(f"{name} must be at least 1 step, not {steps}.")
+        if self.forgiven and not self.require_stop:
+            raise InputError("only the harder setting has mistakes to forgive. Set require_stop too.")
 
 
 class Outcome(NamedTuple):
@@ -48,6 +52,7 @@ class Task:
         self.skills: list[int] = []
         self.success = False
         self.last_valid = True
+        self.forgiven = options.forgiven
         self._options = options
 
         as_released = stage.geometry.as_released
@@ -71,9 +76,10 @@ class Task:
 
     def follow(self, skill: int, after: State | None) -> Outcome:
         """Score a step whose result is given, as by a model of the world. None is an invalid skill."""
-        stopped = skill == STOP
-        self.last_valid = after is not None
+        stopped, options = skill == STOP, self._options
         self.state = after or self.state
+        self.success = (stopped or not options.require_stop) and self.rules.holds(self.state, self.goal)
+        self.last_valid = self.success if stopped and options.forgiven else after is not None
         self.skills.append(skill)
         self.states.append(self.state)
         self._invalid += not self.last_valid
@@ -84,9 +90,8 @@ class Task:
         if new_subgoals:
             self.last_progress = self.steps
 
-        options = self._options
-        self.success = (stopped or not options.require_stop) and self.rules.holds(self.state, self.goal)
-        terminated = self.success or (options.require_stop and (stopped or not self.last_valid))
+        is_fatal = stopped if self.last_valid else self._invalid > self.forgiven
+        terminated = self.success or (options.require_stop and is_fatal)
         terminated |= self._invalid == options.max_invalid
         stalled = options.patience is not None and self.steps - self.last_progress >= options.patience
         reward = REWARDS[options.reward](

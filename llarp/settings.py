@@ -111,6 +111,9 @@ class TaskSettings:
         1000, "train on this many episodes, each of which is read once; null for all", least=1
     )
     require_stop: bool = setting(False, "the harder setting: call `stop`, and make no invalid move")
+    forgiven: int = setting(
+        0, "with that, mistakes that a training episode survives at first; in the last third, none", least=0
+    )
     patience: int | None = setting(
         20, "cut a training episode after this many steps with no subgoal", least=1
     )

@@ -35,6 +35,14 @@ class Env(Protocol):
 
 
 @runtime_checkable
+class Curriculum(Protocol):
+    """An environment that changes as training goes on."""
+
+    def set_progress(self, share: float) -> None:
+        """Called before each rollout, with the share of `run.total_steps` that is done."""
+
+
+@runtime_checkable
 class Expert(Protocol):
     """An environment that can demonstrate its own tasks."""
 

@@ -57,6 +57,7 @@ def training_envs(
             image_size=settings.policy.image_size,
             reward=settings.task.reward,
             require_stop=settings.task.require_stop,
+            forgiven=settings.task.forgiven,
             patience=settings.task.patience,
             draw="none" if settings.policy.blind else "needed",
         )

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from llarp import released
-from llarp.envs.protocol import Env
+from llarp.envs.protocol import Curriculum, Env
 from llarp.policy.actor import Actor
 from llarp.policy.extension import Extension
 from llarp.policy.policy import Policy
@@ -86,6 +86,9 @@ class Learner:
         """Collect a rollout and learn from it."""
         settings, progress, rng = self.settings, self.progress, self._rng(1)
         imitating = progress.steps < settings.run.imitation_steps
+        for collector in self.collectors:
+            if isinstance(collector.env, Curriculum):
+                collector.env.set_progress(progress.steps / settings.run.total_steps)
         began, steps = time.perf_counter(), 0
         while not steps:  # In a very short rollout, every row may only be restarting.
             rollout = collect(self.collectors, settings.ppo.rollout_steps, rng, self._lateness(), imitating)

@@ -57,3 +57,12 @@ def test_the_harder_setting_needs_a_stop_and_forgives_nothing():
     task = task_of(episode(), require_stop=True)
     assert len(solve(task)) == 5
     assert task.success
+
+
+def test_a_forgiven_mistake_is_an_invalid_skill_and_one_more_ends_the_episode():
+    task = task_of(episode(), require_stop=True, forgiven=2)
+    assert do(task, "stop", "place sofa") == [(pytest.approx(-0.11), False, False)] * 2
+    assert do(task, *SOLUTION, "stop")[-1] == (pytest.approx(9.99), True, False)
+    task = task_of(episode(), require_stop=True, forgiven=2)
+    assert [o.terminated for o in do(task, "place sofa", "stop", "stop")] == [False, False, True]
+    assert not task.success

@@ -279,3 +279,29 @@ def test_its_code_names_no_verb_category_or_place():
 def test_parts_that_do_not_go_together_are_refused(changes, message):
     with pytest.raises(InputError, match=message):
         tiny_policy(tiny_env(1), **TIED | changes)
+
+
+def test_training_forgives_fewer_mistakes_as_it_goes_on_and_in_its_last_third_none():
+    env, survived = tiny_env(1, require_stop=True, forgiven=7), []
+    for share in (0, 0.25, 0.5, 0.67, 1):
+        env.reset(seed=0)
+        env.set_progress(share)
+        survived.append(next(n for n in range(32) if env.step(np.array([70]))[2][0]))
+    assert survived == [7, 3, 1, 0, 0]
+    harder = {"task.require_stop": True, "task.forgiven": 30, "run.total_steps": 400, "task.patience": None}
+    first, *_, last = llarp.train(RUN | harder).metrics
+    assert last["episodes"] > 10 * max(first["episodes"], 1)
+
+
+@pytest.mark.parametrize(("published", "kept"), [(torch.bfloat16, 2), (torch.float32, 4)])
+def test_late_entry_keeps_a_model_in_the_precision_that_it_was_published_in_and_computes_in_fp32(
+    published, kept
+):
+    for weight in (model := tiny_model("llama")).parameters():
+        weight.data = weight.data.to(published).float()
+    language = tiny_policy(tiny_env(1), language=saved(model, Path("model")), step_layers=1).language
+    assert {w.element_size() for w in language.model.layers.parameters() if w.ndim == 2} == {kept}
+    text = " ".join(WORDS[1:5])
+    expected = model.model(torch.tensor([language.tokens(text)])).last_hidden_state[0]
+    got = language.read([text])[0].hidden_TD
+    assert_close(got, torch.nn.functional.layer_norm(expected, got.shape[1:]), atol=1e-4, rtol=1e-4)
