@@ -1,8 +1,6 @@
-# The preset llarp with more episodes and steps. Sized by arithmetic for an hour on two cores; not yet run whole.
+# The preset llarp with a model five times as large. Sized for an hour on two cores.
 preset: llarp
-run:
-  total_steps: 288_000
-task:
-  pool: 4000
 policy:
-  cache_mb: 2048
+  language: HuggingFaceTB/SmolLM2-1.7B-Instruct
+  step_layers: 4
+  cache_mb: 2560
