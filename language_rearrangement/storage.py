@@ -2,12 +2,14 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from language_rearrangement.errors import InputError, RunError
+
+Content = bytes | str | Iterable[str]
 
 
 @contextmanager
@@ -21,19 +23,49 @@ def writing(path: Path) -> Iterator[None]:
         raise RunError(f"cannot write {path}: {error.strerror}. What was saved before is intact.") from error
 
 
-def write_atomically(path: Path, content: bytes | str | Iterable[str]) -> None:
+def write_atomically(path: Path, content: Content) -> None:
     """Leaves the old file or the whole new one, even if the machine goes down."""
-    partial = path.with_name(f".{path.name}.partial")
-    with writing(path):
-        try:
-            with partial.open("wb") as file:
+    write_together({path: content})
+
+
+def write_together(contents: Mapping[Path, Content]) -> None:
+    """`write_atomically` for several files. None is replaced until all are written."""
+    partials = {path: path.with_name(f".{path.name}.partial") for path in contents}
+    try:
+        for path, content in contents.items():
+            with writing(path), partials[path].open("wb") as file:
                 for part in [content] if isinstance(content, bytes | str) else content:
                     file.write(part.encode() if isinstance(part, str) else part)
                 file.flush()
                 os.fsync(file.fileno())
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        for path, partial in partials.items():
+            with writing(path):
+                partial.replace(path)
+    finally:
+        for partial in partials.values():
+            with suppress(OSError):
+                partial.unlink()
+
+
+def check_replaceable(path: Path, what: str, is_ours: Callable[[Path], object]) -> None:
+    """Only what this program wrote may be written over. A file that `is_ours` cannot read is not that."""
+    with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
+        if not os.path.lexists(path) or (path.is_file() and is_ours(path)):
+            return
+    raise InputError(f"{path} is not {what} of llarp's. Move it away, or write somewhere else.")
+
+
+def has_keys(text: bytes, *keys: str) -> bool:
+    """Whether this is a JSON object with a `format_version`, and these."""
+    return isinstance(content := json.loads(text), dict) and {"format_version", *keys} <= content.keys()
+
+
+def as_json(value: object, **options: Any) -> str:
+    """JSON has no NaN or infinity, so they become null."""
+    try:
+        return json.dumps(value, allow_nan=False, **options)
+    except ValueError:
+        return json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None), **options)
 
 
 def user_path(path: str | Path) -> Path:
@@ -49,7 +81,8 @@ def make_folder(path: Path) -> None:
     try:
         path.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise InputError(f"cannot use {path} as a folder: {error.strerror}.") from error
+        hint = " Set LLARP_CACHE to one that can be written." * path.is_relative_to(cache_folder())
+        raise InputError(f"cannot use {path} as a folder: {error.strerror}.{hint}") from error
 
 
 def parse_versioned(text: bytes | str, source: Path | str, version: int) -> dict[str, Any]:

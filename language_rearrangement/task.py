@@ -1,5 +1,6 @@
 """One episode being played: its state, its progress and when it ends."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -100,6 +101,8 @@ class Task:
             new_subgoals=new_subgoals,
             subgoals=len(self.subgoals),
         )
+        if not _is_finite(reward):
+            raise InputError(f"the reward {options.reward!r} gave {reward!r:.100}, and not a finite number.")
         return Outcome(reward, terminated, not terminated and (stalled or self.steps >= options.max_steps))
 
     def planner_skill(self) -> int:
@@ -144,3 +147,10 @@ class Task:
         if fact.name.startswith(("opened", "closed")):
             return self.rules.set_door(state, fact.place, opened=fact.name.startswith("opened"))
         raise InputError(f"episode {self.episode.id} cannot start with {fact.name} true.")
+
+
+def _is_finite(reward: float) -> bool:
+    try:
+        return math.isfinite(reward)
+    except TypeError:
+        return False

@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +16,8 @@ from language_rearrangement.errors import InputError, blame, unknown
 MAX_YAML_BYTES = 1 << 20
 MAX_YAML_DEPTH, MAX_YAML_VALUES = 48, 100_000
 MAX_LINE_CHARACTERS = 1 << 20
+_ENDINGS = ".", "?", "!", "。", "？", "！"  # noqa: RUF001
+_COMMENT = re.compile(r"[ \t]+(#.*)")
 _UNDECODED = re.compile("[\ud800-\udfff\0]")
 
 
@@ -23,6 +26,10 @@ class Entry(NamedTuple):
 
     value: "dict[str, Entry] | list[Entry] | str | None"
     where: str
+    is_quoted: bool = False
+    comment: str = ""
+    """What follows an unquoted value on its line, from the `#` on."""
+    in_brackets: bool = False
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
@@ -38,6 +45,30 @@ class Entry(NamedTuple):
         if not isinstance(self.value, str):
             raise self.error("expected text. Put it in quotes if it begins with { or holds ': '.")
         return self.value
+
+    def sentence(self) -> str:
+        """Text that is refused if a comment reads like the rest of it."""
+        text = self.text()
+        goes_on = not text.endswith(_ENDINGS) and re.match(r"#[^\s#]|.*\{", self.comment)
+        if goes_on or re.match(r"# ?\d", self.comment):
+            raise self.error(
+                f"YAML takes {self.comment[:60]!r} for a comment, which leaves {text[-60:]!r}. Put the text "
+                "in quotes, or the comment on a line of its own."
+            )
+        return text
+
+    def sentences(self) -> list["Entry"]:
+        """`items`, which are refused if they read like one sentence that YAML has split at a comma."""
+        for first, second in pairwise(self.items()):
+            if self.in_brackets and not (first.is_quoted or second.is_quoted):
+                one, other = first.text(), second.text()
+                are_alike = all(t[0].isupper() and t.count(" ") > 1 for t in (one, other))
+                if not (one.endswith(_ENDINGS) or (are_alike and not other.endswith(_ENDINGS))):
+                    raise first.error(
+                        f"inside [ ], a comma ends the item, here after {one[-60:]!r}. Put each sentence in "
+                        "quotes, or on its own line."
+                    )
+        return self.items()
 
     def items(self) -> list["Entry"]:
         """A single value counts as a list of one."""
@@ -75,7 +106,11 @@ def lines(path: Path, most_bytes: int) -> Iterator[tuple[int, str]]:
 
 
 def read_yaml(path: Path) -> Entry:
-    text = "".join(line for _, line in lines(path, MAX_YAML_BYTES))
+    return parse_yaml("".join(line for _, line in lines(path, MAX_YAML_BYTES)), str(path))
+
+
+def parse_yaml(text: str, path: str) -> Entry:
+    """`path` is what messages call the text."""
     left = MAX_YAML_VALUES
 
     def convert(node: yaml.Node, line: int, depth: int) -> Entry:
@@ -84,12 +119,15 @@ def read_yaml(path: Path) -> Entry:
         if depth > MAX_YAML_DEPTH or left < 0:
             raise RecursionError
         if isinstance(node, yaml.SequenceNode):
-            return Entry([convert(item, item.start_mark.line, depth + 1) for item in node.value], where)
-        if not isinstance(node, yaml.MappingNode):
+            items = [convert(item, item.start_mark.line, depth + 1) for item in node.value]
+            return Entry(items, where, in_brackets=bool(node.flow_style))
+        if isinstance(node, yaml.ScalarNode):
             with blame(where):
                 # JSON writes an emoji as two escapes, which YAML leaves apart.
                 joined = node.value.encode("utf-16", "surrogatepass").decode("utf-16")
-            return Entry(None if node.tag.endswith(":null") else joined, where)
+            after = None if node.style else _COMMENT.match(text, node.end_mark.index)
+            value = None if node.tag.endswith(":null") else joined
+            return Entry(value, where, bool(node.style), after[1] if after else "")
         merged: dict[str, Entry] = {}
         own: dict[str, Entry] = {}
         for key, value in node.value:
@@ -106,7 +144,7 @@ def read_yaml(path: Path) -> Entry:
 
     try:
         root = yaml.compose(text, yaml.SafeLoader)
-        return Entry(None, str(path)) if root is None else convert(root, root.start_mark.line, 0)
+        return Entry(None, path) if root is None else convert(root, root.start_mark.line, 0)
     except RecursionError:
         raise InputError(
             f"{path} is beyond the limit of {MAX_YAML_DEPTH} levels or {MAX_YAML_VALUES:,} values."

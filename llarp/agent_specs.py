@@ -1,10 +1,8 @@
 """The agent spec for whatever `policy=` names, or `llarp.evaluate` is given."""
 
 import json
-import os
 import pkgutil
 import re
-import sys
 from collections.abc import Sequence
 from numbers import Integral
 from pathlib import Path
@@ -19,6 +17,7 @@ from language_rearrangement.storage import user_path
 from llarp.envs.protocol import Expert
 from llarp.evaluation.agents import Agent, PlannerAgent, RandomAgent, Turn
 from llarp.evaluation.spec import AgentSpec
+from llarp.importing import look_in_working_folder
 from llarp.settings import EvalSettings
 
 if TYPE_CHECKING:
@@ -49,7 +48,7 @@ def spec_for(settings: EvalSettings, agent: Any = None) -> AgentSpec:
 class _Named(AgentSpec):
     def __init__(self, settings: EvalSettings) -> None:
         super().__init__(settings, _VLM_IMAGE_SIZE if settings.policy == "vlm" else None)
-        self._settings = settings
+        self._settings, self._machine = settings, dict[str, str]()
         self._has_feedback = self.name == "llm_feedback" or (self.sees and settings.protocol == "eb_habitat")
 
     def make_agent(self, env: Any, instructions: Sequence[str], console: Console) -> Agent:
@@ -62,12 +61,14 @@ class _Named(AgentSpec):
         from llarp.baselines.zero_shot import ZeroShotAgent, make_chat
 
         chat, requests = make_chat(self._settings), self._settings.agent.requests
+        self._machine = getattr(chat, "machine", {})
         return ZeroShotAgent(chat, env, requests, sees=self.sees, has_feedback=self._has_feedback)
 
     def describe(self) -> dict[str, Any]:
         return super().describe() | {
             "privileged": self.name == "planner" or self._has_feedback,
             "model": self._settings.chat_model() if self.name in ZERO_SHOT else None,
+            **self._machine,
         }
 
 
@@ -75,8 +76,9 @@ class _Learned(AgentSpec):
     def __init__(self, settings: EvalSettings, policy: "Policy") -> None:
         super().__init__(settings, policy.settings.image_size)
         self._policy, self.sees = policy, not policy.settings.blind
-        if policy.history and not settings.episodes:
-            self.env = self.env or policy.history[-1].get("env")
+        if policy.history and not (settings.episodes or self.env):
+            self.env, trained_with = policy.history[-1].get("env"), policy.history[-1].get("env_kwargs")
+            self.env_kwargs = {**(trained_with or {}), **(self.env_kwargs or {})} or None
         self.require_stop = not self.env and ("stop", "") in policy.skills
         if settings.require_stop not in (None, self.require_stop):
             raise InputError(f"the policy was trained with require_stop={self.require_stop}. Leave it so.")
@@ -89,6 +91,8 @@ class _Learned(AgentSpec):
         return agent
 
     def describe(self) -> dict[str, Any]:
+        from llarp.devices import described
+
         history = self._policy.history
         imitated = sum(run["imitation_steps"] for run in history)
         signals = {"imitation": imitated, "reward": sum(run["steps"] for run in history) - imitated}
@@ -96,6 +100,7 @@ class _Learned(AgentSpec):
             "model": self._policy.settings.language,
             "learned_from": " and ".join(signal for signal, steps in signals.items() if steps) or None,
             "training": history,
+            **described(self._policy.verbs_AV.device, self._policy.language.dtype),
             "curve": _curve(user_path(self.name) / "metrics.jsonl"),
         }
 
@@ -133,9 +138,7 @@ class _Outside(AgentSpec):
 def _imported(name: str) -> object:
     if not re.fullmatch(r"[\w.]+:[\w.]+", name):
         raise InputError(f"there is no folder {name!r}, and it is an {unknown('agent', name, NAMES)}")
-    # An installed command does not look in the working folder, as `python -m` does.
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
+    look_in_working_folder()
     try:
         return pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:

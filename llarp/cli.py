@@ -1,98 +1,61 @@
-"""The `llarp` command."""
+"""The `llarp` command. It imports next to nothing, so that Ctrl-C is handled from its first moment."""
 
-import argparse
-import importlib
 import io
+import signal
 import sys
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from types import FrameType
 
-from language_rearrangement.errors import InputError, RunError
-from llarp import schema, settings
 from llarp.commands import limit_kernel_caches
-from llarp.terminal import plain_console, printable
-
-
-class _Command(NamedTuple):
-    about: str
-    parse: Callable[[Sequence[str]], object]
-    module: str | None = None
-    """Holds `run`. By default it is the command's namesake in `llarp.commands`."""
-
-
-def _method(name: str, about: str) -> _Command:
-    """Nothing of another method is imported unless its command is the one given."""
-    return _Command(
-        f"{about} preset=NAME starts from cpu, paper or smoke.",
-        lambda words: importlib.import_module(f"llarp.methods.{name}.settings").parse(words),
-        f"llarp.methods.{name}.command",
-    )
-
-
-_COMMANDS = {
-    "train": _Command(
-        f"Train a policy, then evaluate it. The same command again resumes. "
-        f"preset=NAME starts from one of: {', '.join(settings.PRESETS)}.",
-        settings.train_settings,
-    ),
-    "eval": _Command("Score a policy or a named agent.", settings.eval_settings),
-    "episodes": _Command(
-        "Check episodes or a task file, convert them, or export their scenes.", settings.episodes_settings
-    ),
-    "play": _Command(
-        "Type a sentence and watch a policy, or choose the skills yourself.", settings.play_settings
-    ),
-    "report": _Command("Compare runs and seeds, with paired intervals.", settings.report_settings),
-    "download": _Command("Download the official episode files.", settings.download_settings),
-    "bench": _Command("Measure training against a plain baseline, or the worlds.", settings.bench_settings),
-    "doctor": _Command(
-        "Check that this machine can run `llarp train` with these settings.", settings.train_settings
-    ),
-    "rememberer": _method("rememberer", "Have a frozen LLM act from a memory of experience, and compare."),
-    "kalm": _method("kalm", "Have a tuned LLM imagine rollouts, train offline policies, and compare."),
-    "dicl": _method("dicl", "Have a frozen LLM forecast dynamics, returns and SAC's data, and compare."),
-}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if arguments is None else list(arguments)
-    parsed = _parser(words[:1]).parse_args(words)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     limit_kernel_caches()
     try:
-        command = _COMMANDS[parsed.command]
-        chosen = command.parse(parsed.settings)
-        module = command.module or f"llarp.commands.{parsed.command}"
-        code: int | None = importlib.import_module(module).run(chosen, plain_console())
-    except (InputError, RunError) as error:
-        print(f"llarp {parsed.command}: {printable(error)}", file=sys.stderr)
-        return 2 if isinstance(error, InputError) else 1
+        with _interruptible():
+            return _run(words)
     except KeyboardInterrupt:
-        print(f"llarp {parsed.command}: interrupted.", file=sys.stderr)
+        print(f"llarp {' '.join(words[:1])}: interrupted.", file=sys.stderr)
         return 130
-    return code or 0
 
 
-def _parser(given: Sequence[str]) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="llarp", description="Train language models as embodied policies.")
-    commands = parser.add_subparsers(dest="command", required=True)
-    for name, command in _COMMANDS.items():
-        subparser = commands.add_parser(
-            name,
-            help=command.about,
-            description=command.about,
-            epilog=_settings_help(command.parse([])) if name in given else None,
-            formatter_class=argparse.RawDescriptionHelpFormatter,
-        )
-        subparser.add_argument("settings", nargs="*", metavar="key=value", help="or config=FILE, in YAML")
-    return parser
+def _run(words: Sequence[str]) -> int:
+    from language_rearrangement.errors import InputError, RunError
+    from llarp.commands.table import dispatch
+    from llarp.memory import explaining_shortage
+    from llarp.terminal import printable
+
+    try:
+        with explaining_shortage(), _interruptible():
+            return dispatch(words)
+    except (InputError, RunError) as error:
+        print(f"llarp {words[0]}: {printable(error)}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
 
 
-def _settings_help(defaults: object) -> str:
-    lines = ["settings, with their defaults:"]
-    for key, field, value in schema.leaves(defaults):
-        choices = f": {' or '.join(field.metadata['choices'])}" if field.metadata["choices"] else ""
-        default = f"{key}={'null' if value is None else value}"
-        lines.append(f"  {default:<36} {field.metadata['about']}{choices}")
-    return "\n".join(lines)
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """A library that is interrupted as it loads raises some other error in place of `KeyboardInterrupt`."""
+    before, received = signal.getsignal(signal.SIGINT), []
+    if threading.current_thread() is not threading.main_thread() or not callable(before):
+        yield
+        return
+
+    def note(number: int, frame: FrameType | None) -> None:
+        received.append(number)
+        before(number, frame)
+
+    signal.signal(signal.SIGINT, note)
+    try:
+        yield
+    except Exception:
+        if received:
+            raise KeyboardInterrupt from None
+        raise
+    finally:
+        signal.signal(signal.SIGINT, before)

@@ -1,6 +1,7 @@
 """Which device and precision the models run in, and transfers that do not stall a GPU."""
 
 import os
+import platform
 import re
 from collections.abc import Callable
 from typing import Any
@@ -17,7 +18,7 @@ def choose_device(name: str) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     if name == "cuda":
-        name = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
+        name = f"cuda:{os.environ.get('LOCAL_RANK') or 0}"
     if not re.fullmatch(r"cpu|cuda:\d{1,2}", name):
         raise InputError(f"device must be auto, cpu, cuda or cuda:N, not {name!r}.")
     device = torch.device(name)
@@ -38,6 +39,13 @@ def choose_reading_dtype(precision: str, device: torch.device) -> torch.dtype:
     """For a model that no gradient passes through. A CPU with its own bf16 instructions doubles its speed."""
     native = precision == "auto" and device.type == "cpu" and cpu_has_bf16()
     return torch.bfloat16 if native else choose_dtype(precision, device)
+
+
+def described(device: torch.device, dtype: torch.dtype) -> dict[str, str]:
+    """For a record of results, which differ a little from one device or precision to another."""
+    cpu = torch.cpu.get_capabilities().get("cpu_name", platform.machine())
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else cpu
+    return {"device": f"{device.type} ({name})", "precision": "bf16" if dtype == torch.bfloat16 else "fp32"}
 
 
 def cpu_has_bf16() -> bool:

@@ -15,6 +15,15 @@ class SavedPolicy(NamedTuple):
     skills: list[tuple[str, str]]
     history: list[dict[str, Any]]
     weights: Path
+    contents: dict[str, str]
+    """The digests of the local backbones that it was trained with."""
+
+
+def check_replaceable(folder: Path) -> None:
+    """A model of transformers has the same two names."""
+    config = folder / "config.json"
+    storage.check_replaceable(config, "a policy", lambda path: storage.has_keys(path.read_bytes(), "skills"))
+    storage.check_replaceable(folder / "model.safetensors", "a policy", lambda _: config.exists())
 
 
 def read(path: str | Path) -> SavedPolicy:
@@ -29,8 +38,7 @@ def read(path: str | Path) -> SavedPolicy:
     config = storage.parse_versioned(config_path.read_bytes(), config_path, FORMAT_VERSION)
     try:
         skills = [(str(verb), str(argument)) for verb, argument in config["skills"]]
-        return SavedPolicy(
-            dict(config["settings"]), skills, list(map(dict, config.get("history", []))), weights_path
-        )
+        history, contents = list(map(dict, config.get("history", []))), dict(config.get("contents", {}))
+        return SavedPolicy(dict(config["settings"]), skills, history, weights_path, contents)
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"the policy in {folder} is damaged: {error!r}.") from error

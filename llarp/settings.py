@@ -1,17 +1,18 @@
 """The settings of LLaRP's commands. The defaults are the preset `cpu`."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from language_rearrangement.catalogue import MAX_STEPS
 from language_rearrangement.errors import InputError
 from language_rearrangement.rewards import REWARDS
 from language_rearrangement.storage import user_path
 from llarp import saved_policy, schema
-from llarp.schema import Given, setting
+from llarp.schema import MOST_SIZE, Given, setting
 
 PRESETS = schema.presets_in(Path(__file__).parent / "presets")
 _WORLDS = ("builtin", "habitat")
@@ -40,19 +41,23 @@ class PolicySettings:
     )
     vision_file: str | None = setting(None, "VC-1's checkpoint, if it is not to come from the hub")
     image_size: int = setting(160, "side of the camera's frames, in pixels", least=16, most=2048)
-    adapter_width: int = setting(256, "hidden width of the visual adapter", least=1)
+    adapter_width: int = setting(256, "hidden width of the visual adapter", least=1, most=MOST_SIZE)
     grid: int = setting(
         4, "the adapter pools a stage's patches into this many cells a side", least=1, most=64
     )
-    tokens_per_frame: int = setting(1, "more than 1 resamples the frame's patches into that many", least=1)
-    lora_rank: int = setting(0, "more than 0 also trains LoRA on the queries and values", least=0)
-    prompt: str = setting("{instruction}", "text for the language model, around {instruction}")
+    tokens_per_frame: int = setting(
+        1, "more than 1 resamples the frame's patches into that many", least=1, most=1024
+    )
+    lora_rank: int = setting(0, "more than 0 also trains LoRA on the queries and values", least=0, most=1024)
+    prompt: str = setting("{instruction}", "text for the language model, around {instruction}", is_prose=True)
     preamble: str | None = setting(
-        None, "text before every prompt, which is read once; {arguments} lists the skills' arguments"
+        None,
+        "text before every prompt, which is read once; {arguments} lists the skills' arguments",
+        is_prose=True,
     )
     head: str = setting("grounded", "the decoder: grounded, flat, tied, or from llarp.register_decoder")
     extensions: list[str] | None = setting(None, "names from llarp.register_extension, to add to the policy")
-    head_width: int = setting(256, "hidden width of the decoder", least=1)
+    head_width: int = setting(256, "hidden width of the decoder", least=1, most=MOST_SIZE)
     own_state: bool = setting(True, "show the policy its past skills and whether its hand is full")
     history: bool = setting(False, "also show it features of that past for each skill, such as `used`")
     validity: bool = setting(
@@ -74,11 +79,11 @@ class PolicySettings:
 
 @dataclass(kw_only=True)
 class PPOSettings:
-    num_envs: int = setting(32, "environments on each rank", least=1)
+    num_envs: int = setting(32, "environments on each rank", least=1, most=MOST_SIZE)
     env_groups: int = setting(1, "2 lets half of them step while a GPU decides for the others", least=1)
-    rollout_steps: int = setting(16, "steps of each environment between updates", least=1)
+    rollout_steps: int = setting(16, "steps of each environment between updates", least=1, most=MOST_SIZE)
     epochs: int = setting(1, "passes over each rollout", least=1)
-    minibatches: int = setting(4, "optimiser steps in each pass", least=1)
+    minibatches: int = setting(4, "optimiser steps in each pass", least=1, most=MOST_SIZE)
     micro_batch_tokens: int = setting(4096, "most tokens in one backward pass; bounds memory only", least=1)
     checkpoint_activations: bool = setting(False, "recompute each layer in the backward pass, to save memory")
     wait_for_share: float = setting(
@@ -108,7 +113,7 @@ class TaskSettings:
         None, "generate these, such as [move,three_moves]; by default the nine"
     )
     pool: int | None = setting(
-        1000, "train on this many episodes, each of which is read once; null for all", least=1
+        1000, "train on this many episodes, each of which is read once; null for all", least=1, most=10**12
     )
     require_stop: bool = setting(False, "the harder setting: call `stop`, and make no invalid move")
     forgiven: int = setting(
@@ -152,7 +157,9 @@ class HabitatSettings:
     python: str | None = setting(None, "Habitat's interpreter; else LLARP_HABITAT_PYTHON, else this one")
     data: str = setting("data", "the folder with ReplicaCAD, or with exported stand-ins")
     config: str | None = setting(None, "a YAML file in place of habitat_configs/rearrange.yaml")
-    workers: int | None = setting(None, "simulator processes; by default one per core, up to 16", least=1)
+    workers: int | None = setting(
+        None, "simulator processes; by default one per core, up to 16", least=1, most=1024
+    )
     gpu: int | None = setting(
         None, "CUDA device to draw on, or -1 for none; by default the policy's", least=-1
     )
@@ -177,6 +184,7 @@ class DeviceSettings:
 class MachineSettings(DeviceSettings):
     world: str = setting("builtin", "the simulator", choices=_WORLDS)
     env: str | None = setting(None, "a Gymnasium id in place of the benchmark, such as BabyAI-GoToObj-v0")
+    env_kwargs: dict[str, Any] | None = setting(None, "its keyword arguments; also env_kwargs.NAME=VALUE")
     rank_timeout: float = setting(1800.0, "seconds to wait for another rank of the job", least=1, most=1e6)
     habitat: HabitatSettings = field(default_factory=HabitatSettings)
 
@@ -226,7 +234,7 @@ class EvalSettings(MachineSettings, EpisodeChoice):
     )
     out: str | None = setting(None, "the folder for the results; runs/eval/POLICY by default")
     protocol: str = setting("paper", "the limits and frames to play under", choices=("paper", "eb_habitat"))
-    num_envs: int = setting(64, "episodes played together", least=1)
+    num_envs: int = setting(64, "episodes played together", least=1, most=MOST_SIZE)
     require_stop: bool | None = setting(None, "the harder setting; by default, as the policy was trained")
     gif_episodes: int = setting(6, "episodes shown in the video", least=0)
     video: str = setting("gif", "its format", choices=("gif", "mp4"))
@@ -249,7 +257,9 @@ class EpisodesSettings(EpisodeChoice):
 @dataclass(kw_only=True)
 class PlaySettings(MachineSettings):
     policy: str | None = setting(None, "a run's or policy's folder; without one you choose the skills")
-    instruction: str | None = setting(None, "play this sentence without asking; may be given as bare words")
+    instruction: str | None = setting(
+        None, "play this sentence without asking; may be given as bare words", is_prose=True
+    )
     seed: int = setting(0, "of the apartment and its objects", least=0)
     steps: int = setting(MAX_STEPS, "most skills for one sentence", least=1, most=1000)
     out: str = setting("runs/play.gif", "the video, .gif or .mp4")
@@ -301,8 +311,14 @@ def _over_preset(kind: type[_Training], words: Given, defaults: dict[str, object
             raise InputError(
                 f"the policy in {start} was trained with another policy.{changed[0]}. Leave it so."
             )
-    settings.run.dir = settings.run.dir or f"runs/{preset}"
+    settings.run.dir = settings.run.dir or default_folder(preset)
     return settings
+
+
+def default_folder(name: str) -> str:
+    """Each trial of a W&B sweep has its own."""
+    sweep, trial = (re.sub(r"[^\w-]", "_", os.environ.get(v, "")) for v in ("WANDB_SWEEP_ID", "WANDB_RUN_ID"))
+    return f"runs/sweep-{sweep}/{trial}" if sweep and trial else f"runs/{name}"
 
 
 def _same(given: object, saved: object) -> bool:
@@ -326,10 +342,18 @@ def play_settings(words: Sequence[str]) -> PlaySettings:
 
 
 def report_settings(words: Sequence[str]) -> ReportSettings:
-    named, bare = schema.apart(words)
+    named = [word for word in schema.apart(words)[0] if not _names_folders(word)]
+    bare = [word for word in words if word not in named]
     settings = schema.build(ReportSettings, schema.with_config_file(named))
     settings.runs = [*(settings.runs or ()), *bare] or None
     return settings
+
+
+def _names_folders(word: str) -> bool:
+    """A sweep's folders are often named after a setting, such as `lr=0.001`."""
+    if word.partition("=")[0] in ("config", *schema.values(ReportSettings())):
+        return False
+    return any(os.path.isdir(",".join(word.split(",")[:parts])) for parts in range(1, word.count(",") + 2))
 
 
 def download_settings(words: Sequence[str]) -> DownloadSettings:

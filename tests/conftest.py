@@ -42,7 +42,7 @@ def llarp(capsys, tmp_path, monkeypatch):
 
 @pytest.fixture
 def server(monkeypatch):
-    """Answers from `script`: a reply, a status, a raw body, or None to hang. The last entry repeats."""
+    """Answers from `script`: a reply, a status, a raw body, both, or None to hang. The last entry repeats."""
     ended = threading.Event()
 
     class Handler(BaseHTTPRequestHandler):
@@ -53,7 +53,8 @@ def server(monkeypatch):
             if answer is None:
                 ended.wait()
                 return
-            self.send_response(answer if isinstance(answer, int) else 200)
+            status, answer = answer if isinstance(answer, tuple) else (200, answer)
+            self.send_response(answer if isinstance(answer, int) else status)
             self.end_headers()
             reply = json.dumps({"choices": [{"message": {"content": str(answer)}}]}).encode()
             self.wfile.write(answer if isinstance(answer, bytes) else reply)

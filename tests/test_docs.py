@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from llarp import cli, schema
+from llarp import schema
+from llarp.commands.table import COMMANDS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -28,12 +29,12 @@ def test_the_python_examples_run(llarp):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_commands_settings_and_files_that_a_page_names_exist(page):
     text = page.read_text("utf-8")
-    known = {key for command in cli._COMMANDS.values() for key in schema.values(command.parse([]))}
+    known = {key for command in COMMANDS.values() for key in schema.values(command.parse([]))}
     sections = "run|task|policy|ppo|habitat|agent|wandb|data|sac|memory|offline|grounding|test"
     assert set(re.findall(rf"[` ]((?:{sections})\.\w+)[`=]", text)) <= known | {"memory.sqlite"}
     for name, words in re.findall(r"^(?:\w+=\S+ )?llarp (\w+)([^#\"\n]*)", text, re.M):
-        if name in cli._COMMANDS and not {"--help", "config=mine.yaml"} & set(words.split()):
-            cli._COMMANDS[name].parse(words.split())
+        if name in COMMANDS and not {"--help", "config=mine.yaml"} & set(words.split()):
+            COMMANDS[name].parse(words.split())
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", text):
         linked = page.parent / target if target else page
         assert linked.exists(), target

@@ -61,7 +61,7 @@ def read_family(name: str, entry: Entry) -> WrittenFamily:
     geometry = BUILTIN_SCENES.named(BUILTIN_SCENES.held_out[0]).geometry
     with entry.blamed():
         slots = list(sketch(Draw(random.Random(0), TRAINING_CATEGORIES, geometry)).slots)
-    if not (wordings := [_wording(wording, slots) for wording in fields["wordings"].items()]):
+    if not (wordings := [_wording(wording, slots) for wording in fields["wordings"].sentences()]):
         raise fields["wordings"].error("list at least one wording.")
     listed = (
         frozenset(c for choices in recipe.objects.values() for c in choices or ())
@@ -208,7 +208,7 @@ def _predicates(goal: Goal) -> Iterator[Predicate]:
 
 
 def _wording(entry: Entry, slots: Sequence[str]) -> str:
-    wording, known = entry.text().strip(), [*slots, *(f"a_{slot}" for slot in slots)]
+    wording, known = entry.sentence().strip(), [*slots, *(f"a_{slot}" for slot in slots)]
     try:
         named = [part[1:] for part in string.Formatter().parse(wording) if part[1] is not None]
     except ValueError:

@@ -20,8 +20,9 @@ from transformers import (
 
 from language_rearrangement.errors import InputError
 from llarp.baselines.chat import Question
-from llarp.devices import choose_device, choose_reading_dtype
-from llarp.models.loading import CACHE_ARGUMENT, loading
+from llarp.devices import choose_device, choose_reading_dtype, described
+from llarp.models.checks import check_tokenizer, checked_model, loading
+from llarp.models.loading import CACHE_ARGUMENT
 from llarp.models.onednn import prepack
 
 _BATCH = 16
@@ -36,10 +37,12 @@ class LocalChat:
         with loading("chat model", name, "agent.model"):
             self._processor = kinds[0].from_pretrained(source, trust_remote_code=False)
             dtype = choose_reading_dtype(precision, chosen)
-            self._model = kinds[1].from_pretrained(source, dtype=dtype, trust_remote_code=False)
+            self._model = checked_model(kinds[1], source, dtype=dtype)
         if not getattr(self._processor, "chat_template", None):
             raise InputError(f"{name} has no chat template. Give an instruction-tuned model as agent.model.")
         self._tokenizer = self._processor.tokenizer if sees else self._processor
+        check_tokenizer(self._tokenizer, self._model, name)
+        self.machine = described(chosen, dtype)
         self._tokenizer.padding_side = "left"
         self._tokenizer.pad_token = self._tokenizer.pad_token or self._tokenizer.eos_token
         if hasattr(pictures := getattr(self._processor, "image_processor", None), "do_image_splitting"):

@@ -70,7 +70,15 @@ class ZeroShotAgent:
 
     @property
     def counts(self) -> dict[str, int]:
-        events = "requests", "unanswered", "unparsable", "unknown_skills", "timeouts", "retries"
+        events: tuple[str, ...] = (
+            "requests",
+            "unanswered",
+            "unparsable",
+            "unknown_skills",
+            "timeouts",
+            "retries",
+        )
+        events += ("cut_off",) * bool(self._chat.counts["cut_off"])
         return {event: (self._counts + self._chat.counts)[event] for event in events}
 
     def act(self, turn: Turn) -> list[int]:

@@ -1,7 +1,6 @@
 """`llarp bench`."""
 
 import dataclasses
-import json
 import os
 import platform
 from statistics import harmonic_mean
@@ -26,6 +25,10 @@ def run(settings: BenchSettings, console: Console) -> None:
     out = user_path(settings.out) if settings.out else None
     if out and out.is_dir():
         raise InputError(f"out must name a file, and {out} is a folder.")
+    if out:
+        storage.check_replaceable(
+            out, "a benchmark", lambda path: storage.has_keys(path.read_bytes(), "machine")
+        )
     device = choose_device(settings.device)
     if device.type == "cuda":
         torch.cuda.set_device(device)
@@ -41,7 +44,7 @@ def run(settings: BenchSettings, console: Console) -> None:
         content = {"format_version": FORMAT_VERSION, **figures, "machine": machine}
         storage.make_folder(out.parent)
         storage.write_atomically(
-            out, json.dumps(content | {"settings": dataclasses.asdict(settings)}, indent=1)
+            out, storage.as_json(content | {"settings": dataclasses.asdict(settings)}, indent=1)
         )
         console.print(f"Wrote {out}.")
 

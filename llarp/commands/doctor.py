@@ -18,7 +18,7 @@ from language_rearrangement.storage import user_path
 from language_rearrangement.worlds import World
 from language_rearrangement.worlds.habitat import WorkerError, installation
 from language_rearrangement.worlds.habitat.export import export_apartments
-from llarp.envs.gymnasium_batch import GymnasiumBatch
+from llarp.envs.contract import examine
 from llarp.envs.rearrangement import make_world
 from llarp.settings import DownloadSettings, TrainSettings
 
@@ -99,8 +99,7 @@ def _vision_model(settings: TrainSettings) -> str:
 
 def _episodes(settings: TrainSettings) -> str:
     if settings.env:
-        GymnasiumBatch(settings.env, 1, image_size=1).close()
-        return settings.env
+        return " ".join(examine(settings.env, settings.env_kwargs).notes) or settings.env
     if settings.episodes and not user_path(settings.episodes).exists():
         raise InputError(
             f"there is no {settings.episodes}. Give episodes=FILE, or episodes=null to generate them."

@@ -21,7 +21,7 @@ from language_rearrangement.solvability import trouble_with
 from language_rearrangement.storage import user_path
 from language_rearrangement.worlds.builtin import BuiltinWorld
 from language_rearrangement.worlds.habitat.export import export_apartments
-from llarp.envs.rearrangement import check_solvable, chosen_episodes
+from llarp.envs.rearrangement import check_count, check_solvable, chosen_episodes
 from llarp.settings import EpisodesSettings
 from llarp.terminal import cell
 
@@ -31,7 +31,7 @@ _OBJECTS_TO_INFER_FROM, _MOST_CHECKED = 10_000, 5_000
 def run(settings: EpisodesSettings, console: Console) -> None:
     if (settings.format is None) != (settings.out is None):
         raise InputError("give both format and out to write something, or neither to see samples.")
-    episodes = chosen_episodes(settings, BuiltinWorld())
+    episodes = chosen_episodes(settings, BuiltinWorld(), streams=settings.out is not None)
     if settings.out is None:
         _show(episodes, settings, console)
         return
@@ -50,6 +50,7 @@ def run(settings: EpisodesSettings, console: Console) -> None:
 def _show(episodes: Iterable[Episode], settings: EpisodesSettings, console: Console) -> None:
     if settings.tasks:
         tasks = TaskFile(settings.tasks)
+        check_count(settings.count)
         own = list(tasks.own_training_samples(settings.count, BUILTIN_SCENES))
         check_solvable(own, tasks)
         episodes = chain(own, episodes if tasks.splits or settings.splits else ())

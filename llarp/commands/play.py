@@ -33,6 +33,7 @@ def run(settings: PlaySettings, console: Console) -> None:
         raise InputError("play is for Language Rearrangement. Leave out env.")
     out = user_path(settings.out)
     animation.check_format(out.suffix.removeprefix("."))
+    storage.check_replaceable(out, "a video", animation.is_ours)
     given = None if settings.instruction is None else checked_instruction(settings.instruction)
     game = _Game(settings, console)
     storage.make_folder(out.parent)
@@ -47,7 +48,7 @@ def run(settings: PlaySettings, console: Console) -> None:
     else:
         game.play(given or "Free play.", asks=True)
     if game.film:
-        animation.write_video(out, game.film)
+        storage.write_atomically(out, animation.encoded(game.film, out.suffix.removeprefix(".")))
         console.print(f"Wrote {out}.")
 
 

@@ -17,9 +17,11 @@ from language_rearrangement.episodes.splits import TRAINING_FAMILIES
 from language_rearrangement.episodes.task_file import TaskFile
 from language_rearrangement.errors import RunError
 from language_rearrangement.worlds import World
+from llarp import contents
 from llarp.agent_specs import spec_for
 from llarp.envs.rearrangement import (
     check_alone_with_env,
+    examined,
     make_world,
     task_file,
     training_envs,
@@ -28,10 +30,11 @@ from llarp.envs.wrapped_benchmark import wrapped_world
 from llarp.evaluation import results
 from llarp.evaluation.evaluate import evaluate
 from llarp.evaluation.sources import final_source, source_for
+from llarp.memory import check_fits
 from llarp.ranks import Ranks
 from llarp.settings import EvalSettings, MachineSettings, TrainSettings
 from llarp.training.distributed import joined
-from llarp.training.run_folder import RunFolder
+from llarp.training.training_folder import TrainingFolder
 from llarp.training.wandb_process import Watcher
 
 if TYPE_CHECKING:
@@ -54,7 +57,7 @@ def train_and_evaluate(
 ) -> Outcome:
     with (
         joined(settings.device, settings.rank_timeout) as ranks,
-        closing(RunFolder(settings)) as folder,
+        closing(TrainingFolder(settings)) as folder,
         closing(Watcher(folder.path, settings.wandb)) as watcher,
     ):
         console.quiet = ranks.rank > 0
@@ -68,7 +71,7 @@ def train_and_evaluate(
 def _run_in(
     world: World,
     settings: TrainSettings,
-    folder: RunFolder,
+    folder: TrainingFolder,
     watcher: Watcher,
     ranks: Ranks,
     console: Console,
@@ -88,10 +91,15 @@ def _run_in(
         final, count=settings.run.validation_episodes, seed=1, gif_episodes=3, report_frames=0
     )
     # Episodes that cannot be played are refused now, and not after training.
+    findings = examined(settings, console)
     episodes = () if settings.env else _episodes(settings, world, console)
     validates = 0 < settings.run.validate_every <= settings.run.total_steps
-    validation = source_for(brief, world) if validates else None
-    benchmark = final_source(settings, final, world, console) if final.count else None
+    validation = source_for(brief, world, findings) if validates else None
+    benchmark = final_source(settings, final, world, findings, console) if final.count else None
+    frame_bytes = 3 * settings.policy.image_size**2
+    check_fits(
+        3 * settings.ppo.num_envs * frame_bytes, "the frames", "Lower ppo.num_envs or policy.image_size."
+    )
     if episodes and not settings.policy.blind:
         world.warm_up(-(-settings.ppo.num_envs // settings.ppo.env_groups), scene_of(episodes, 0))
     from llarp.training.trainer import Hooks, train  # Slow to import, so the checks above come first.
@@ -126,9 +134,11 @@ def _run_in(
         begun=begun,
         validate=validate,
         callbacks=callbacks,
+        contents=lambda: _contents(settings),
     )
     with ExitStack() as stack:
-        envs = [stack.enter_context(closing(env)) for env in training_envs(settings, episodes, world)]
+        batches = training_envs(settings, episodes, world, findings.takes_wide_seeds)
+        envs = [stack.enter_context(closing(env)) for env in batches]
         policy, stop = train(settings, envs, hooks, folder, ranks, console)
     metrics = json.loads(ranks.on_first(lambda: json.dumps(folder.read_log()).encode()))
     if stop > 0:
@@ -141,11 +151,18 @@ def _run_in(
     return Outcome(policy, metrics, 0)
 
 
+def _contents(settings: TrainSettings) -> dict[str, str]:
+    if settings.episodes:
+        return {"episodes": contents.of_episodes(training_file(settings.episodes))}
+    return {"tasks": contents.of_yaml(settings.tasks)} if settings.tasks else {}
+
+
 def _trained_on(settings: TrainSettings, world: World, evaluation_splits: list[str]) -> dict[str, Any]:
     generated = not (settings.env or settings.episodes or settings.tasks)
     return {
         "world": settings.env or world.name,
         "env": settings.env,
+        "env_kwargs": settings.env_kwargs,
         "episodes": settings.episodes,
         "tasks": settings.tasks,
         "evaluation_splits": evaluation_splits,
@@ -159,7 +176,10 @@ def _check_alone_with_env(settings: TrainSettings) -> None:
         episodes=settings.episodes,
         tasks=settings.tasks,
         **{"task.families": settings.task.families, "task.require_stop": settings.task.require_stop},
-        **{"run.imitation_steps": settings.run.imitation_steps and not wrapped_world(str(settings.env))},
+        **{
+            "run.imitation_steps": settings.run.imitation_steps
+            and not wrapped_world(str(settings.env), settings.env_kwargs)
+        },
     )
 
 

@@ -7,7 +7,10 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Observation = dict[str, Any]
-"""By row: a uint8 `image`, an `instruction`, and `holding`, which is 0 where it has no meaning."""
+"""By row: a uint8 `image`, an `instruction`, and `holding`, which is 0 where it has no meaning.
+
+There may be an `action_mask`, which is true for the skills that can be chosen.
+"""
 Info = dict[str, Any]
 """By row: `success`, `valid` (of the last skill), `family` and `episode_number`. No policy sees it."""
 

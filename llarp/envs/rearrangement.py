@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from rich.console import Console
+
 from language_rearrangement import SPLITS, Episode, evaluation_episodes, read_episodes, training_episodes
 from language_rearrangement.envs import RearrangementVectorEnv
 from language_rearrangement.episodes.scenes import BUILTIN_SCENES
@@ -12,11 +14,15 @@ from language_rearrangement.solvability import trouble_with
 from language_rearrangement.worlds import World
 from language_rearrangement.worlds.builtin import BuiltinWorld
 from language_rearrangement.worlds.habitat import HabitatWorld
+from llarp.envs.contract import Findings, examine
 from llarp.envs.gymnasium_batch import GymnasiumBatch
 from llarp.envs.protocol import Env
 from llarp.envs.wrapped_benchmark import WrappedBenchmark, wrapped_world
 from llarp.settings import EpisodeChoice, MachineSettings, TrainSettings
+from llarp.terminal import cell
 
+MOST_EPISODES = 250_000
+"""Of one evaluation, which keeps them all in memory."""
 _CHECKED_EPISODES = 50
 
 
@@ -38,7 +44,7 @@ def make_world(settings: MachineSettings, cache: Path | None = None) -> World:
 
 
 def training_envs(
-    settings: TrainSettings, episodes: Sequence[Episode], world: World | None = None
+    settings: TrainSettings, episodes: Sequence[Episode], world: World | None = None, wide_seeds: bool = True
 ) -> Iterator[Env]:
     """One rank's environments, in `ppo.env_groups` batches. The first borrows the simulators of `world`."""
     rows, groups = settings.ppo.num_envs, settings.ppo.env_groups
@@ -47,8 +53,9 @@ def training_envs(
     for group in range(groups):
         count = len(range(group, rows, groups))
         if settings.env:
-            kind = WrappedBenchmark if wrapped_world(settings.env) else GymnasiumBatch
-            yield kind(settings.env, count, image_size=settings.policy.image_size)
+            kind = WrappedBenchmark if wrapped_world(settings.env, settings.env_kwargs) else GymnasiumBatch
+            size, kwargs = settings.policy.image_size, settings.env_kwargs
+            yield kind(settings.env, count, image_size=size, kwargs=kwargs, wide_seeds=wide_seeds)
             continue
         yield RearrangementVectorEnv(
             count,
@@ -60,6 +67,25 @@ def training_envs(
             forgiven=settings.task.forgiven,
             patience=settings.task.patience,
             draw="none" if settings.policy.blind else "needed",
+        )
+
+
+def examined(settings: MachineSettings, console: Console) -> Findings:
+    """Refuses an `env` that breaks the contract, and says what a user would not expect of one."""
+    if not settings.env:
+        if settings.env_kwargs:
+            raise InputError("env_kwargs is for an env. Name one, or leave it out.")
+        return Findings(follows_seed=True, takes_wide_seeds=True, notes=[])
+    findings = examine(settings.env, settings.env_kwargs)
+    for note in findings.notes:
+        console.print(cell(f"Warning: {note}"))
+    return findings
+
+
+def check_count(episodes: int) -> None:
+    if episodes > MOST_EPISODES:
+        raise InputError(
+            f"that makes {episodes:,} episodes, and the limit is {MOST_EPISODES:,} at once. Ask for fewer."
         )
 
 
@@ -93,12 +119,15 @@ def check_solvable(episodes: Iterable[Episode], tasks: TaskFile) -> None:
             raise InputError(f"{where}: family {episode.family}: {trouble}, in {episode.instruction!r}")
 
 
-def chosen_episodes(settings: EpisodeChoice, world: World) -> Iterator[Episode]:
+def chosen_episodes(settings: EpisodeChoice, world: World, streams: bool = False) -> Iterator[Episode]:
+    """Unless the caller `streams` them, their number has a limit."""
     if settings.splits == []:
         raise InputError("splits is empty. Name at least one, or leave it out for all.")
     if settings.episodes is None or settings.tasks is not None:
         tasks, scenes = task_file(settings) if settings.tasks else None, world.scenes()
-        for split in dict.fromkeys(settings.splits or (tasks and tasks.splits) or SPLITS):
+        splits = dict.fromkeys(settings.splits or (tasks and tasks.splits) or SPLITS)
+        check_count(0 if streams else len(splits) * settings.count)
+        for split in splits:
             if split == "training":
                 yield from (tasks.training_episodes if tasks else training_episodes)(
                     settings.count, scenes=scenes

@@ -1,8 +1,8 @@
 """The benchmark inside Gymnasium wrappers. It keeps its skills' names, its families and its splits."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -11,13 +11,14 @@ from language_rearrangement.catalogue import STOP
 from language_rearrangement.envs import RearrangementEnv
 from language_rearrangement.task import Task
 from language_rearrangement.worlds import World
-from llarp.envs.gymnasium_batch import GymnasiumBatch, make
+from llarp.envs.gymnasium_batch import GymnasiumBatch
+from llarp.envs.making import make
 from llarp.envs.protocol import Info, Observation
 
 
-def wrapped_world(name: str) -> World | None:
+def wrapped_world(name: str, kwargs: Mapping[str, Any] | None = None) -> World | None:
     """The benchmark's world, if the environment `name` wraps the benchmark."""
-    with closing(make(name)) as env:
+    with closing(make(name, kwargs)) as env:
         return env.unwrapped.world if isinstance(env.unwrapped, RearrangementEnv) else None
 
 
@@ -25,10 +26,15 @@ class WrappedBenchmark(GymnasiumBatch):
     """Rows play `episodes` in order, or else those that the wrapped environment draws."""
 
     def __init__(
-        self, name: str, num_envs: int, *, image_size: int, episodes: Sequence[Episode] = ()
+        self, name: str, num_envs: int, *, image_size: int, episodes: Sequence[Episode] = (), **options: Any
     ) -> None:
-        super().__init__(name, num_envs, image_size=image_size, seeds=[episode.seed for episode in episodes])
-        self._episodes, self._inner = episodes, [cast(RearrangementEnv, env.unwrapped) for env in self._envs]
+        super().__init__(
+            name, num_envs, image_size=image_size, seeds=[episode.seed for episode in episodes], **options
+        )
+        self._episodes, self._inner = (
+            episodes,
+            [cast(RearrangementEnv, one.env.unwrapped) for one in self._envs],
+        )
         self.requires_stop = self._inner[0].action_space.contains(STOP)
 
     @property
@@ -49,5 +55,5 @@ class WrappedBenchmark(GymnasiumBatch):
     def _observe(self) -> tuple[Observation, Info]:
         (observation, info), tasks = super()._observe(), [env.task for env in self._inner]
         info["family"] = np.array([task.episode.family for task in tasks], object)
-        info["valid"] = np.array([task.last_valid for task in tasks])
+        info["valid"] &= np.array([task.last_valid for task in tasks])
         return observation, info

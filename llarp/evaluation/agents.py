@@ -33,6 +33,8 @@ class RandomAgent:
         self._skills = len(env.metadata["skills"])
 
     def act(self, turn: Turn) -> list[int]:
+        if (masks := turn.observation.get("action_mask")) is not None:
+            return [int(turn.rngs[row].choice(np.flatnonzero(masks[row]))) for row in turn.previous_skills]
         return [int(turn.rngs[row].integers(self._skills)) for row in turn.previous_skills]
 
 

@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from importlib.util import find_spec
-from itertools import zip_longest
+from itertools import accumulate, zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,13 +13,16 @@ import imageio.v3 as iio
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from language_rearrangement import InputError, storage
+from language_rearrangement import InputError
 from language_rearrangement.worlds import Frames
 from llarp.envs.protocol import Env
 from llarp.evaluation.runner import Case, Played
 
 SIZE = 336
 _TOP, _BOTTOM = 60, 32
+_CANVAS = SIZE, _TOP + SIZE + _BOTTOM
+_MOST_STEPS = 200
+"""Of an episode that is drawn. A longer one shows its start."""
 _STEP_MS, _PAUSE_STEPS = 600, 3
 _WHITE, _GREEN, _RED = "#f0f0f0", "#70e080", "#ff8878"
 
@@ -56,7 +59,7 @@ def replay(shown: Sequence[Played], make_env: MakeEnv, size: int, rows: int = 1)
         batch = shown[first : first + rows]
         with closing(make_env([played.episode for played in batch], len(batch), size)) as env:
             # A row whose episode is over repeats one skill, which draws next to nothing.
-            steps = zip_longest(*(played.skills for played in batch), fillvalue=0)
+            steps = zip_longest(*(played.skills[:_MOST_STEPS] for played in batch), fillvalue=0)
             frames = [env.reset()[0]["image"], *(env.step(np.array(skills))[0]["image"] for skills in steps)]
         for row, played in enumerate(batch):
             yield [images[row] for images in frames[: len(played.skills) + 1]]
@@ -72,21 +75,38 @@ def shots(
     shown: Sequence[Played], make_env: MakeEnv, skill_names: Sequence[str], rows: int = 1
 ) -> Iterator[Shot]:
     for frames, played in zip(replay(shown, make_env, SIZE, rows), shown, strict=True):
-        instruction = played.episode.instruction
-        yield Shot(frames[0], instruction, "start", lingers=True)
-        steps = enumerate(zip(frames[1:], played.skills, played.valid, strict=True), start=1)
+        texts = accumulate(
+            (played.instructions.get(str(step)) for step in range(len(frames))),
+            lambda before, text: before if text is None else text,
+            initial=played.episode.instruction,
+        )
+        _, first, *later = map(str, texts)
+        yield Shot(frames[0], first, "start", lingers=True)
+        steps = enumerate(zip(frames[1:], later, played.skills, played.valid, strict=False), start=1)
         *earlier, last = (
-            step_shot(f, instruction, n, skill_names[skill], valid) for n, (f, skill, valid) in steps
+            step_shot(f, text, n, skill_names[skill], valid) for n, (f, text, skill, valid) in steps
         )
         yield from earlier
         outcome, colour = ("success", _GREEN) if played.success else ("failed", _RED)
+        if len(played.skills) > _MOST_STEPS:
+            outcome += f" at {len(played.skills)}"
         yield last._replace(status=f"{last.status}: {outcome}", colour=colour, lingers=True)
 
 
-def write_video(path: Path, film: Sequence[Shot]) -> None:
+def is_ours(video: Path) -> bool:
+    """No one else's video has the size of ours, with its captions."""
+    try:
+        plugin: Any = "pillow" if video.suffix == ".gif" else "FFMPEG"
+        height, width = iio.improps(video, index=0, plugin=plugin).shape[:2]
+    except Exception:  # Each decoder fails in its own way.
+        return False
+    return (width, height) == _CANVAS
+
+
+def encoded(film: Sequence[Shot], suffix: str) -> bytes:
     frames = [_captioned(shot) for shot in film]
     steps = [_PAUSE_STEPS if shot.lingers else 1 for shot in film]
-    if path.suffix == ".gif":
+    if suffix == "gif":
         # Pillow's default choice of palette takes several times longer than drawing the frames.
         first, *later = (Image.fromarray(f).quantize(method=Image.Quantize.FASTOCTREE) for f in frames)
         file, durations = io.BytesIO(), [count * _STEP_MS for count in steps]
@@ -97,11 +117,11 @@ def write_video(path: Path, film: Sequence[Shot]) -> None:
     else:
         options: dict[str, Any] = {"plugin": "FFMPEG", "fps": 1000 / _STEP_MS, "macro_block_size": 2}
         content = iio.imwrite("<bytes>", np.repeat(frames, steps, axis=0), extension=".mp4", **options)
-    storage.write_atomically(path, content)
+    return content
 
 
 def _captioned(shot: Shot) -> Frames:
-    canvas = Image.new("RGB", (SIZE, _TOP + SIZE + _BOTTOM), "#202428")
+    canvas = Image.new("RGB", _CANVAS, "#202428")
     canvas.paste(Image.fromarray(shot.frame).resize((SIZE, SIZE)), (0, _TOP))
     draw, font = ImageDraw.Draw(canvas), ImageFont.load_default(14)
     draw.text((6, 3), textwrap.fill(shot.instruction, 48, max_lines=3), _WHITE, font)

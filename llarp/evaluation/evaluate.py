@@ -5,7 +5,6 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
-from pathlib import Path
 from typing import Any
 
 from rich.console import Console
@@ -17,9 +16,9 @@ from language_rearrangement.storage import user_path
 from language_rearrangement.worlds import World
 from llarp.envs.gymnasium_batch import GymnasiumBatch
 from llarp.envs.protocol import Env
-from llarp.envs.rearrangement import make_world
+from llarp.envs.rearrangement import examined, make_world
 from llarp.envs.wrapped_benchmark import WrappedBenchmark
-from llarp.evaluation import animation, results, runner, statistics
+from llarp.evaluation import animation, folder, results, runner, statistics
 from llarp.evaluation.agents import skill_names
 from llarp.evaluation.report import comparison, page
 from llarp.evaluation.runner import Case, Played
@@ -38,24 +37,31 @@ def evaluate(
     source: Source | None = None,
 ) -> dict[str, Any]:
     """Returns what `results.json` holds. By default the world and the episodes are those of `settings`."""
-    settings = dataclasses.replace(settings, env=spec.env, require_stop=spec.require_stop)
+    settings = dataclasses.replace(
+        settings, env=spec.env, env_kwargs=spec.env_kwargs, require_stop=spec.require_stop
+    )
     with closing(world.borrowed() if world else make_world(settings)) as world:
-        return _evaluate(settings, ranks, console, spec, world, source or source_for(settings, world))
+        source = source or source_for(settings, world, examined(settings, console))
+        return _evaluate(settings, ranks, console, spec, world, source)
 
 
 def _evaluate(
     settings: EvalSettings, ranks: Ranks, console: Console, spec: AgentSpec, world: World, source: Source
 ) -> dict[str, Any]:
     began, episodes = time.perf_counter(), source.episodes
-    out = user_path(settings.out) if settings.out else _default_out(str(settings.policy))
+    out = user_path(settings.out) if settings.out else folder.default_for(str(settings.policy))
+
+    kwargs, video = settings.env_kwargs, f"episodes.{settings.video}" if settings.gif_episodes else None
 
     def make_env(cases: Sequence[Case], rows: int, image_size: int, draw: str = "all") -> Env:
         benchmarks = [case for case in cases if isinstance(case, Episode)]
         if settings.env and benchmarks:
-            return WrappedBenchmark(settings.env, rows, image_size=image_size, episodes=benchmarks)
+            return WrappedBenchmark(
+                settings.env, rows, image_size=image_size, episodes=benchmarks, kwargs=kwargs
+            )
         if settings.env:
             seeds = [case.seed for case in cases]
-            return GymnasiumBatch(settings.env, rows, image_size=image_size, seeds=seeds)
+            return GymnasiumBatch(settings.env, rows, image_size=image_size, seeds=seeds, kwargs=kwargs)
         return RearrangementVectorEnv(
             rows,
             episodes=benchmarks,
@@ -76,7 +82,7 @@ def _evaluate(
     with closing(make_env(ordered or episodes[:1], rows, spec.image_size, draw)) as env:
         with ranks.together():
             agent = spec.make_agent(env, [episode.instruction for episode in ordered], console)
-        ranks.on_first(lambda: results.claim_folder(out))
+        ranks.on_first(lambda: folder.claim(out, video))
         ending = runner.play(agent, env, ordered)
         shown = track(ending, "Evaluating", len(ordered), console=console, disable=not console.is_terminal)
         with ranks.together():
@@ -90,33 +96,36 @@ def _evaluate(
         "protocol": settings.protocol,
         **spec.describe(),
         "world": settings.env or world.name,
+        "env_kwargs": kwargs,
         "source": source.name,
         "source_kind": source.kind,
         "require_stop": settings.require_stop or (isinstance(env, WrappedBenchmark) and env.requires_stop),
         "wider_reach": sum(result.wider_reach for result in played),
         "seconds": time.perf_counter() - began,
         "chat": dict(counts) or None,
+        "versions": results.versions(),
         **statistics.summarise(played),
     }
     if ranks.rank == 0:
-        records = [results.record(result, skill_names(env)) for result in played]
-        results.write_results(out, records, summary)
         console.print(results.results_table(summary))
-        pictured = sorted(page.illustrated(played, settings.report_frames), key=lambda i: episodes[i].scene)
-        at_once = world.most_rows or 1
+        names, at_once = skill_names(env), world.most_rows or 1
+        records = [results.record(result, names) for result in played]
+        if not (out / "results.json").exists():
+            # Drawing takes a while, and here there is nothing older to keep whole meanwhile.
+            folder.write(out, records, summary, {})
+        pictured = page.illustrated(played, settings.report_frames * source.repeats)
+        pictured.sort(key=lambda index: episodes[index].scene)
         frames = animation.replay([played[index] for index in pictured], make_env, page.FRAME_SIZE, at_once)
         method = comparison.method_of(summary["agent"], [(summary, records)])
-        page.write_page(out / "report.html", [method], records, zip(pictured, frames, strict=True))
-        filmed = animation.showcase(played, settings.gif_episodes)
-        if film := list(animation.shots(filmed, make_env, skill_names(env), at_once)):
-            animation.write_video(out / f"episodes.{settings.video}", film)
+        pictures: dict[str, bytes | str] = {
+            "report.html": page.filled([method], records, zip(pictured, frames, strict=True))
+        }
+        filmed = animation.showcase(played, settings.gif_episodes * source.repeats)
+        if video and (film := list(animation.shots(filmed, make_env, names, at_once))):
+            pictures[video] = animation.encoded(film, settings.video)
+        folder.write(out, records, summary, pictures)
         console.print(f"Wrote the results to {out}. Open {out / 'report.html'}.")
     return summary
-
-
-def _default_out(name: str) -> Path:
-    folder = Path(name).resolve()
-    return Path("runs/eval", folder.parent.name if folder.name == "policy" else folder.name.replace(":", "."))
 
 
 def _gathered(mine: dict[int, Played], episodes: Sequence[Case], ranks: Ranks) -> list[Played]:

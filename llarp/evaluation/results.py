@@ -1,7 +1,8 @@
 """An evaluation's files, and its table in the terminal."""
 
-import json
+import platform
 from collections.abc import Iterator, Mapping, Sequence
+from importlib import metadata
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from llarp.terminal import cell
 
 FORMAT_VERSION = 1
 _MOST_BYTES = 4 << 30
-_PICTURES = "report.html", "episodes.gif", "episodes.mp4"
+_PACKAGES = "llarp", "torch", "transformers", "timm", "numpy", "gymnasium"
 _LATER_KEYS: dict[str, Any] = {
     "protocol": "paper",
     "source_kind": None,
@@ -32,25 +33,9 @@ _LATER_KEYS: dict[str, Any] = {
 """What a results.json means if it leaves these out."""
 
 
-def claim_folder(folder: Path) -> None:
-    """An earlier evaluation there may be replaced, and nothing else."""
-    storage.make_folder(folder)
-    for name, its_sign in (("results.json", b'"splits"'), ("episodes.jsonl", b'"efficiency"')):
-        if (folder / name).is_file():
-            with (folder / name).open("rb") as file:
-                if its_sign not in file.read(1 << 20):
-                    raise InputError(f"{folder / name} is not from an evaluation. Choose another out.")
-    if not (folder / "results.json").exists() and (taken := [n for n in _PICTURES if (folder / n).exists()]):
-        raise InputError(f"{folder / taken[0]} is not from an evaluation. Choose another out.")
-
-
-def write_results(folder: Path, records: Sequence[Mapping[str, Any]], summary: Mapping[str, Any]) -> None:
-    for outdated in _PICTURES:
-        with storage.writing(folder / outdated):
-            (folder / outdated).unlink(missing_ok=True)
-    storage.write_atomically(folder / "episodes.jsonl", (json.dumps(record) + "\n" for record in records))
-    content = {"format_version": FORMAT_VERSION, **summary}
-    storage.write_atomically(folder / "results.json", json.dumps(content, indent=1) + "\n")
+def versions() -> dict[str, str]:
+    installed = {name: next(iter(metadata.distributions(name=name)), None) for name in _PACKAGES}
+    return {"python": platform.python_version()} | {name: d.version for name, d in installed.items() if d}
 
 
 def read_summary(folder: Path) -> dict[str, Any]:
@@ -90,12 +75,17 @@ def scores(summary: Mapping[str, Any], prefix: str) -> dict[str, float]:
 
 def results_table(summary: Mapping[str, Any]) -> Table:
     table = Table("split", box=box.SIMPLE, title=cell(f"{summary['agent']}\n{conditions(summary)}"))
-    for heading in ("episodes", "success", "95% interval", "efficiency"):
+    for heading in ("episodes", "success", "95% interval", "efficiency", "return"):
         table.add_column(heading, justify="right")
     for name, score in summary["splits"].items():
         low, high = score["ci95"]
         figures = f"{score['success']:.0%}", f"{low:.0%} to {high:.0%}", f"{score['efficiency']:.2f}"
-        table.add_row(cell(name + "*" * bool(score["flawed"])), str(score["episodes"]), *figures)
+        table.add_row(
+            cell(name + "*" * bool(score["flawed"])),
+            str(score["episodes"]),
+            *figures,
+            f"{score['return']:.4g}",
+        )
     table.add_section()
     for name in AGGREGATES:
         if summary[name] is not None:
@@ -114,6 +104,10 @@ def caveats(summary: Mapping[str, Any]) -> Iterator[str]:
         yield f"* {flawed} episodes have a goal that differs from their sentence."
     if wider := summary.get("wider_reach"):
         yield f"{wider} episodes have an object that is picked from as far as in their recorded solution."
+    if keywords := summary.get("env_kwargs"):
+        yield f"With {', '.join(f'{key}={value}' for key, value in keywords.items())}."
+    if later := summary.get("policy_steps_now"):
+        yield f"Outdated: the run has since been trained on, to {later:,} steps. Evaluate it again."
     if summary["protocol"] != "paper":
         yield f"Protocol: {summary['protocol']}."
     if summary["privileged"]:
@@ -140,7 +134,8 @@ def record(played: Played, skill_names: Sequence[str]) -> dict[str, Any]:
         "split": episode.split,
         "family": episode.family,
         "scene": episode.scene,
-        "instruction": episode.instruction,
+        "instruction": played.instructions.get("0", episode.instruction),
+        "later_instructions": {step: text for step, text in played.instructions.items() if step != "0"},
         "flaw": episode.flaw,
         "wider_reach": played.wider_reach,
         "success": played.success,

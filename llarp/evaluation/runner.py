@@ -26,6 +26,8 @@ class Played:
     wider_reach: bool = False
     choices: list[list[tuple[int, float]]] = field(default_factory=list)
     """For each step, a policy's likeliest skills and their probabilities."""
+    instructions: dict[str, str] = field(default_factory=dict)
+    """Each text that the agent was given, under the number of steps before it."""
 
 
 def play(agent: Agent, env: Env, episodes: Sequence[Case]) -> Iterator[tuple[int, Played]]:
@@ -34,13 +36,19 @@ def play(agent: Agent, env: Env, episodes: Sequence[Case]) -> Iterator[tuple[int
     ended = np.zeros(env.num_envs, bool)
     playing: dict[int, Played] = {}
     rngs: dict[int, np.random.Generator] = {}
-    left, names = len(episodes), skill_names(env)
+    left, names, usual_limit = len(episodes), skill_names(env), env.metadata["max_episode_steps"]
     while left:
         for row, number in enumerate(info["episode_number"].tolist()):
             # Past the last episode the environment starts over, and those rows idle.
             if row not in playing and not ended[row] and number < len(episodes):
-                playing[row] = Played(episodes[number], most_steps=env.metadata["max_episode_steps"])
+                limit = info["max_episode_steps"][row] if "max_episode_steps" in info else usual_limit
+                playing[row] = Played(episodes[number], most_steps=int(limit))
                 rngs[row] = np.random.default_rng(episodes[number].seed)
+        for row, played in playing.items():
+            if (text := observation["instruction"][row]) != next(
+                reversed(played.instructions.values()), None
+            ):
+                played.instructions[str(len(played.skills))] = text
         skills = np.zeros(env.num_envs, np.int64)
         if playing:
             previous = {row: played.skills[-1] if played.skills else None for row, played in playing.items()}

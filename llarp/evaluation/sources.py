@@ -16,8 +16,9 @@ from language_rearrangement.episodes.reading import evaluation_files, training_f
 from language_rearrangement.episodes.record import Subset
 from language_rearrangement.storage import user_path
 from language_rearrangement.worlds import World
+from llarp.envs.contract import Findings
 from llarp.envs.gymnasium_batch import trials
-from llarp.envs.rearrangement import check_alone_with_env, chosen_episodes
+from llarp.envs.rearrangement import check_alone_with_env, check_count, chosen_episodes
 from llarp.envs.wrapped_benchmark import wrapped_world
 from llarp.evaluation.runner import Case
 from llarp.settings import EvalSettings, TrainSettings
@@ -28,9 +29,12 @@ class Source(NamedTuple):
     name: str
     kind: str
     """`generated`, `official` for files with the published checksums, or `stored` for any others."""
+    repeats: bool = True
+    """Whether an episode comes out the same when it is played again."""
 
 
-def source_for(settings: EvalSettings, world: World) -> Source:
+def source_for(settings: EvalSettings, world: World, findings: Findings | None = None) -> Source:
+    """`findings` are those on `env`."""
     generated = f"generated with seed {settings.seed}"
     if settings.env:
         check_alone_with_env(
@@ -38,9 +42,11 @@ def source_for(settings: EvalSettings, world: World) -> Source:
             protocol=settings.protocol != "paper",
             require_stop=settings.require_stop,
         )
-        if (inner := wrapped_world(settings.env)) is None:
+        if (inner := wrapped_world(settings.env, settings.env_kwargs)) is None:
             check_alone_with_env(episodes=settings.episodes, tasks=settings.tasks, splits=settings.splits)
-            return Source(trials(settings.env, settings.count, settings.seed), generated, "generated")
+            check_count(settings.count)
+            drawn = trials(settings.env, settings.count, settings.seed, settings.env_kwargs)
+            return Source(drawn, generated, "generated", not findings or findings.follows_seed)
         with closing(inner):
             return source_for(dataclasses.replace(settings, env=None), inner)
     episodes = list(chosen_episodes(settings, world))
@@ -50,7 +56,9 @@ def source_for(settings: EvalSettings, world: World) -> Source:
     return Source(episodes, settings.episodes, _kind(evaluation_files(settings.episodes)))
 
 
-def final_source(run: TrainSettings, final: EvalSettings, world: World, console: Console) -> Source:
+def final_source(
+    run: TrainSettings, final: EvalSettings, world: World, findings: Findings, console: Console
+) -> Source:
     """What a run is scored on when it ends. One that trains on an official file gets the official ones."""
     given = run.run.evaluate_on
     if given not in (None, "generated"):
@@ -66,7 +74,7 @@ def final_source(run: TrainSettings, final: EvalSettings, world: World, console:
         except InputError as error:
             trouble = str(error)
         console.print(f"Warning: the run will end on generated episodes, not the official files: {trouble}")
-    return source_for(final, world)
+    return source_for(final, world, findings)
 
 
 def _stored(name: str, paths: Sequence[Path], per_split: int, world: World) -> Source:

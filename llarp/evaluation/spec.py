@@ -20,6 +20,7 @@ class AgentSpec(ABC):
             settings.env,
             bool(settings.require_stop),
         )
+        self.env_kwargs = settings.env_kwargs
         is_eb = settings.protocol == "eb_habitat"
         self.limits: dict[str, Any] = {"max_steps": 30, "max_invalid": 10} if is_eb else {}
         self.sees = image_size is not None
@@ -39,4 +40,6 @@ class AgentSpec(ABC):
             "learned_from": None,
             "training": [],
             "curve": None,
+            "device": None,
+            "precision": None,
         }

@@ -54,4 +54,5 @@ def _score(results: Sequence[Played]) -> dict[str, Any]:
         "success": successes / len(results),
         "ci95": list(wilson_interval(successes, len(results))),
         "efficiency": fmean(map(efficiency, results)),
+        "return": fmean(sum(played.rewards) for played in results),
     }

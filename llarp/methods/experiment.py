@@ -1,6 +1,5 @@
 """A method's run: a folder whose finished parts are kept, its metrics, and its evaluations."""
 
-import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -51,7 +50,9 @@ class Experiment:
     def _kept(self, name: str, compute: Callable[[], Any]) -> Any:
         if not (path := self.path / f"{name}.json").exists():
             storage.make_folder(path.parent)
-            storage.write_atomically(path, json.dumps({"format_version": FORMAT_VERSION, "data": compute()}))
+            storage.write_atomically(
+                path, storage.as_json({"format_version": FORMAT_VERSION, "data": compute()})
+            )
         return storage.parse_versioned(path.read_bytes(), path, FORMAT_VERSION).get("data")
 
     def evaluation(
@@ -72,7 +73,7 @@ class Experiment:
 
     def conclude(self, found: tables.Tables, notes: Sequence[str]) -> None:
         content = {"format_version": FORMAT_VERSION, "tables": found, "notes": notes}
-        storage.write_atomically(self.path / "tables.json", json.dumps(content, indent=1) + "\n")
+        storage.write_atomically(self.path / "tables.json", storage.as_json(content, indent=1) + "\n")
         storage.write_atomically(self.path / "tables.md", "\n".join([tables.markdown(found), *notes, ""]))
         self.console.print(
             *tables.for_terminal(found), *notes, f"Wrote the results to {self.path}.", sep="\n"

@@ -11,7 +11,8 @@ from torch.nn.functional import normalize
 from transformers import AutoModel, AutoTokenizer
 
 from language_rearrangement import InputError
-from llarp.models.loading import load_language_model, loading
+from llarp.models.checks import check_tokenizer, checked_model, loading
+from llarp.models.loading import load_language_model
 from llarp.models.onednn import prepack
 from llarp.models.random_weights import is_random
 
@@ -29,7 +30,8 @@ class Sentences:
         else:
             with loading("sentence encoder", name, "encoder"):
                 tokenizer = AutoTokenizer.from_pretrained(os.path.expanduser(name), trust_remote_code=False)
-                self._model = AutoModel.from_pretrained(os.path.expanduser(name), trust_remote_code=False)
+                self._model = checked_model(AutoModel, os.path.expanduser(name))
+                check_tokenizer(tokenizer, self._model, name)
             self._encode = lambda text: tokenizer(text)["input_ids"]
         if self._model.config.is_encoder_decoder:
             raise InputError(f"encoder must be an encoder alone, such as BERT, and {name} has a decoder too.")

@@ -8,7 +8,7 @@ from typing import TypeVar
 from language_rearrangement.errors import InputError, unknown
 from llarp import schema
 from llarp.schema import setting
-from llarp.settings import DeviceSettings, WandbSettings
+from llarp.settings import DeviceSettings, WandbSettings, default_folder
 
 SENTENCE_ENCODER = "sentence-transformers/all-MiniLM-L12-v2"
 
@@ -39,7 +39,7 @@ def over_preset(kind: type[_Settings], method: str, words: Sequence[str]) -> _Se
     given = schema.with_config_file(words)
     preset, chosen = schema.take_preset(given, schema.presets_in(Path(__file__).parent / method / "presets"))
     settings = schema.build(kind, chosen | given)
-    settings.run.dir = settings.run.dir or f"runs/{method}-{preset}"
+    settings.run.dir = settings.run.dir or default_folder(f"{method}-{preset}")
     return settings
 
 

@@ -16,7 +16,7 @@ from transformers.image_processing_base import ImageProcessingMixin
 
 from language_rearrangement.errors import InputError, unknown
 from language_rearrangement.storage import user_path
-from llarp.models.loading import loading
+from llarp.models.checks import loading
 from llarp.models.random_weights import PREFIX, fixed_seed, is_random
 
 _USUAL_STATISTICS = {

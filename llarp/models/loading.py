@@ -3,14 +3,12 @@
 import inspect
 import json
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 import transformers
-from huggingface_hub.errors import GatedRepoError
 from transformers import (
     AutoConfig,
     AutoModel,
@@ -21,6 +19,7 @@ from transformers import (
 
 from language_rearrangement.errors import InputError
 from language_rearrangement.storage import user_path
+from llarp.models.checks import check_tokenizer, checked_model, loading
 from llarp.models.random_weights import hashed_words, is_random, random_config, random_llama, randomise
 
 # transformers renamed it within the versions that we support.
@@ -83,15 +82,16 @@ def load_causal_model(
     return whole, tokeniser
 
 
-def load_pretrained(kind: Any, name: str, setting: str, **options: Any) -> tuple[Any, Tokeniser]:
+def load_pretrained(
+    kind: Any, name: str, setting: str, is_cut: bool = False, **options: Any
+) -> tuple[Any, Tokeniser]:
     with loading("language model", name, setting):
         has_own_tokens = (user_path(name) / "tokenizer_config.json").is_file()
         tokenizer = AutoTokenizer.from_pretrained(
             os.path.expanduser(name) if has_own_tokens else weights_of(name), trust_remote_code=False
         )
-        model, report = kind.from_pretrained(weights_of(name), output_loading_info=True, **options)
-    if report["missing_keys"]:
-        raise InputError(f"{name} lacks weights, such as {min(report['missing_keys'])}.")
+        model = checked_model(kind, weights_of(name), is_cut, **options)
+    check_tokenizer(tokenizer, model, name)
 
     def encode(text: str) -> list[int]:
         return list(tokenizer(text, add_special_tokens=False, split_special_tokens=True)["input_ids"])
@@ -120,9 +120,7 @@ def _load(
     kind: Any = AutoModel
     if with_head or _is_adapter(name):
         kind = AutoModelForImageTextToText if _is_vlm(config) else AutoModelForCausalLM
-    model, tokeniser = load_pretrained(
-        kind, name, setting, config=config, dtype=dtype, trust_remote_code=False
-    )
+    model, tokeniser = load_pretrained(kind, name, setting, layers is not None, config=config, dtype=dtype)
     if _is_adapter(name):
         with loading("PEFT adapter", name, setting):
             _merge_adapter(model, os.path.expanduser(name), is_cut=layers is not None)
@@ -166,22 +164,3 @@ def _merge_adapter(whole: Any, folder: str, is_cut: bool) -> None:
     if unfit:
         raise InputError(f"the adapter in {folder} does not fit its base model, at {min(unfit)}.")
     adapted.merge_and_unload()
-
-
-@contextmanager
-def loading(kind: str, name: str, setting: str) -> Iterator[None]:
-    # Leaving out layers is deliberate, so transformers' report of unused weights would mislead.
-    verbosity = transformers.logging.get_verbosity()
-    transformers.logging.set_verbosity_error()
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:  # The hub, the file readers and the model libraries share no base class.
-        fix = f"Check the name and the network, or give a local copy as {setting}."
-        if isinstance(error, GatedRepoError) or isinstance(error.__cause__, GatedRepoError):
-            fix = "It is gated: accept its terms on huggingface.co, and run `hf auth login`."
-        cause = str(error).strip().partition("\n")[0]
-        raise InputError(f"cannot load the {kind} {name!r}. {fix} ({cause})") from error
-    finally:
-        transformers.logging.set_verbosity(verbosity)

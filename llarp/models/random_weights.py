@@ -12,6 +12,7 @@ from torch import Tensor
 from transformers import LlamaConfig, LlamaForCausalLM, LlamaModel
 
 from language_rearrangement.errors import InputError
+from llarp.memory import check_fits
 
 PREFIX = "random:"
 _SHAPE_FIELDS = (
@@ -21,6 +22,7 @@ _SHAPE_FIELDS = (
     "num_attention_heads",
     "num_key_value_heads",
 )
+_MOST_LAYERS = 1024
 _NAMED_SHAPES = {"tiny": "2x32x64x4x2", "135m": "30x576x1536x9x3", "7b": "32x4096x11008x32x32"}
 
 
@@ -36,11 +38,13 @@ def random_config(name: str) -> LlamaConfig:
             f"unknown random language model {shape!r}. Give {', '.join(_NAMED_SHAPES)}, or "
             "LAYERSxWIDTHxMLP_WIDTHxHEADSxKEY_HEADS."
         )
-    _, width, _, heads, key_heads = sizes = list(map(int, numbers.split("x")))
+    layers, width, _, heads, key_heads = sizes = list(map(int, numbers.split("x")))
     if width % (2 * heads) or heads % key_heads:
         raise InputError(
             f"in {shape}, the width must be a multiple of twice the heads, and those of the key heads."
         )
+    if layers > _MOST_LAYERS:
+        raise InputError(f"a random model has at most {_MOST_LAYERS:,} layers, not {layers:,}.")
     fields: dict[str, Any] = dict(zip(_SHAPE_FIELDS, sizes, strict=True))
     return LlamaConfig(vocab_size=4096, initializer_range=width**-0.5, **fields)
 
@@ -49,6 +53,7 @@ def random_llama(config: Any, dtype: torch.dtype, with_head: bool) -> Any:
     with torch.device("meta"):
         model = LlamaModel(config).to(dtype)
         whole = LlamaForCausalLM(config) if with_head else None
+    check_fits(sum(weight.nbytes for weight in model.parameters()), "that model", "Choose a smaller shape.")
     model.rotary_emb = type(model.rotary_emb)(config)
     randomise(model)
     if whole is None:

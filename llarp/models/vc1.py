@@ -9,8 +9,8 @@ from torchvision.transforms.v2.functional import center_crop, resize
 
 from language_rearrangement.errors import InputError
 from language_rearrangement.storage import user_path
+from llarp.models.checks import loading
 from llarp.models.encoders import Encoder
-from llarp.models.loading import loading
 
 ARCHITECTURES = {"vc1-base": "vit_base_patch16_224", "vc1-large": "vit_large_patch16_224"}
 # timm's default for these architectures, 0.5, is wrong for VC-1.

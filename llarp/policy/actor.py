@@ -1,5 +1,6 @@
 """Plays a policy in a batch of episodes, with one cached decoding step per environment step."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from llarp.policy.policy import Policy
 from llarp.policy.spans import Spans, Trajectory
 from llarp.policy.steps import Slots
 
+MOST_REMEMBERED_STEPS, _KEPT_STEPS = 1000, 250
 _USUAL_INSTRUCTION, _USUAL_EPISODE = 60, 34
 
 
@@ -44,9 +46,12 @@ class Actor(released.ActorMembers):
         if starting := [row for row in rows if previous_skills[row] is None]:
             texts = [observation["instruction"][row] for row in starting]
             self._begin(starting, texts, policy.language.instructions(texts))
+        renewed = [row for row in rows if self._renew(row, observation["instruction"][row])]
         spans = self._append(*policy.vision.encode(observation["image"][rows]), observation, previous_skills)
         if policy.lstm is not None:
             return policy.decide_in_context(spans)
+        if renewed:
+            return self.refresh_cache(rows)
         if starting:
             self._restart(starting)
         tokens_NSD = policy.adapter(spans.steps)
@@ -78,13 +83,15 @@ class Actor(released.ActorMembers):
         steps = Spans.latest([trajectory]).context
         tensors = {f"steps/{name}": steps[name] for name in self.policy.store.columns}
         tensors |= {f"state/{name}": torch.tensor(array) for name, array in trajectory.state.items()}
-        return {"text": trajectory.text, "batch": trajectory.instruction.batch}, tensors
+        record = {"text": trajectory.text, "batch": trajectory.instruction.batch}
+        return record | {"forgotten": trajectory.forgotten}, tensors
 
     @torch.no_grad()
     def load_row(self, row: int, record: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
         """Take up what `save_row` gave. Call `refresh_cache` before going on."""
         (instruction,) = self.policy.language.reread([(record["text"], record["batch"])])
         self.trajectories[row] = trajectory = self._trajectory(record["text"], instruction)
+        trajectory.forgotten = record.get("forgotten", 0)
         trajectory.slots += self.policy.store.claim(len(tensors["steps/features"]))
         steps = Spans.latest([trajectory]).context
         for key, tensor in tensors.items():
@@ -102,6 +109,22 @@ class Actor(released.ActorMembers):
         self.trajectories.update(zip(rows, trajectories, strict=True))
         for extension in self.policy.extensions.values():
             extension.begin(trajectories)
+
+    def _renew(self, row: int, text: str) -> bool:
+        """If the text has changed, or the episode is too long to keep, its steps go on in a new trajectory.
+
+        The old one stays as it is, since the steps that were decided in it are still to be learned from.
+        """
+        old = self.trajectories[row]
+        dropped = len(old.slots) - _KEPT_STEPS if len(old.slots) > MOST_REMEMBERED_STEPS else 0
+        if text == old.text and not dropped:
+            return False
+        self._begin([row], [text], self.policy.language.instructions([text]))
+        new = self.trajectories[row]
+        new.slots, new.forgotten = old.slots.copy_from(dropped), old.forgotten + dropped
+        if text == old.text:
+            new.state = copy.deepcopy(old.state)
+        return True
 
     def _restart(self, rows: Sequence[int]) -> None:
         self._cache.restart(rows, [self.trajectories[row].instruction.past_TL2HE for row in rows])
@@ -128,6 +151,10 @@ class Actor(released.ActorMembers):
                 "holding": send(np.array([bool(observation["holding"][row]) for row in rows]), device),
             }
         )
+        if "action_mask" in observation or "forbidden" in self.policy.store.columns:
+            masks = observation.get("action_mask")
+            allowed_NA = np.ones((len(rows), len(self.policy.skills))) if masks is None else masks[rows]
+            spans.steps.write({"forbidden": send(allowed_NA == 0, device)})
         for extension in self.policy.extensions.values():
             spans.steps.write(extension.observe(spans))
         return spans

@@ -57,7 +57,7 @@ class Language(nn.Module):
         if settings.lora_rank and settings.train_language:
             raise InputError("choose one of policy.lora_rank and policy.train_language.")
         self._prompt, self._keeps_past = settings.prompt, settings.core == "transformer"
-        dtype = torch.float32 if settings.train_language else dtype
+        self.dtype = dtype = torch.float32 if settings.train_language else dtype
         whole, self.tokeniser = self._load(settings, dtype, output_layer)
         self.model = model = whole.get_decoder() if output_layer else whole
         whole.requires_grad_(False).eval()

@@ -16,7 +16,8 @@ from language_rearrangement.errors import InputError
 from llarp.devices import send
 from llarp.models.attention import ragged
 from llarp.models.backbone import Prefill
-from llarp.models.loading import Tokeniser, load_pretrained, loading, weights_of
+from llarp.models.checks import loading
+from llarp.models.loading import Tokeniser, load_pretrained, weights_of
 from llarp.models.random_weights import is_random
 from llarp.policy.language import Language
 from llarp.policy.spans import Spans

@@ -5,7 +5,7 @@ Shapes: N steps, C steps with their context, S tokens of one step, D model width
 """
 
 import dataclasses
-import json
+import logging
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -24,6 +24,7 @@ from llarp import released, saved_policy, schema
 from llarp.devices import choose_device, choose_dtype, choose_reading_dtype, send
 from llarp.models.attention import Integers, KVCache, ragged
 from llarp.models.encoders import split_stage
+from llarp.models.identity import local_contents
 from llarp.models.vision import Vision
 from llarp.policy.adapter import Adapter
 from llarp.policy.decoders import Decision
@@ -37,6 +38,8 @@ from llarp.policy.steps import StepStore
 from llarp.policy.validity import Validity
 from llarp.registry import DECODERS, EXTENSIONS
 from llarp.settings import PolicySettings
+
+_log = logging.getLogger(__name__)
 
 
 class Policy(nn.Module, released.PolicyMembers):
@@ -65,6 +68,8 @@ class Policy(nn.Module, released.PolicyMembers):
         """One record for each run that has trained these weights. See docs/formats.md."""
         self.name_or_path: str | None = None
         """The folder that it was trained in or loaded from."""
+        self.contents: dict[str, str] | None = None
+        """The digests of its local backbones, once they are known."""
         self.store = StepStore()
 
         chosen, is_recurrent = choose_device(device), settings.core == "lstm"
@@ -134,8 +139,13 @@ class Policy(nn.Module, released.PolicyMembers):
 
     def decide(self, hidden_NSD: Tensor, tokens_NSD: Tensor, spans: Sequence[Span]) -> Decision:
         """The decoder's decision, with the `hidden` state that it was given among its extras."""
-        decision = self.head(hidden_NSD[:, -1], tokens_NSD.mean(dim=1), Spans.of(spans))
-        return Decision(*decision, **{"hidden": hidden_NSD[:, -1], **getattr(decision, "extras", {})})
+        decision = self.head(hidden_NSD[:, -1], tokens_NSD.mean(dim=1), batch := Spans.of(spans))
+        scores_NA, values_N = decision
+        if "forbidden" in self.store.columns:
+            scores_NA = scores_NA.masked_fill(batch.steps["forbidden"], -torch.inf).log_softmax(dim=1)
+        return Decision(
+            scores_NA, values_N, **{"hidden": hidden_NSD[:, -1], **getattr(decision, "extras", {})}
+        )
 
     def tokens_to_replay(self, span: Span) -> int:
         instruction = len(span.trajectory.instruction.hidden_TD) if self.language.is_trained else 0
@@ -167,9 +177,9 @@ class Policy(nn.Module, released.PolicyMembers):
     def save_pretrained(self, path: str | Path) -> None:
         """Write the trained weights and the backbones' names into the folder `path`."""
         folder = user_path(path)
+        saved_policy.check_replaceable(folder)
         storage.make_folder(folder)
         weights = {name: weight.detach() for name, weight in self.trained_parameters().items()}
-        storage.write_atomically(folder / "model.safetensors", safetensors.torch.save(weights))
         settings = dataclasses.asdict(self.settings)
         # A backbone in a local folder must be found from any working directory.
         for key in ("language", "reader", "vision", "vision_file"):
@@ -180,8 +190,14 @@ class Policy(nn.Module, released.PolicyMembers):
             "settings": settings,
             "skills": self.skills,
             "history": self.history,
+            "contents": local_contents(self.settings) if self.contents is None else self.contents,
         }
-        storage.write_atomically(folder / "config.json", json.dumps(config, indent=1))
+        storage.write_together(
+            {
+                folder / "config.json": storage.as_json(config, indent=1),
+                folder / "model.safetensors": safetensors.torch.save(weights),
+            }
+        )
 
     @classmethod
     def from_pretrained(cls, path: str | Path, *, device: str = "cpu", precision: str = "auto") -> "Policy":
@@ -199,6 +215,12 @@ class Policy(nn.Module, released.PolicyMembers):
             weights = safetensors.torch.load_file(saved.weights)
         except SafetensorError as error:
             raise InputError(f"the policy in {saved.weights.parent} is damaged: {error!r}.") from error
+        if not all(weight.isfinite().all() for weight in weights.values()):
+            raise InputError(f"the policy in {saved.weights.parent} is damaged: a weight is not finite.")
+        if saved.contents:
+            self.contents = local_contents(self.settings)
+            for key in (key for key, digest in saved.contents.items() if self.contents.get(key) != digest):
+                _log.warning("Warning: the files of %s have changed since this policy was trained.", key)
         self.load_trained(weights, saved.weights)
         self.history = list(saved.history)
 

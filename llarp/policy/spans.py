@@ -29,6 +29,8 @@ class Trajectory(released.TrajectoryMembers):
     slots: Slots
     state: dict[str, NDArray[Any]] = field(default_factory=dict)
     """What extensions keep through the episode. It is saved in checkpoints."""
+    forgotten: int = 0
+    """The steps of a long episode that came before its first slot."""
 
 
 class Span(NamedTuple):

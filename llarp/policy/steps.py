@@ -1,7 +1,7 @@
 """Where steps are kept: one preallocated tensor for each column, with a slot for each step.
 
 The core's columns are a frame's `features` and `digest`, `holding`, and `previous_skill` (-1 at an episode's
-start). Extensions add their own. Shapes: N steps.
+start), and with action masks `forbidden`. Extensions add their own. Shapes: N steps.
 """
 
 from collections.abc import Mapping
@@ -40,7 +40,9 @@ class StepStore:
     @torch.inference_mode(False)
     def _allocated(self, like: Tensor) -> Tensor:
         """A tensor from inference mode could never be written to outside it."""
-        return torch.empty(self._capacity, *like.shape[1:], dtype=like.dtype, device=like.device)
+        column = like.new_empty(self._capacity, *like.shape[1:])
+        # Steps from before the first mask have nothing forbidden.
+        return column.zero_() if column.dtype == torch.bool else column
 
 
 class Slots(list[int]):
@@ -53,12 +55,20 @@ class Slots(list[int]):
     def __del__(self) -> None:
         self.store.free += self
 
+    def copy_from(self, start: int) -> "Slots":
+        """New slots with the same steps."""
+        other = Slots(self.store)
+        other += self.store.claim(len(self) - start)
+        for column in self.store.columns.values():
+            column[list(other)] = column[self[start:]]
+        return other
+
     def __deepcopy__(self, memo: dict[int, Any]) -> "Slots":
         """An episode that is copied without its policy gets slots of its own in the same store."""
-        other = Slots(memo.get(id(self.store), self.store))
-        other += self.store.claim(len(self)) if other.store is self.store else self
-        for column in other.store.columns.values():
-            column[list(other)] = column[list(self)]
+        if (store := memo.get(id(self.store), self.store)) is self.store:
+            return self.copy_from(0)
+        other = Slots(store)
+        other += self
         return other
 
 

@@ -158,13 +158,16 @@ class _Turns:
         rollout.steps += int(acted.sum())
         rollout.invalid += int((acted & ~info["valid"]).sum())
         returns += rewards * acted
+        for row, segment in self._open.items():
+            if segment.trajectory is not trajectories[row]:
+                segment.length, self._has_segment[row] = self._time - 1 - segment.time, False
         for row in np.flatnonzero(acted & ~self._has_segment).tolist():
             start = len(trajectories[row].slots) - 1
             self._open[row] = Segment(trajectories[row], start, self._rows.start + row, self._time - 1)
             rollout.segments.append(self._open[row])
         self._has_segment = acted & ~ended
         for row in np.flatnonzero(ended).tolist():
-            segment, steps = self._open.pop(row), len(trajectories[row].slots)
+            segment, steps = self._open.pop(row), trajectories[row].forgotten + len(trajectories[row].slots)
             segment.length = self._time - segment.time
             success, reward = bool(info["success"][row]), float(returns[row])
             rollout.finished.append(Finished(info["family"][row], success, steps, reward))

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from language_rearrangement import storage
 from language_rearrangement.errors import InputError
+from llarp.training import checkpoint_files
 
 FORMAT_VERSION = 2
 _KEPT = 2
@@ -55,15 +56,15 @@ def decode(content: bytes, source: Path = Path("checkpoint")) -> Checkpoint:
 
 def save(folder: Path, updates: int, checkpoint: Checkpoint) -> None:
     storage.make_folder(folder)
-    storage.write_atomically(folder / f"update-{updates:08d}.safetensors", encode(checkpoint))
-    for old in _newest_first(folder)[_KEPT:]:
+    storage.write_atomically(checkpoint_files.path_of(folder, updates), encode(checkpoint))
+    for old in [path for n, path in checkpoint_files.newest_first(folder).items() if n <= updates][_KEPT:]:
         old.unlink()
 
 
 def newest_whole(folder: Path) -> bytes | None:
     """The newest checkpoint that is not damaged. Newer ones are set aside, or they would displace it."""
     damaged: dict[Path, Exception] = {}
-    for path in _newest_first(folder):
+    for path in checkpoint_files.newest_first(folder).values():
         try:
             decode(content := path.read_bytes(), path)
         except (_Damaged, OSError) as error:
@@ -77,10 +78,6 @@ def newest_whole(folder: Path) -> bytes | None:
         causes = "; ".join(f"{path.name}: {cause}" for path, cause in damaged.items())
         raise InputError(f"every checkpoint in {folder} is damaged ({causes}). Choose another run.dir.")
     return None
-
-
-def _newest_first(folder: Path) -> list[Path]:
-    return sorted(folder.glob("update-*.safetensors"), reverse=True)
 
 
 def _as_tensor(content: bytes) -> Tensor:

@@ -74,6 +74,12 @@ class Learner:
         self.progress = Progress()
         self._rollouts_ended = 0
 
+    @property
+    def share_left(self) -> float:
+        """Of the learning rate and the entropy bonuses."""
+        done = self.progress.steps / self.settings.run.total_steps
+        return max(1 - done, 0) if self.settings.ppo.anneal else 1
+
     def begin(self) -> None:
         """Start new episodes: other ones on each rank, and at each point of the run."""
         for collector, seed in zip(
@@ -98,11 +104,10 @@ class Learner:
             steps, playing = metrics.episode_metrics(rollout, self._ranks)
         collected = time.perf_counter()
 
-        share_left = max(1 - progress.steps / settings.run.total_steps, 0) if settings.ppo.anneal else 1
         for group in self.optimiser.param_groups:
-            group["lr"] = settings.ppo.learning_rate * group["scale"] * share_left
+            group["lr"] = settings.ppo.learning_rate * group["scale"] * self.share_left
         objective = self._imitation if imitating else self._objective
-        objective.annealing = share_left
+        objective.annealing = self.share_left
         learning = objective.update(rollout, self.optimiser, rng) | self._after_update(rollout, rng)
         ended = time.perf_counter()
 

@@ -12,7 +12,7 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.distributed.rendezvous import rendezvous
 
-from language_rearrangement.errors import RunError
+from language_rearrangement.errors import InputError, RunError
 from llarp.devices import choose_device
 from llarp.ranks import Ranks
 
@@ -27,7 +27,7 @@ class TorchRanks(Ranks):
         if (chosen := choose_device(device)).type == "cuda":
             torch.cuda.set_device(chosen)
             backend = "cpu:gloo,cuda:nccl"
-        with self._exchange():
+        with self._joining():
             store, self.rank, self.size = next(rendezvous("env://", timeout=patience))
             # torchrun's store outlives the workers that it restarts, and each of a program's calls.
             self._store = dist.PrefixStore(  # type: ignore[attr-defined]
@@ -69,6 +69,20 @@ class TorchRanks(Ranks):
         # Rank 0's node may host the store, so it must not go first.
         self.gather(None)
         dist.destroy_process_group()
+
+    @contextmanager
+    def _joining(self) -> Iterator[None]:
+        address = f"{os.environ['MASTER_ADDR']}:{os.environ['MASTER_PORT']}"
+        try:
+            yield
+        except (RuntimeError, ValueError) as error:
+            cause = str(error).partition("\n")[0]
+            if "EADDRINUSE" in cause or "already in use" in cause:
+                raise InputError(f"the port of {address} is taken. Choose another MASTER_PORT.") from error
+            raise RunError(
+                f"rank {self.rank} could not join its job at {address} within rank_timeout="
+                f"{self._timeout:g} s. Check that every rank is started, and can reach it. ({cause})"
+            ) from error
 
     @contextmanager
     def _exchange(self) -> Iterator[None]:

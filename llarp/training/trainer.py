@@ -12,16 +12,19 @@ import torch
 from rich.console import Console
 
 from language_rearrangement.errors import InputError
-from llarp import released, saved_policy
+from llarp import released, saved_policy, schema
 from llarp.envs.protocol import Env
+from llarp.memory import check_fits
+from llarp.models.identity import local_contents
 from llarp.policy.policy import Policy
 from llarp.ranks import Ranks
 from llarp.settings import TrainSettings
 from llarp.training import checkpoints, metrics
 from llarp.training.learner import Learner, Progress
-from llarp.training.run_folder import RunFolder
+from llarp.training.training_folder import TrainingFolder
 
 _STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name)]
+_LEAST_STEP_BYTES = 500
 BY_CALLBACK = -1
 Callback = Callable[[Policy, metrics.Metrics], object]
 
@@ -37,34 +40,40 @@ class Hooks(NamedTuple):
     """Called on every rank, with the steps so far."""
     callbacks: Sequence[Callback] = ()
     """Called on every rank after each update, before its metrics are logged. True stops the run."""
+    contents: Callable[[], dict[str, str]] = dict
+    """A digest for each setting that names files of episodes."""
 
 
 def train(
     settings: TrainSettings,
     envs: Sequence[Env],
     hooks: Hooks,
-    folder: RunFolder,
+    folder: TrainingFolder,
     ranks: Ranks,
     console: Console,
 ) -> tuple[Policy, int]:
     """Train until `run.total_steps`. Also returns what stopped it sooner: a signal, `BY_CALLBACK` or 0."""
     run = settings.run
+    contents = json.loads(
+        ranks.on_first(lambda: json.dumps(hooks.contents() | local_contents(settings.policy)).encode())
+    )
+    if saved := ranks.on_first(lambda: checkpoints.newest_whole(folder.checkpoints)):
+        checkpoint = checkpoints.decode(saved)
+        ranks.on_first(lambda: folder.check_resumes(checkpoint.state, contents))
     torch.manual_seed(run.seed)
     skills = _skills(envs[0], folder.policy if folder.policy.exists() else run.start_from, ranks)
     policy = Policy(settings.policy, skills, device=settings.device, precision=settings.precision)
     policy.name_or_path = str(folder.path)
+    policy.contents = {key: digest for key, digest in contents.items() if key.startswith("policy.")}
+    _check_rollout_fits(settings, policy)
     learner = Learner(settings, policy, envs, ranks)
-    if saved := ranks.on_first(lambda: checkpoints.newest_whole(folder.checkpoints)):
-        checkpoint = checkpoints.decode(saved)
+    if saved:
         earlier_runs = checkpoint.state.get("earlier_runs", [])
     else:
         earlier_runs = _first_weights(policy, run.start_from, ranks)
     policy.prepare(hooks.instructions, console, ranks.rank / ranks.size)
     if saved:
         learner.restore(checkpoint)
-        console.print(f"Resuming {folder.path} from step {learner.progress.steps:,}.")
-        for change in folder.changes:
-            console.print(f"  {change}")
     else:
         learner.begin()
     progress, stop = learner.progress, 0
@@ -77,10 +86,16 @@ def train(
         """`unvalidated` holds the latest update's metrics, if they are not logged yet."""
         checkpoint = learner.snapshot()
         checkpoint.state.update(earlier_runs=earlier_runs, unvalidated=unvalidated)
+        checkpoint.state.update(settings=schema.values(settings), contents=contents)
         ranks.on_first(lambda: checkpoints.save(folder.checkpoints, progress.updates, checkpoint))
         save_policy()
 
     ranks.on_first(lambda: folder.begin(progress.updates - bool(unvalidated)))
+    if saved:
+        console.print(f"Resuming {folder.path} from step {progress.steps:,}.")
+        for change in folder.changes:
+            console.print(f"  {change}")
+        ranks.on_first(lambda: _warn_of_a_jump(learner, folder, console))
     ranks.on_first(hooks.begun)
     policy.history = [*earlier_runs, _this_run(settings, progress, hooks)]
     if saved:
@@ -118,6 +133,24 @@ def train(
                 save(unvalidated=record)
             stop = conclude(record, validates)
     return policy, stop
+
+
+def _check_rollout_fits(settings: TrainSettings, policy: Policy) -> None:
+    ppo = settings.ppo
+    step_bytes = 2 * policy.vision.shape.numel() * policy.verbs_AV.is_cpu + _LEAST_STEP_BYTES
+    steps = ppo.num_envs * ppo.rollout_steps
+    check_fits(steps * step_bytes, "a rollout", "Lower ppo.num_envs or ppo.rollout_steps.")
+
+
+def _warn_of_a_jump(learner: Learner, folder: TrainingFolder, console: Console) -> None:
+    """Annealing goes by the share of `run.total_steps`, so a longer run takes the rate back up."""
+    last, ppo = folder.read_log()[-1:], learner.settings.ppo
+    before, now = last[0].get("learning_rate") if last else None, ppo.learning_rate * learner.share_left
+    if before and now > before * (1 + 1e-9) and learner.progress.steps < learner.settings.run.total_steps:
+        console.print(
+            f"Warning: the learning rate rises from {before:.3g} to {now:.3g}, {now / before:.1f} times as "
+            f"much. ppo.learning_rate={before / learner.share_left:.3g} would go on from where it was."
+        )
 
 
 def _plain(value: Any) -> Any:

@@ -49,12 +49,19 @@ def mirror(folder: Path) -> None:
     run.finish()
 
 
+def _run_id(folder: Path) -> str:
+    """A folder that was moved stays the same run. A copy, whose original is still there, is a new one."""
+    id_file, home_file, here = folder / "wandb/id", folder / "wandb/home", folder.resolve()
+    home = Path(os.fsdecode(home_file.read_bytes())) if home_file.exists() else here
+    if not id_file.exists() or (home.resolve() != here and (home / "wandb/id").exists()):
+        storage.write_atomically(id_file, uuid.uuid4().hex[:12])
+    storage.write_atomically(home_file, bytes(here))
+    return id_file.read_text().strip()
+
+
 def _open_run(folder: Path) -> Any:
     config = yaml.safe_load((folder / "config.yaml").read_bytes())
-    settings, id_file = config["wandb"], folder / "wandb/id"
-    if not id_file.exists():
-        storage.write_atomically(id_file, uuid.uuid4().hex[:12])
-    run_id = id_file.read_text().strip()
+    settings, run_id = config["wandb"], _run_id(folder)
     options: dict[str, Any] = {
         "id": run_id,
         "name": folder.resolve().name,

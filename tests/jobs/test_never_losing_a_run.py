@@ -93,8 +93,8 @@ VALIDATED = *TRAINING, "run.checkpoint_every=100", "run.validate_every=500", "ru
 
 def test_a_run_that_dies_while_validating_has_its_checkpoint_and_validates_again(llarp, tmp_path):
     assert llarp(*VALIDATED, "run.dir=unbroken")[0] == 0
-    with patch("llarp.evaluation.runner.play", side_effect=MemoryError), pytest.raises(MemoryError):
-        llarp(*VALIDATED)
+    with patch("llarp.evaluation.runner.play", side_effect=MemoryError):
+        assert "out of memory" in llarp(*VALIDATED)[1]
     (validated,) = (line for line in metrics(tmp_path / "unbroken") if "validation/train" in line)
     (checkpoint,) = (tmp_path / "run/checkpoints").iterdir()
     assert checkpoint.name == f"update-{validated['update']:08d}.safetensors"

@@ -9,6 +9,7 @@ import safetensors.torch
 from transformers import T5Config
 
 from llarp import cli, schema
+from llarp.commands.table import COMMANDS
 from llarp.settings import PRESETS, train_settings
 
 QUICK = "train", "preset=smoke", "run.dir=run", "run.eval_episodes=0"
@@ -177,12 +178,12 @@ def test_a_wrong_setting_in_a_file_is_named_with_its_line(llarp, tmp_path):
     assert "c.yaml, line 4: run.total_steps must be at least 1" in llarp("train", "config=c.yaml")[1]
 
 
-@pytest.mark.parametrize("command", cli._COMMANDS)
+@pytest.mark.parametrize("command", COMMANDS)
 def test_help_lists_every_setting(command, capsys):
     with pytest.raises(SystemExit):
         cli.main([command, "--help"])
     printed = capsys.readouterr().out
-    assert all(f"{key}=" in printed for key in schema.values(cli._COMMANDS[command].parse([])))
+    assert all(f"{key}=" in printed for key in schema.values(COMMANDS[command].parse([])))
 
 
 def test_help_names_the_presets_without_importing_torch():

@@ -16,17 +16,14 @@ class Lamp(gymnasium.Env):
     """Action 4 is right if the lamp has the colour that the goal names, and action 3 if not."""
 
     action_space = spaces.Discrete(2, start=3)
-
-    def __init__(self, with_text=True):
-        self.with_text = with_text
-        self.observation_space = spaces.Dict(view=spaces.Box(0, 255, (9, 12, 3), np.uint8))
+    observation_space = spaces.Dict(view=spaces.Box(0, 255, (9, 12, 3), np.uint8))
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self.lit, self.named = self.np_random.integers(2, size=2)
         self.seen = {"view": np.zeros((9, 12, 3), np.uint8)}
         self.seen["view"][:4, :6, self.lit] = 255
-        self.seen |= {"goal": ["red", "green"][self.named]} if self.with_text else {}
+        self.seen |= {"goal": ["red", "green"][self.named]}
         return self.seen, {}
 
     def step(self, action):
@@ -34,7 +31,6 @@ class Lamp(gymnasium.Env):
 
 
 gymnasium.register("Lamp-v0", Lamp, disable_env_checker=True)
-gymnasium.register("MuteLamp-v0", Lamp, disable_env_checker=True, kwargs={"with_text": False})
 
 
 def test_a_policy_learns_a_task_that_needs_both_the_image_and_the_text(llarp, tmp_path):
@@ -83,7 +79,6 @@ def test_a_babyai_run_resumes_exactly(llarp, tmp_path):
     [
         ([*TINY, "env=Pendulum-v1"], "must have discrete actions"),
         ([*TINY, "env=CartPole-v1"], "must observe a dictionary"),
-        ([*TINY, "env=MuteLamp-v0"], "its texts []"),
         ([*TINY, "env=BabyAI-GoToObjj-v0"], "Did you mean"),
         ([*TINY, "env=no_such_package:Room-v0"], "install the package"),
         (

@@ -4,8 +4,8 @@ A ray is `origin + t * (corner + row * down + column * across)`, and `t` is dept
 """
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 from numba import njit
@@ -22,8 +22,21 @@ Rays = tuple[Vector, Vector, Vector, Vector]
 """origin, corner, down, across."""
 Window = tuple[int, int, int, int]
 """First row, last row + 1, first column, last column + 1."""
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
-_compiled = njit(cache=True, nogil=True, fastmath={"nsz", "arcp", "contract", "nnan"}, error_model="numpy")
+
+def _compiled(function: _Function) -> _Function:
+    options: dict[str, Any] = {
+        "nogil": True,
+        "fastmath": {"nsz", "arcp", "contract", "nnan"},
+        "error_model": "numpy",
+    }
+    try:
+        return cast(_Function, njit(cache=True, **options)(function))
+    except RuntimeError:  # Numba has nowhere to write, as in a read-only container.
+        return cast(_Function, njit(**options)(function))
+
+
 f32 = np.float32
 
 _PITCH = math.radians(CAMERA_PITCH_DEGREES)

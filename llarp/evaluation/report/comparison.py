@@ -1,6 +1,9 @@
 """Methods side by side: each is one or more seeds, and is compared with the first on the same episodes."""
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,11 +11,12 @@ from numpy.typing import NDArray
 
 from language_rearrangement import AGGREGATES, SPLITS, InputError
 from language_rearrangement.storage import user_path
+from llarp import saved_policy
 from llarp.evaluation import results
 from llarp.evaluation.statistics import mean_interval, wilson_interval
 
 _RESAMPLES = 4000
-_CONDITIONS = "world", "protocol", "require_stop"
+_CONDITIONS = "world", "protocol", "require_stop", "env_kwargs"
 Key = tuple[str, str, str]
 """An episode's split, id and instruction."""
 
@@ -39,12 +43,25 @@ def method_of(name: str, evaluations: Iterable[tuple[dict[str, Any], list[dict[s
 
 def read_method(word: str) -> Method:
     """An evaluation's or a run's folder, or several joined by commas."""
-    whole = user_path(word)
-    folders = [whole] if whole.exists() else [user_path(part) for part in word.split(",") if part]
-    folders = [
-        folder if (folder / "results.json").exists() else folder / "eval" for folder in folders or [whole]
-    ]
-    return method_of(word, ((results.read_summary(f), results.read_records(f)) for f in folders))
+    folders, pending = [], word.split(",")
+    while pending:
+        # A folder's own name may hold commas.
+        parts = next(
+            (n for n in range(len(pending), 0, -1) if os.path.isdir(user_path(",".join(pending[:n])))), 1
+        )
+        name, pending = ",".join(pending[:parts]), pending[parts:]
+        folders += [user_path(name)] * bool(name)
+    return method_of(word, map(_read_evaluation, folders or [user_path(word)]))
+
+
+def _read_evaluation(folder: Path) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    if (folder / "results.json").exists():
+        return results.read_summary(folder), results.read_records(folder)
+    summary = results.read_summary(folder / "eval")
+    with suppress(InputError, LookupError):
+        if (steps := saved_policy.read(folder).history[-1]["steps"]) != summary["training"][-1]["steps"]:
+            summary["policy_steps_now"] = steps
+    return summary, results.read_records(folder / "eval")
 
 
 def compare(methods: Sequence[Method]) -> list[dict[str, Any]]:
@@ -105,7 +122,7 @@ def _groups(splits: Mapping[str, object]) -> dict[str, Sequence[str]]:
 
 
 def _conditions(summary: Mapping[str, Any]) -> tuple[Any, ...]:
-    return tuple(summary[key] for key in _CONDITIONS)
+    return tuple(repr(summary.get(key)) for key in _CONDITIONS)
 
 
 def _notes(method: Method, first: Method) -> Iterable[str]:

@@ -135,10 +135,11 @@ function showEpisode(episode) {
     markCurrent($("steps"), step);
     if (episode.frames) $("picture").src = `data:image/jpeg;base64,${images[episode.frames[step]]}`;
     const choices = episode.choices?.[step] ?? [];
+    const told = Object.entries(episode.later_instructions || {}).findLast(([after]) => after <= step);
+    $("sentence").textContent = told ? told[1] : episode.instruction;
     $("choices").replaceChildren(make("small", {}, choices.length ? "From here, the policy's top choices:" : ""),
       ...choices.map(([skill, share]) => make("div", {}, make("meter", { value: share }), ` ${percent(share)}% ${skill}`)));
   };
-  $("sentence").textContent = episode.instruction;
   [$("picture").hidden, $("unframed").hidden] = [!episode.frames, !!episode.frames];
   Object.assign($("slider"), { max: episode.steps, oninput: () => show(+$("slider").value) });
   $("steps").replaceChildren(button(() => show(0), "start"), ...episode.skills.map((skill, step) =>

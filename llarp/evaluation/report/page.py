@@ -1,7 +1,6 @@
 """Fills the page's template. All data travels as JSON, and the page's script only ever sets it as text."""
 
 import base64
-import json
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from importlib.resources import files
@@ -32,12 +31,24 @@ def _in_turns(queues: Iterable[list[int]]) -> list[int]:
     return [index for turn in zip_longest(*queues) for index in turn if index is not None]
 
 
-def write_page(
-    path: Path,
+def check_replaceable(path: Path) -> None:
+    def is_ours(path: Path) -> bool:
+        with path.open("rb") as file:
+            return b"<title>llarp report</title>" in file.read(1000)
+
+    storage.check_replaceable(path, "a report", is_ours)
+
+
+def write_page(path: Path, methods: Sequence[Method]) -> None:
+    check_replaceable(path)
+    storage.write_atomically(path, filled(methods))
+
+
+def filled(
     methods: Sequence[Method],
     episodes: Sequence[Mapping[str, Any]] = (),
     frames: Iterable[tuple[int, Sequence[Frames]]] = (),
-) -> None:
+) -> str:
     """`frames` has the index of an episode, and its frames."""
     images: dict[bytes, int] = {}
     shown = {
@@ -57,5 +68,5 @@ def write_page(
         files("llarp.evaluation.report").joinpath(name).read_text("utf-8")
         for name in ("page.html", "page.js")
     )
-    as_text = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
-    storage.write_atomically(path, html.replace("SCRIPT", script, 1).replace("{DATA}", as_text, 1))
+    as_text = storage.as_json(data, separators=(",", ":")).replace("<", "\\u003c")
+    return html.replace("SCRIPT", script, 1).replace("{DATA}", as_text, 1)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from llarp.methods.settings import MethodSettings, over_preset
-from llarp.schema import setting
+from llarp.schema import MOST_SIZE, setting
 from llarp.settings import SMALL_MODEL
 
 PARTS = "forecast", "value", "sac"
@@ -26,13 +26,13 @@ class DataSettings:
 class SacSettings:
     env: str = setting("Pendulum-v1", "a Gymnasium id whose observations and actions are vectors")
     seeds: int = setting(3, "runs of each condition", least=1)
-    steps: int = setting(5000, "real steps in each", least=1)
+    steps: int = setting(5000, "real steps in each", least=1, most=10_000_000)
     block: int = setting(200, "steps to collect, and then updates to make", least=1)
-    batch: int = setting(64, "real transitions in an update", least=1)
+    batch: int = setting(64, "real transitions in an update", least=1, most=MOST_SIZE)
     real_start: int = setting(1000, "steps before learning starts", least=0)
     synthetic_start: int = setting(2000, "steps before forecasting starts", least=0)
     alpha: float = setting(0.05, "synthetic transitions for each real one in an update", least=0, most=1)
-    forecasts: int = setting(16, "synthetic transitions made from each block", least=1)
+    forecasts: int = setting(16, "synthetic transitions made from each block", least=1, most=MOST_SIZE)
     context: int = setting(50, "least steps of an episode that come before them", least=2)
     point: str = setting("mode", "what to take from a forecast", choices=("mean", "mode"))
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from language_rearrangement import AGGREGATES, MAX_STEPS
 from llarp.methods.settings import SENTENCE_ENCODER, MethodSettings, TestSettings, over_preset
-from llarp.schema import setting
+from llarp.schema import MOST_SIZE, setting
 from llarp.settings import SMALL_MODEL
 
 SOURCES = "real", "imagined", "planner"
@@ -30,7 +30,7 @@ class GroundingSettings:
     pretrained: bool = setting(True, "false is a control: its layers start random")
     train_embeddings: bool = setting(False, "also train its word embeddings")
     epochs: int = setting(3, "passes, each of which poses every rollout as one of the four tasks", least=1)
-    batch: int = setting(16, "rollouts in an update", least=1)
+    batch: int = setting(16, "rollouts in an update", least=1, most=MOST_SIZE)
     learning_rate: float = setting(1e-3, "of AdamW, lowered linearly to zero", least=0)
 
 
@@ -39,9 +39,9 @@ class OfflineSettings:
     seeds: int = setting(3, "policies for each algorithm and source of data", least=1)
     updates: int = setting(2000, "of each", least=1)
     bc_rate: float = setting(1e-3, "behaviour cloning's learning rate", least=0)
-    bc_batch: int = setting(100, "its transitions in an update", least=1)
+    bc_batch: int = setting(100, "its transitions in an update", least=1, most=MOST_SIZE)
     cql_rate: float = setting(1e-3, "CQL's learning rate", least=0)
-    cql_batch: int = setting(100, "its transitions in an update", least=1)
+    cql_batch: int = setting(100, "its transitions in an update", least=1, most=MOST_SIZE)
     cql_weight: float = setting(10.0, "of its conservative term", least=0)
     gamma: float = setting(0.99, "its discount", least=0, most=1)
     target_every: int = setting(200, "updates between copies to its target network", least=1)

@@ -1,0 +1,74 @@
+"""From a Gymnasium id to an environment. MiniGrid's cell codes are privileged, so they become pixels."""
+
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import gymnasium
+from gymnasium import spaces
+
+from language_rearrangement.errors import InputError
+from llarp.importing import look_in_working_folder
+
+_TILE_PIXELS = 8
+_WHOLE_GRID = {"FullyObsWrapper", "SymbolicObsWrapper"}
+_MINIGRID_CODES = {"FlatObsWrapper", "OneHotPartialObsWrapper", *_WHOLE_GRID}
+
+
+def make(name: str, kwargs: Mapping[str, Any] | None = None) -> gymnasium.Env[Any, Any]:
+    if name.startswith(("BabyAI-", "MiniGrid-")):
+        name = f"minigrid:{name}"
+    elif ":" in name:
+        look_in_working_folder()
+    try:
+        # Gymnasium's own checker would fail first, and say less than ours.
+        env = gymnasium.make(name, **{"disable_env_checker": True, **(kwargs or {})})
+    except InputError:
+        raise
+    except ImportError as error:
+        raise InputError(
+            f"cannot make {name}: install the package that provides it, or add its folder to PYTHONPATH. "
+            f"({error.__cause__ or error})"
+        ) from error
+    except gymnasium.error.UnregisteredEnv as error:
+        fix = "Write env=MODULE:ID to import a module first." * (":" not in name)
+        if "gym" in sys.modules:
+            fix = "It may be registered with the older gym. Register it with gymnasium."
+        raise InputError(f"cannot make {name}: {error} {fix}") from error
+    except Exception as error:  # Someone else's constructor can fail in any way.
+        raise InputError(f"cannot make {name}: {type(error).__name__}: {error!s:.400}") from error
+    is_minigrid = any(kind.__name__ == "MiniGridEnv" for kind in type(env.unwrapped).__mro__)
+    return MiniGridPixels(env) if is_minigrid else env
+
+
+class MiniGridPixels(gymnasium.ObservationWrapper[Any, Any, Any]):
+    """Draws what the wrappers beneath give as codes, and brings back the mission if they have dropped it."""
+
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        self._grid, wrappers = env.unwrapped, {type(layer).__name__: layer for layer in _layers(env)}
+        self._view = getattr(wrappers.get("ViewSizeWrapper"), "agent_view_size", self._grid.agent_view_size)
+        space = env.observation_space
+        shape = getattr(space.get("image") if isinstance(space, spaces.Dict) else space, "shape", None) or ()
+        self._is_whole = bool(wrappers.keys() & _WHOLE_GRID) or (
+            shape[:2] == (self._grid.width, self._grid.height) != (self._view,) * 2
+        )
+        is_drawn = any(name.startswith("RGBImg") for name in wrappers)
+        has_codes = self._is_whole or shape[:2] == (self._view,) * 2 or wrappers.keys() & _MINIGRID_CODES
+        self._draws = bool(has_codes) and not is_drawn
+
+    def observation(self, observation: Any) -> Any:
+        parts = dict(observation) if isinstance(observation, Mapping) else {"image": observation}
+        if not any(isinstance(part, str) for part in parts.values()):
+            parts["mission"] = self._grid.mission
+        if self._draws:
+            usual, self._grid.agent_view_size = self._grid.agent_view_size, self._view
+            parts["image"] = self._grid.get_frame(tile_size=_TILE_PIXELS, agent_pov=not self._is_whole)
+            self._grid.agent_view_size = usual
+        return parts
+
+
+def _layers(env: Any) -> Iterator[Any]:
+    while isinstance(env, gymnasium.Wrapper):
+        yield env
+        env = env.env

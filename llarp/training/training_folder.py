@@ -1,0 +1,90 @@
+"""The folder of `llarp train`, whose checkpoints say what it may go on with."""
+
+import dataclasses
+import logging
+from collections.abc import Mapping
+from contextlib import suppress
+from itertools import count
+from typing import Any
+
+from language_rearrangement import storage
+from language_rearrangement.errors import InputError
+from llarp import saved_policy, schema
+from llarp.settings import TrainSettings
+from llarp.training import checkpoint_files
+from llarp.training.run_folder import RunFolder
+
+_FIXED = "env", "episodes", "policy.", "run.seed", "run.start_from", "task.", "tasks", "world"
+_LEARNING = "algorithm", "ppo.", "run.imitation_steps"
+_MEMORY_ONLY = "policy.cache_mb", "ppo.micro_batch_tokens", "ppo.checkpoint_activations"
+_log = logging.getLogger(__name__)
+
+
+class TrainingFolder(RunFolder):
+    def __init__(self, settings: TrainSettings) -> None:
+        # The saved weights and the episodes in flight only make sense under the fixed settings.
+        super().__init__(settings, lambda key: key.startswith(_FIXED) and key not in _MEMORY_ONLY)
+        self.checkpoints, self.policy = self.path / "checkpoints", self.path / "policy"
+        self.changes: list[str] = []
+        """How the settings differ from those that the run had so far."""
+        self._steps = 0
+
+    def check_resumes(self, state: Mapping[str, Any], contents: Mapping[str, str]) -> None:
+        """`state` is the checkpoint's. `contents` has a digest for each setting that names files."""
+        settings, self._steps = self._settings, state["progress"]["steps"]
+        before = self._settings_of(state)
+        changes = self._changes_from(before)
+        for key, digest in state.get("contents", {}).items():
+            if contents.get(key) == digest:
+                changes.pop(key, None)
+            else:
+                changes.setdefault(key, f"what {key}={before[key]} holds has changed")
+        self._refuse_fixed(changes)
+
+        total = before.get("run.total_steps", settings.run.total_steps)
+        if self._steps >= settings.run.total_steps:
+            unused = [key for key in changes if key.startswith(_LEARNING) and key not in _MEMORY_ONLY]
+            if unused := unused + ["run.total_steps"] * (settings.run.total_steps < total <= self._steps):
+                raise InputError(
+                    f"{self.path} has finished its {self._steps:,} steps, so this would train nothing: "
+                    f"{'; '.join(changes[key] for key in unused)}. Choose another run.dir, or raise "
+                    "run.total_steps."
+                )
+            # Its record stays that of the settings that trained it.
+            self._settings = dataclasses.replace(
+                schema.build(TrainSettings, schema.values(settings) | before | {"run.dir": settings.run.dir}),
+                wandb=settings.wandb,
+            )
+        self.changes = list(changes.values())
+
+    def begin(self, updates: int | None = None) -> None:
+        super().begin(updates)
+        if not self._steps and self._stored is not None and self._changes_from(schema.values(self._stored)):
+            # To W&B this is another run than the one that saved nothing.
+            (self.path / "wandb/id").unlink(missing_ok=True)
+        if 0 < self._steps < self._settings.run.total_steps and (self.path / "eval/results.json").exists():
+            names = (self.path / f"eval-{self._steps}{f'-{n}' if n else ''}" for n in count())
+            with storage.writing(self.path):
+                aside = (self.path / "eval").rename(next(name for name in names if not name.exists()))
+            self.changes.append(f"the evaluation of the policy so far is now in {aside}")
+
+    def _has_saved(self) -> bool:
+        return bool(checkpoint_files.newest_first(self.checkpoints)) or self.policy.exists()
+
+    def _check_saved(self) -> None:
+        if not checkpoint_files.newest_first(self.checkpoints):
+            raise InputError(
+                f"{self.path} has a policy but no checkpoint to go on from, by the name update-N.safetensors "
+                "that it was saved under. Choose another run.dir."
+            )
+
+    def _settings_of(self, state: Mapping[str, Any]) -> dict[str, Any]:
+        """Earlier releases kept them in config.yaml alone, and the policy's also with the policy."""
+        if "settings" in state:
+            return schema.values(schema.build(TrainSettings, state["settings"]))
+        if self._stored is not None:
+            return schema.values(self._stored)
+        _log.warning("Warning: %s is lost or damaged, so these settings are taken on trust.", self._config)
+        with suppress(InputError):
+            return {f"policy.{key}": value for key, value in saved_policy.read(self.policy).settings.items()}
+        return {}
