@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: train test gpu results setup
+.PHONY: train test gpu wheels results setup
 
 # Settings go in ARGS, for example: make train ARGS="preset=smoke"
 train: setup
@@ -13,13 +13,18 @@ test: setup
 	$(BIN)/mypy
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder $(ARGS)
 
-# The GPU tests, then the benchmark at the paper's size. Random weights, so nothing is downloaded.
-BENCH_7B := preset=gpu policy.language=random:7b policy.vision=random:vit_base_patch16_224 \
-	policy.head=flat policy.adapter_width=4096 ppo.num_envs=128 ppo.micro_batch_tokens=4096
-gpu: setup
-	$(BIN)/pytest tests/learner/test_gpu.py
-	$(BIN)/llarp bench train $(BENCH_7B) device=cuda out=runs/bench-7b.json $(ARGS)
-	$(BIN)/llarp bench train $(BENCH_7B) device=cuda compile=true out=runs/bench-7b-compiled.json $(ARGS)
+# Tests, benchmarks, a profile and a short run on a GPU. It needs no network and no `make setup`: without .venv it takes
+# $(PYTHON), and whatever that lacks from wheels/. ARGS=--rehearse tries it on a CPU.
+OUT ?= runs/gpu
+GPU_PYTHON ?= $(if $(wildcard .venv/installed),$(BIN)/python,$(PYTHON))
+gpu:
+	extra=$$(mktemp -d) && for wheel in $(wildcard wheels/*.whl); do $(GPU_PYTHON) -m zipfile -e $$wheel $$extra; done && \
+	PYTHONPATH=$$extra $(GPU_PYTHON) benchmarks/gpu.py $(OUT) $(ARGS)
+
+# What an image with torch and transformers usually lacks, to take along to a card with no network.
+WHEELS ?= gymnasium farama-notifications trimesh
+wheels:
+	$(PYTHON) -m pip download --quiet --no-deps --only-binary=:all: --python-version 3.12 --dest wheels $(WHEELS)
 
 # The tables and curves of docs/results.md, from the files in docs/results.
 results: setup

@@ -20,6 +20,11 @@ class Dealer:
     def restart(self) -> None:
         self.dealt, self.stays = 0, {}
 
+    def copy(self) -> "Dealer":
+        other = Dealer(self.episodes, self._shuffle, self._simulators)
+        other.dealt, other.stays = self.dealt, dict(self.stays)
+        return other
+
     def fingerprint(self) -> list[object]:
         first, last = self.episodes[0], self.episodes[-1]
         return [len(self.episodes), first.scene, first.instruction, last.scene, last.instruction]

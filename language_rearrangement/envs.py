@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from copy import deepcopy
 from typing import Any
 
 import gymnasium
@@ -45,6 +46,7 @@ class RearrangementVectorEnv(VectorEnv[Observation, Array, Array]):
 
     `draw="needed"` leaves out the frames that no skill is chosen from: an episode's last if it terminated,
     and those of episodes that are taken in order once more. The row then keeps the frame that it had.
+    Without `copy`, an observation's frames hold only until the next step.
     """
 
     def __init__(
@@ -64,6 +66,7 @@ class RearrangementVectorEnv(VectorEnv[Observation, Array, Array]):
         render_mode: str | None = None,
         draw: str = "all",
         forgiven: int = 0,
+        copy: bool = True,
     ) -> None:
         self._world: World = world or BuiltinWorld()
         if episodes is None:
@@ -81,7 +84,7 @@ class RearrangementVectorEnv(VectorEnv[Observation, Array, Array]):
             raise unknown("render mode", render_mode, ["rgb_array"])
         if draw not in _DRAW:
             raise unknown("draw", draw, _DRAW)
-        self._draw, self._shuffle = draw, shuffle
+        self._draw, self._shuffle, self._copies = draw, shuffle, copy
         self._options = TaskOptions(
             reward=reward,
             require_stop=require_stop,
@@ -114,6 +117,7 @@ class RearrangementVectorEnv(VectorEnv[Observation, Array, Array]):
         """Privileged: each row's goal and state."""
         self._frames: Frames = np.zeros((num_envs, image_size, image_size, 3), np.uint8)
         self._indices: dict[int, int] = {}
+        self._prepared: dict[tuple[int, int, int | None], Task] = {}
         self._ended = np.zeros(num_envs, bool)
         self._numbers = np.zeros(num_envs, np.int64)
 
@@ -144,6 +148,12 @@ class RearrangementVectorEnv(VectorEnv[Observation, Array, Array]):
         self._ended = terminated | truncated
         observation, info = self._observe(changed)
         return observation, rewards, terminated, truncated, info
+
+    def prepare_restarts(self) -> None:
+        """Set up now the episodes that the next step will deal. It changes nothing but that step's time."""
+        dealer, rng = self._dealer.copy(), deepcopy(self.np_random) if self._ended.any() else self.np_random
+        dealt = {row: dealer.deal(row, rng) for row in np.flatnonzero(self._ended).tolist()}
+        self._prepared = {(row, *dealt[row]): task for row, task in self._tasks_for(dealt).items()}
 
     def set_progress(self, share: float) -> None:
         """As so much of training is done, fewer mistakes are `forgiven`, and in its last third none."""
@@ -195,12 +205,22 @@ class RearrangementVectorEnv(VectorEnv[Observation, Array, Array]):
         self._load(dealt)
 
     def _load(self, dealt: Mapping[int, tuple[int, int | None]]) -> None:
+        ready = {
+            row: self._prepared[row, *its] for row, its in dealt.items() if (row, *its) in self._prepared
+        }
+        self.tasks |= ready | self._tasks_for({row: its for row, its in dealt.items() if row not in ready})
+        self._indices |= {row: index for row, (index, _) in dealt.items()}
+        self._prepared = {}
+
+    def _tasks_for(self, dealt: Mapping[int, tuple[int, int | None]]) -> dict[int, Task]:
         chosen = {}
         for row, (index, seed) in dealt.items():
-            self._indices[row], episode = index, self._dealer.episodes[index]
+            episode = self._dealer.episodes[index]
             chosen[row] = episode, episode.seed if seed is None else seed
-        for row, stage in self._world.load(chosen).items():
-            self.tasks[row] = Task(chosen[row][0], stage, chosen[row][1], self._options)
+        stages = self._world.load(chosen)
+        return {
+            row: Task(chosen[row][0], stage, chosen[row][1], self._options) for row, stage in stages.items()
+        }
 
     def _observe(self, changed: Iterable[int]) -> tuple[Observation, Info]:
         if self._draw == "needed" and not self._shuffle:
@@ -209,7 +229,7 @@ class RearrangementVectorEnv(VectorEnv[Observation, Array, Array]):
             self._world.render({row: self.tasks[row].state for row in changed}, self._frames)
         tasks = [self.tasks[row] for row in range(self.num_envs)]
         observation = {
-            "image": self._frames.copy(),
+            "image": self._frames.copy() if self._copies else self._frames,
             "instruction": tuple(task.episode.instruction for task in tasks),
             "holding": np.array([task.state.held is not None for task in tasks], np.int64),
         }
@@ -218,6 +238,7 @@ class RearrangementVectorEnv(VectorEnv[Observation, Array, Array]):
             "family": np.array([task.episode.family for task in tasks], object),
             "success": np.array([task.success for task in tasks]),
             "valid": np.array([task.last_valid for task in tasks]),
+            "frame_since": np.array([task.states.index(task.state) for task in tasks]),
         }
         return observation, info | {f"_{key}": np.ones(self.num_envs, bool) for key in info}
 

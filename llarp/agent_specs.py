@@ -18,6 +18,7 @@ from llarp.envs.protocol import Expert
 from llarp.evaluation.agents import Agent, PlannerAgent, RandomAgent, Turn
 from llarp.evaluation.spec import AgentSpec
 from llarp.importing import look_in_working_folder
+from llarp.ranks import Ranks
 from llarp.settings import EvalSettings
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ _USUAL_IMAGE_SIZE, _VLM_IMAGE_SIZE = 224, 512
 _CURVE_POINTS = 40
 
 
-def spec_for(settings: EvalSettings, agent: Any = None) -> AgentSpec:
+def spec_for(settings: EvalSettings, agent: Any = None, ranks: Ranks | None = None) -> AgentSpec:
     """For `agent`, which is a policy or anyone's agent, or else for what `settings.policy` names."""
     if not (name := settings.policy):
         raise InputError(f"say what to evaluate: policy=FOLDER, MODULE:NAME, or one of {', '.join(NAMES)}.")
@@ -40,7 +41,12 @@ def spec_for(settings: EvalSettings, agent: Any = None) -> AgentSpec:
     if agent is None:
         from llarp.policy.policy import Policy  # Slow to import.
 
-        agent = Policy.from_pretrained(name, device=settings.device, precision=settings.precision)
+        agent = Policy.from_pretrained(
+            name,
+            device=settings.device,
+            precision=settings.precision,
+            shard_over=ranks if settings.shard else None,
+        )
     # Asking for its class would import torch, which someone else's agent may not need.
     return _Learned(settings, agent) if hasattr(agent, "decide_in_context") else _Outside(settings, agent)
 

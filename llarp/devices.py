@@ -3,12 +3,15 @@
 import os
 import platform
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from language_rearrangement.errors import InputError
 
@@ -52,21 +55,42 @@ def cpu_has_bf16() -> bool:
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
+def fused_attention(device: torch.device) -> AbstractContextManager[object]:
+    """On Hopper torch prefers cuDNN, which builds a plan for every new shape, and ours seldom repeat."""
+    kernels = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+    return nullcontext() if device.type == "cpu" else sdpa_kernel(kernels)
+
+
 def send(array: NDArray[Any], device: torch.device) -> Tensor:
     """From pinned memory the host need not wait for the GPU's queue to drain."""
     tensor = torch.from_numpy(array)
-    return tensor if device.type == "cpu" else tensor.pin_memory().to(device, non_blocking=True)
+    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
+
+
+def send_rows(frames: NDArray[np.uint8], rows: Sequence[int], device: torch.device) -> Tensor:
+    """`send(frames[rows])`, with one copy on the host in place of two."""
+    staged = torch.empty(len(rows), *frames.shape[1:], dtype=torch.uint8, pin_memory=device.type == "cuda")
+    # In the default mode, NumPy would go through a buffer.
+    np.take(frames, rows, axis=0, out=staged.numpy(), mode="clip")
+    return staged.to(device, non_blocking=True)
 
 
 def start_fetching(tensor: Tensor) -> Callable[[], Tensor]:
-    """Queue a copy to the host. The function returned waits for that copy, and for nothing queued later."""
-    if tensor.is_cpu:
-        return lambda: tensor
-    copy = torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=True).copy_(tensor, non_blocking=True)
-    copied = torch.cuda.current_stream(tensor.device).record_event()
+    """Queue a copy to the host. The function returned waits for that copy, and for nothing queued later.
+
+    It is the one way in which training reads from the device.
+    """
+    copy = tensor.to("cpu", non_blocking=True)
+    copied = torch.cuda.current_stream(tensor.device).record_event() if tensor.is_cuda else None
 
     def arrival() -> Tensor:
-        copied.synchronize()
+        if copied:
+            copied.synchronize()
         return copy
 
     return arrival
+
+
+def fetch(tensor: Tensor) -> Any:
+    """`tensor.tolist()`."""
+    return start_fetching(tensor.detach())().tolist()

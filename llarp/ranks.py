@@ -14,6 +14,11 @@ if TYPE_CHECKING:
 class Ranks:
     rank = 0
     size = 1
+    before_exchange: Callable[[], None] | None = None
+    """Called before every exchange but `gather_numbers`, to serve ranks that are not there yet."""
+
+    def gather_numbers(self, number: int) -> list[int]:
+        return [number]
 
     def gather_bytes(self, content: bytes) -> list[bytes]:
         """Every rank's `content`, on every rank."""

@@ -5,6 +5,7 @@ the core only by its attributes, so that the core can import it.
 """
 
 import dataclasses
+import hashlib
 import importlib
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
@@ -92,7 +93,8 @@ class TrajectoryMembers:
             recalled = cache(partial(_unguided_recall, self.policy.skills, past, len(past)))
             if "guide" in self.policy.extensions:
                 recalled = cache(partial(list, [row[name].cpu().numpy() for name in _RECALLED]))
-            frame = Frame(bytes(row["digest"].tolist()).hex(), row["features"])
+            content = row["features"].float().cpu().numpy().tobytes()
+            frame = Frame(hashlib.sha256(content).hexdigest(), row["features"])
             made.append(Step(frame, past[-1][1], past[-1][0], chances, recalled))
         return made
 
@@ -184,10 +186,9 @@ def _unguided_recall(skills: Skills, past: Sequence[tuple[int, bool]], count: in
 
 def _upgraded_row(policy: Any, record: Mapping[str, Any], features: Tensor) -> dict[str, Tensor]:
     """Version 1 kept no memory of an episode, only the steps that it follows from."""
-    digests, holding, previous, chances = zip(*record["steps"], strict=True)
+    _, holding, previous, chances = zip(*record["steps"], strict=True)
     chances_NA, state = np.array(chances, np.float32), {}
     columns = {
-        "digest": np.array([list(bytes.fromhex(digest)) for digest in digests], np.uint8),
         "holding": np.array(holding, bool),
         "previous_skill": np.array(previous, np.int64),
     }

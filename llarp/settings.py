@@ -20,6 +20,22 @@ _BACKBONES = ("language", "layers", "step_layers", "pretrained", "vision")
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M"
 _SMALL_LLM, _SMALL_VLM = "HuggingFaceTB/SmolLM2-360M-Instruct", "HuggingFaceTB/SmolVLM-256M-Instruct"
 _MOST_SEED = 2**32 - 1
+_HOST_BENCH: dict[str, object] = {
+    "device": "cpu",
+    "task.pool": None,
+    "policy.language": "random:1x8x8x1x1",
+    "policy.layers": None,
+    "policy.reader": None,
+    "policy.vision": "random:test_vit",
+    "policy.image_size": 224,
+    "policy.adapter_width": 8,
+    "policy.head": "flat",
+    "policy.head_width": 8,
+    "ppo.num_envs": 256,
+    "ppo.env_groups": 2,
+    "ppo.env_workers": 16,
+}
+"""A GPU's set-up, with models too small to count."""
 _Training = TypeVar("_Training", bound="TrainSettings")
 
 
@@ -74,13 +90,16 @@ class PolicySettings:
     )
     train_language: bool = setting(False, "train all of policy.language")
     blind: bool = setting(False, "a control: every frame is black")
-    cache_mb: int = setting(128, "bound on the instruction cache, and on the frame cache", least=0)
+    cache_mb: int = setting(128, "bound on the instruction cache", least=0)
 
 
 @dataclass(kw_only=True)
 class PPOSettings:
     num_envs: int = setting(32, "environments on each rank", least=1, most=MOST_SIZE)
     env_groups: int = setting(1, "2 lets half of them step while a GPU decides for the others", least=1)
+    env_workers: int | None = setting(
+        None, "processes that step them; by default none, or with a GPU the spare cores", least=0, most=1024
+    )
     rollout_steps: int = setting(16, "steps of each environment between updates", least=1, most=MOST_SIZE)
     epochs: int = setting(1, "passes over each rollout", least=1)
     minibatches: int = setting(4, "optimiser steps in each pass", least=1, most=MOST_SIZE)
@@ -185,6 +204,7 @@ class MachineSettings(DeviceSettings):
     world: str = setting("builtin", "the simulator", choices=_WORLDS)
     env: str | None = setting(None, "a Gymnasium id in place of the benchmark, such as BabyAI-GoToObj-v0")
     env_kwargs: dict[str, Any] | None = setting(None, "its keyword arguments; also env_kwargs.NAME=VALUE")
+    shard: bool = setting(False, "split the frozen language model over the ranks, if one card cannot hold it")
     rank_timeout: float = setting(1800.0, "seconds to wait for another rank of the job", least=1, most=1e6)
     habitat: HabitatSettings = field(default_factory=HabitatSettings)
 
@@ -282,7 +302,9 @@ class DownloadSettings:
 
 @dataclass(kw_only=True)
 class BenchSettings(TrainSettings):
-    what: str = setting("train", "what to measure; may be given as a bare word", choices=("train", "sim"))
+    what: str = setting(
+        "train", "what to measure; may be given as a bare word", choices=("train", "sim", "host")
+    )
     out: str | None = setting(None, "a JSON file for the figures")
     repeats: int = setting(3, "timed rollouts of each contestant, after one to warm up", least=1)
 
@@ -293,7 +315,9 @@ def train_settings(words: Given) -> TrainSettings:
 
 def bench_settings(words: Sequence[str]) -> BenchSettings:
     # A rollout as long as an episode, as in the paper: a shorter one would add to the baseline's padding.
-    return _over_preset(BenchSettings, schema.bare_as("what", words), {"ppo.rollout_steps": MAX_STEPS})
+    given, defaults = schema.bare_as("what", words), {"ppo.rollout_steps": MAX_STEPS}
+    is_host = _over_preset(BenchSettings, given, {}).what == "host"
+    return _over_preset(BenchSettings, given, {**defaults, **(_HOST_BENCH if is_host else {})})
 
 
 def _over_preset(kind: type[_Training], words: Given, defaults: dict[str, object]) -> _Training:

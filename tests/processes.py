@@ -32,7 +32,10 @@ def launcher(ranks):
 @contextmanager
 def started(folder, *command):
     """Kills whatever is left of the job on the way out."""
-    environment = os.environ | {"OMP_NUM_THREADS": "1", "PYTHONPATH": str(Path(__file__).parent)}
+    environment = os.environ | {
+        "OMP_NUM_THREADS": "1",
+        "PYTHONPATH": os.pathsep.join(map(str, Path(__file__).parents[:2])),
+    }
     if sys.platform == "linux":
         environment["GLOO_SOCKET_IFNAME"] = "lo"
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}

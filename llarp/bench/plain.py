@@ -1,7 +1,8 @@
 """The baseline: the same policy, computed the way the released LLaRP does it, on stock transformers.
 
-Instructions are padded to 30 tokens and episodes to 32 steps, the instruction is recomputed in every
-update, and every frame is encoded. Shapes: B rows, T tokens, S tokens per step, D model width.
+Instructions are padded to 30 tokens, beside any prompt, and episodes to 32 steps. Instruction and prompt are
+recomputed for every episode and update, and every frame is encoded.
+Shapes: B rows, T tokens, S tokens per step, D model width.
 """
 
 from collections.abc import Mapping, Sequence
@@ -9,13 +10,15 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import pad
 from transformers import DynamicCache
 
 from language_rearrangement import MAX_STEPS
 from llarp.devices import send
 from llarp.models.loading import CACHE_ARGUMENT
+from llarp.models.onednn import use_stock_kernels
+from llarp.models.stock_layers import twin
 from llarp.policy.actor import Actor
 from llarp.policy.decoders import Decision
 from llarp.policy.language import Instruction
@@ -26,38 +29,71 @@ INSTRUCTION_TOKENS = 30
 
 
 class PlainPolicy(Policy):
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        use_stock_kernels(self)
+        language, model = self.language, self.language.model
+        for weight in model.parameters():
+            weight.data = weight.data if weight.requires_grad else weight.data.to(language.dtype)
+        self._preamble = (
+            language.tokeniser.start + language.tokeniser.encode(self.preamble) if self.preamble else []
+        )
+        self.padded = len(self._preamble) + len(language.tokens("")) + INSTRUCTION_TOKENS - 1
+        """The tokens before an episode's first step."""
+        self._parts = {"late": model}
+        if entry := language.first_layer:
+            self._parts = {"early": twin(model), "late": twin(model)}
+            self._parts["early"].layers, self._parts["early"].norm = (
+                self._parts["early"].layers[:entry],
+                nn.Identity(),
+            )
+            self._parts["late"].layers = self._parts["late"].layers[entry:]
+            for index, layer in enumerate(self._parts["late"].layers):
+                layer.self_attn.layer_idx = index
+
     def forward(self, spans: Sequence[Span]) -> Decision:
         spans = Spans.of(spans)
         tokens_NSD, stops = self.adapter(spans.context), spans.stop_B.tolist()
-        steps = torch.stack(
-            [pad(part, (0, 0, 0, 0, 0, MAX_STEPS - len(part))) for part in tokens_NSD.split(stops)]
-        )
-        words_BTD, real_BT = self.padded_instructions([span.trajectory.text for span in spans])
-        inputs = torch.cat([words_BTD, steps.flatten(1, 2).to(words_BTD.dtype)], dim=1)
-        hidden = self.stock(inputs, pad(real_BT, (0, inputs.shape[1] - INSTRUCTION_TOKENS), value=True))
 
-        at_steps = hidden[:, INSTRUCTION_TOKENS:].view_as(steps)
+        def by_episode(tokens_NSD: Tensor) -> Tensor:
+            parts = tokens_NSD.split(stops)
+            return torch.stack([pad(part, (0, 0, 0, 0, 0, MAX_STEPS - len(part))) for part in parts])
+
+        steps = by_episode(self.entering(tokens_NSD, spans, spans.stop_B))
+        words_BTD, real_BT = self.padded_instructions([span.trajectory.text for span in spans])
+        inputs = torch.cat(
+            [self.before_entry(words_BTD, real_BT), steps.flatten(1, 2).to(words_BTD.dtype)], dim=1
+        )
+        hidden = self.stock(inputs, pad(real_BT, (0, inputs.shape[1] - self.padded), value=True))
+
+        at_steps = hidden[:, self.padded :].view_as(steps)
         wanted = send(
             np.array([[span.start <= t < span.stop for t in range(MAX_STEPS)] for span in spans]),
             steps.device,
         )
         read = self.described(hidden if self.language.is_trained else hidden.detach(), words_BTD, real_BT)
-        return self.decide(at_steps[wanted], steps[wanted], spans.with_instructions(read))
+        return self.decide(at_steps[wanted], by_episode(tokens_NSD)[wanted], spans.with_instructions(read))
 
     def tokens_to_replay(self, span: Span) -> int:
-        return INSTRUCTION_TOKENS + MAX_STEPS * self.settings.tokens_per_frame
+        return self.padded + MAX_STEPS * self.settings.tokens_per_frame
 
     def padded_instructions(self, texts: Sequence[str]) -> tuple[Tensor, Tensor]:
         """Embeddings, padded on the left, and which of them are real."""
-        sentences = [self.language.tokens(text) for text in texts]
-        ids = send(
-            np.array([[-1] * (INSTRUCTION_TOKENS - len(s)) + s for s in sentences]), self.verbs_AV.device
-        )
+        sentences = [self._preamble + self.language.tokens(text) for text in texts]
+        ids = send(np.array([[-1] * (self.padded - len(s)) + s for s in sentences]), self.verbs_AV.device)
         return self.language.model.get_input_embeddings()(ids.clamp_min(0)), ids >= 0
 
-    def stock(self, inputs_BTD: Tensor, real_BT: Tensor, cache: DynamicCache | None = None) -> Tensor:
+    def before_entry(self, words_BTD: Tensor, real_BT: Tensor) -> Tensor:
+        """With late entry, the instructions first pass the early layers alone."""
+        if "early" not in self._parts:
+            return words_BTD
+        return self.stock(words_BTD, real_BT, part="early").to(words_BTD.dtype)
+
+    def stock(
+        self, inputs_BTD: Tensor, real_BT: Tensor, cache: DynamicCache | None = None, part: str = "late"
+    ) -> Tensor:
         positions = (real_BT.cumsum(dim=1) - 1).clamp_min(0)[:, -inputs_BTD.shape[1] :]
-        output = self.language.model(
+        output = self._parts[part](
             inputs_embeds=inputs_BTD,
             attention_mask=real_BT,
             position_ids=positions,
@@ -68,7 +104,8 @@ class PlainPolicy(Policy):
         return hidden
 
     def described(self, hidden_BTD: Tensor, words_BTD: Tensor, real_BT: Tensor) -> list[Instruction]:
-        hidden_ND, lengths = hidden_BTD[:, :INSTRUCTION_TOKENS][real_BT], real_BT.sum(dim=1).tolist()
+        real_BT = real_BT & (real_BT.cumsum(dim=1) > len(self._preamble))
+        hidden_ND, lengths = hidden_BTD[:, : self.padded][real_BT], real_BT.sum(dim=1).tolist()
         return self.language.described(words_BTD[real_BT], hidden_ND, hidden_ND[:, :0], lengths, ())
 
 
@@ -88,17 +125,23 @@ class PlainActor(Actor):
         self._last: list[Tensor] = []
 
     @torch.no_grad()
-    def observe(self, observation: Mapping[str, Any], previous_skills: Mapping[int, int | None]) -> Decision:
+    def observe(
+        self,
+        observation: Mapping[str, Any],
+        previous_skills: Mapping[int, int | None],
+        frame_since: object = None,
+    ) -> Decision:
         rows, policy = list(previous_skills), self.policy
         if starting := [row for row in rows if previous_skills[row] is None]:
             self._start(starting, [observation["instruction"][row] for row in starting])
         features = policy.vision(send(observation["image"][rows], self._real_BT.device))
-        self._append(np.zeros((len(rows), 32), np.uint8), features, observation, previous_skills)
+        self._append(features, observation, previous_skills)
 
         spans = Spans.latest([self.trajectories[row] for row in range(self._rows)])
         tokens_BSD = policy.adapter(spans.steps)
         self._real_BT = pad(self._real_BT, (0, tokens_BSD.shape[1]), value=True)
-        hidden = policy.stock(tokens_BSD.to(policy.language.model.dtype), self._real_BT, self._stock)
+        entering_BSD = policy.entering(tokens_BSD, spans, np.ones_like(spans.stop_B))
+        hidden = policy.stock(entering_BSD.to(policy.language.model.dtype), self._real_BT, self._stock)
         self._drop_oldest(tokens_BSD.shape[1])
         self._last = list(policy.decide(hidden, tokens_BSD, spans))
         return self.refresh_cache(rows)
@@ -110,19 +153,24 @@ class PlainActor(Actor):
     def _start(self, rows: list[int], texts: list[str]) -> None:
         words, real = self.policy.padded_instructions(texts)
         fresh: Any = DynamicCache()
-        read = self.policy.described(self.policy.stock(words, real, fresh), words, real)
+        entering = self.policy.before_entry(words, real)
+        read = self.policy.described(self.policy.stock(entering, real, fresh), words, real)
+        for instruction, entry_D in zip(read, entering[:, -1].float(), strict=True):
+            instruction.entry_D = entry_D
         self._begin(rows, texts, read)
         if self._stock is None:
             self._stock, self._real_BT = fresh, real
             return
-        self._real_BT[rows] = pad(real, (0, self._real_BT.shape[1] - INSTRUCTION_TOKENS))
+        self._real_BT[rows] = pad(real, (0, self._real_BT.shape[1] - self.policy.padded))
         for layer, new in zip(self._stock.layers, fresh.layers, strict=True):
-            layer.keys[rows, :, :INSTRUCTION_TOKENS] = new.keys
-            layer.values[rows, :, :INSTRUCTION_TOKENS] = new.values
+            layer.keys[rows, :, : self.policy.padded] = new.keys
+            layer.values[rows, :, : self.policy.padded] = new.values
 
     def _drop_oldest(self, count: int) -> None:
-        if (length := self._real_BT.shape[1]) > INSTRUCTION_TOKENS + MAX_STEPS * count:
-            kept = send(np.r_[:INSTRUCTION_TOKENS, INSTRUCTION_TOKENS + count : length], self._real_BT.device)
+        if (length := self._real_BT.shape[1]) > self.policy.padded + MAX_STEPS * count:
+            kept = send(
+                np.r_[: self.policy.padded, self.policy.padded + count : length], self._real_BT.device
+            )
             self._real_BT = self._real_BT[:, kept]
             for layer in self._stock.layers:
                 layer.keys, layer.values = (

@@ -5,17 +5,17 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import VectorWrapper
 
-from language_rearrangement.envs import Array, RearrangementVectorEnv
+from llarp.envs.protocol import Array
 
 
-class Scripted(VectorWrapper):
+class Scripted:
     """For `steps` steps, ignores the skills it is given and plays the planner's, or else random ones."""
 
-    def __init__(self, env: RearrangementVectorEnv, follow_planner: bool, steps: int) -> None:
-        super().__init__(env)
-        self._world, self._follow_planner, self._steps = env, follow_planner, steps
+    def __init__(self, env: Any, follow_planner: bool, steps: int) -> None:
+        self.env, self._follow_planner, self._steps = env, follow_planner, steps
+        self.num_envs, self.metadata, self.close = env.num_envs, env.metadata, env.close
+        self.snapshot, self.restore = env.snapshot, env.restore
         self._script: Iterator[Array] = iter(())
         self.seconds = 0.0
 
@@ -27,16 +27,10 @@ class Scripted(VectorWrapper):
         if self._follow_planner:
             self.env.reset(seed=seed)
             for skills in script:
-                skills[:] = self._world.expert_skills(range(self.num_envs))
+                skills[:] = self.env.expert_skills(range(self.num_envs))
                 self.env.step(skills)
         self._script = iter(script)
         return self.env.reset(seed=seed)
-
-    def snapshot(self) -> dict[str, Any]:
-        return self._world.snapshot()
-
-    def restore(self, snapshot: dict[str, Any]) -> None:
-        self._world.restore(snapshot)
 
     def step(self, actions: Any) -> Any:
         began = time.perf_counter()

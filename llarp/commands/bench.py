@@ -13,7 +13,7 @@ from rich.table import Table
 
 from language_rearrangement import InputError, storage
 from language_rearrangement.storage import user_path
-from llarp.bench import training, worlds
+from llarp.bench import host, training, worlds
 from llarp.devices import choose_device
 from llarp.envs.rearrangement import make_world, training_envs
 from llarp.settings import BenchSettings
@@ -32,7 +32,7 @@ def run(settings: BenchSettings, console: Console) -> None:
     device = choose_device(settings.device)
     if device.type == "cuda":
         torch.cuda.set_device(device)
-    figures = (_training if settings.what == "train" else _worlds)(settings, console)
+    figures = {"train": _training, "sim": _worlds, "host": _host}[settings.what](settings, console)
     machine = {
         "gpu": torch.cuda.get_device_name(device) if device.type == "cuda" else None,
         "cpu": torch.cpu.get_capabilities().get("cpu_name", platform.machine()),
@@ -70,6 +70,23 @@ def _training(settings: BenchSettings, console: Console) -> dict[str, Any]:
         console.print(
             f"speedup_{kind}: {figures[f'speedup_{kind}']:.2f} (turns: {min(turns):.2f} to {max(turns):.2f})"
         )
+    return figures
+
+
+def _host(settings: BenchSettings, console: Console) -> dict[str, Any]:
+    if settings.env:
+        raise InputError("the host's benchmark plays Language Rearrangement. Leave out env.")
+    threads = torch.get_num_threads()
+    # With more, torch would hand a part of the work to threads that are not timed.
+    torch.set_num_threads(1)
+    try:
+        figures = host.microseconds_per_step(settings)
+    finally:
+        torch.set_num_threads(threads)
+    table = Table("phase", "microseconds a step", box=box.SIMPLE)
+    for phase, spent in (*figures["by_phase"].items(), ("all", figures["host_microseconds_per_step"])):
+        table.add_row(phase, f"{spent:.1f}")
+    console.print(table)
     return figures
 
 

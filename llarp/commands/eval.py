@@ -19,4 +19,4 @@ def score(settings: EvalSettings, console: Console, agent: object = None) -> dic
     with joined(settings.device, settings.rank_timeout) as ranks:
         console.quiet = ranks.rank > 0
         animation.check_format(settings.video)
-        return evaluate(settings, ranks, console, spec_for(settings, agent))
+        return evaluate(settings, ranks, console, spec_for(settings, agent, ranks))

@@ -18,6 +18,7 @@ from llarp.envs.protocol import Array, Info, Observation
 
 TRAINING_SEEDS = 1 << 31, 1 << 32
 """Evaluation draws its seeds below these."""
+_COMPARED_FRAMES = 16
 _USUAL_STEPS = 1000
 """What efficiency is measured against if the environment declares no limit."""
 
@@ -42,6 +43,9 @@ class _Row:
     seen: Seen
     limit: int
     actions: list[int] = field(default_factory=list)
+    frames: dict[int, Array] = field(default_factory=dict)
+    """The latest distinct ones, by the step at which each was first seen."""
+    frame_since: int = 0
     said_success: bool | None = None
     """Whether the environment has reported success at any step. None while it reports neither way."""
     success: bool = False
@@ -49,6 +53,11 @@ class _Row:
     ended: bool = False
     is_lost: bool = False
     """Its episode did not come out the same on resuming, so it is cut at its next step."""
+
+    def note_frame(self) -> None:
+        image, now = self.seen.image, len(self.actions)
+        self.frame_since = next((n for n, old in self.frames.items() if np.array_equal(old, image)), now)
+        self.frames = dict([*(self.frames | {self.frame_since: image}).items()][-_COMPARED_FRAMES:])
 
 
 def trials(name: str, count: int, seed: int, kwargs: Mapping[str, Any] | None = None) -> list[Trial]:
@@ -149,6 +158,7 @@ class GymnasiumBatch(VectorEnv[Observation, Array, Array]):
     def _begin(self, row: int, seed: int, number: int) -> None:
         env = self._envs[row]
         self._rows[row] = _Row(seed, number, env.reset(seed), env.step_limit() or _USUAL_STEPS)
+        self._rows[row].note_frame()
 
     def _act(self, row: int, action: int) -> tuple[float, bool, bool]:
         playing, reward, terminated, truncated = self._rows[row], 0.0, False, False
@@ -157,6 +167,7 @@ class GymnasiumBatch(VectorEnv[Observation, Array, Array]):
         if playing.valid:
             playing.seen, reward, terminated, truncated, said = self._envs[row].step(action)
             playing.said_success = playing.said_success or (playing.said_success if said is None else said)
+            playing.note_frame()
         said = playing.said_success
         playing.success = terminated and reward > 0 if said is None else said
         most = max(playing.limit, MOST_STEPS) if playing.valid else playing.limit
@@ -181,6 +192,7 @@ class GymnasiumBatch(VectorEnv[Observation, Array, Array]):
             "family": np.array([self._name.rpartition(":")[2]] * len(rows), object),
             "success": np.array([row.success for row in rows]),
             "valid": np.array([row.valid for row in rows]),
+            "frame_since": np.array([row.frame_since for row in rows]),
             "max_episode_steps": np.array([row.limit for row in rows]),
         }
         return observation, info

@@ -12,7 +12,10 @@ Observation = dict[str, Any]
 There may be an `action_mask`, which is true for the skills that can be chosen.
 """
 Info = dict[str, Any]
-"""By row: `success`, `valid` (of the last skill), `family` and `episode_number`. No policy sees it."""
+"""By row: `success`, `valid` (of the last skill), `family` and `episode_number`. No policy sees it.
+
+`frame_since` is an earlier step of the episode that had the same frame, or else this one. It saves encoding.
+"""
 
 
 class Env(Protocol):

@@ -1,11 +1,13 @@
 """The world and the episodes that a command's settings ask for."""
 
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from rich.console import Console
 
 from language_rearrangement import SPLITS, Episode, evaluation_episodes, read_episodes, training_episodes
+from language_rearrangement.cores import own_cores
 from language_rearrangement.envs import RearrangementVectorEnv
 from language_rearrangement.episodes.scenes import BUILTIN_SCENES
 from language_rearrangement.episodes.task_file import TaskFile
@@ -17,13 +19,14 @@ from language_rearrangement.worlds.habitat import HabitatWorld
 from llarp.envs.contract import Findings, examine
 from llarp.envs.gymnasium_batch import GymnasiumBatch
 from llarp.envs.protocol import Env
+from llarp.envs.workers import Workers
 from llarp.envs.wrapped_benchmark import WrappedBenchmark, wrapped_world
 from llarp.settings import EpisodeChoice, MachineSettings, TrainSettings
 from llarp.terminal import cell
 
 MOST_EPISODES = 250_000
 """Of one evaluation, which keeps them all in memory."""
-_CHECKED_EPISODES = 50
+_CHECKED_EPISODES, _LEAST_ROWS_OF_A_WORKER = 50, 16
 
 
 def make_world(settings: MachineSettings, cache: Path | None = None) -> World:
@@ -50,24 +53,49 @@ def training_envs(
     rows, groups = settings.ppo.num_envs, settings.ppo.env_groups
     if groups > rows:
         raise InputError(f"ppo.env_groups is {groups}, but there are only ppo.num_envs={rows}.")
-    for group in range(groups):
-        count = len(range(group, rows, groups))
+    workers = -(-_worker_count(settings) // groups)
+
+    def make(count: int, lent: World | None = None) -> Env:
+        size = settings.policy.image_size
         if settings.env:
             kind = WrappedBenchmark if wrapped_world(settings.env, settings.env_kwargs) else GymnasiumBatch
-            size, kwargs = settings.policy.image_size, settings.env_kwargs
-            yield kind(settings.env, count, image_size=size, kwargs=kwargs, wide_seeds=wide_seeds)
-            continue
-        yield RearrangementVectorEnv(
+            return kind(
+                settings.env, count, image_size=size, kwargs=settings.env_kwargs, wide_seeds=wide_seeds
+            )
+        return RearrangementVectorEnv(
             count,
             episodes=episodes,
-            world=world.borrowed() if world and not group else make_world(settings),
-            image_size=settings.policy.image_size,
+            world=lent.borrowed() if lent else make_world(settings),
+            image_size=size,
             reward=settings.task.reward,
             require_stop=settings.task.require_stop,
             forgiven=settings.task.forgiven,
             patience=settings.task.patience,
             draw="none" if settings.policy.blind else "needed",
+            copy=False,
         )
+
+    for group in range(groups):
+        count = len(range(group, rows, groups))
+        if workers:
+            yield Workers(make, count, settings.policy.image_size, workers, settings.rank_timeout)
+        else:
+            yield make(count, None if group else world)
+
+
+def _worker_count(settings: TrainSettings) -> int:
+    """On a CPU the policy needs every core. Someone else's environment may not survive a fork."""
+    given = settings.ppo.env_workers
+    if given and settings.world == "habitat":
+        raise InputError("Habitat has processes of its own. Set habitat.workers, and not ppo.env_workers.")
+    if given is not None or settings.env or settings.world == "habitat" or sys.platform != "linux":
+        return given or 0
+    from llarp.devices import choose_device  # Slow to import.
+
+    groups = settings.ppo.env_groups
+    spare = min(own_cores() - 1, settings.ppo.num_envs // groups // _LEAST_ROWS_OF_A_WORKER)
+    # Groups take turns, so each can have all of those cores.
+    return spare * groups if spare > 1 and choose_device(settings.device).type == "cuda" else 0
 
 
 def examined(settings: MachineSettings, console: Console) -> Findings:

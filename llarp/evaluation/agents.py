@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from llarp.envs.protocol import Env, Expert
+from llarp.envs.protocol import Array, Env, Expert
 
 
 class Turn(NamedTuple):
@@ -17,6 +17,8 @@ class Turn(NamedTuple):
     """Seeded by each row's episode. An agent that draws only from these plays alike in any batch."""
     skills: Sequence[str] = ()
     """The name of each skill, such as `pick apple`."""
+    frame_since: Array | None = None
+    """By row, an earlier step of the episode that had the same frame, or else this one."""
 
 
 class Agent(Protocol):

@@ -30,7 +30,7 @@ class PolicyAgent:
                 np.asarray(Image.fromarray(frame).resize(self._size)) for frame in observation["image"]
             ]
             observation = {**observation, "image": np.stack(resized)}
-        decision = self._actor.observe(observation, turn.previous_skills)
+        decision = self._actor.observe(observation, turn.previous_skills, turn.frame_since)
         rows = dict(zip(turn.previous_skills, decision.log_probabilities_NA.cpu().numpy(), strict=True))
         self.choices = {
             row: [(int(s), round(float(np.exp(scores[s])), 3)) for s in np.argsort(-scores)[:_TOP_CHOICES]]

@@ -52,7 +52,9 @@ def play(agent: Agent, env: Env, episodes: Sequence[Case]) -> Iterator[tuple[int
         skills = np.zeros(env.num_envs, np.int64)
         if playing:
             previous = {row: played.skills[-1] if played.skills else None for row, played in playing.items()}
-            skills[list(playing)] = agent.act(Turn(observation, previous, rngs, names))
+            skills[list(playing)] = agent.act(
+                Turn(observation, previous, rngs, names, info.get("frame_since"))
+            )
         observation, rewards, terminated, truncated, info = env.step(skills)
         ended = terminated | truncated
         for row, played in list(playing.items()):

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pad, scaled_dot_product_attention
 
-from llarp.devices import send
+from llarp.devices import fused_attention, send
 
 Integers = NDArray[np.int64]
 _GROWTH = 32
@@ -46,7 +46,7 @@ class KVCache:
         cls, pasts_TL2HE: Sequence[Tensor], first_layer: int = 0, prompt_PL2HE: Tensor | None = None
     ) -> "KVCache":
         """A row for each past. Gradients flow back into them."""
-        room = max(map(len, pasts_TL2HE))
+        room = max(past.shape[0] for past in pasts_TL2HE)
         cache = cls(len(pasts_TL2HE), prompt_PL2HE=prompt_PL2HE, first_layer=first_layer, room=room)
         cache.restart(range(len(pasts_TL2HE)), pasts_TL2HE)
         return cache
@@ -59,7 +59,7 @@ class KVCache:
 
     def restart(self, rows: Sequence[int], pasts_TL2HE: Sequence[Tensor]) -> None:
         """Each of `rows` forgets all but its new past. It takes one copy per layer, however many they are."""
-        self.lengths[rows] = lengths = np.array([len(past) for past in pasts_TL2HE])
+        self.lengths[rows] = lengths = np.array([past.shape[0] for past in pasts_TL2HE])
         self.reserve(int(lengths.max()))
         index_N, column_N = ragged(lengths)
         row, column = send(np.stack([np.array(rows)[index_N], column_N]), pasts_TL2HE[0].device)
@@ -160,9 +160,9 @@ class Attention:
         # On a CPU, the fused kernel takes several times as long in bf16 as plain products do in fp32.
         if prompt_2HPE is None and softcap is None and not (keys.is_cpu and keys.dtype == torch.bfloat16):
             queries = self._by_key_head(queries_NHE, shared)
-            return self._packed(
-                scaled_dot_product_attention(queries, keys, values, mask, scale=scale), length
-            )
+            with fused_attention(keys.device):
+                mixed = scaled_dot_product_attention(queries, keys, values, mask, scale=scale)
+            return self._packed(mixed, length)
 
         queries_NHE = queries_NHE.float() * (scale or queries_NHE.shape[-1] ** -0.5)
         mixed, weight = _mix(

@@ -45,7 +45,7 @@ class Backbone:
         self._layers = FusedLlama(self.model) if is_fused else StockLayers(self.model)
 
     @classmethod
-    def checked(cls, model: Any, name: str) -> "Backbone":
+    def checked(cls, model: Any, name: str, fused: bool = True) -> "Backbone":
         """Refuses a model that would compute something else here than in transformers."""
         decoder = model.get_decoder()
         if type(decoder) is not LlamaModel or not getattr(decoder.config, "is_causal", True):
@@ -58,7 +58,7 @@ class Backbone:
                     f"{name}, a {model.config.model_type} model, cannot be a backbone: {cause}. Choose a "
                     "decoder-only transformer, such as LLaMA, Mistral, Qwen, Gemma or Phi-3."
                 )
-        return cls(model)
+        return cls(model, fused=fused)
 
     @classmethod
     def frozen(cls, model: Any, name: str, device: torch.device) -> "Backbone":
@@ -76,10 +76,11 @@ class Backbone:
 
     def logits(self, hidden: Tensor, tokens: Sequence[int] | None = None) -> Tensor:
         """The output layer, for the whole vocabulary or for some `tokens`."""
-        head, chosen = self._head, list(tokens or ())
+        head = self._head
         if tokens is None:
             logits: Tensor = head(hidden.to(head.weight.dtype)).float()
         else:
+            chosen = send(np.array(tokens), hidden.device)
             logits = hidden @ head.weight[chosen].float().T + (0 if head.bias is None else head.bias[chosen])
         return self._logit_cap * (logits / self._logit_cap).tanh() if self._logit_cap else logits
 

@@ -85,7 +85,7 @@ def _joined(parts: list[Any]) -> nn.Linear:
         setattr(joined, name, nn.Parameter(whole, requires_grad=False))
         for part, view in zip(parts, whole.split(sizes), strict=True):
             getattr(part, name).data = view
-    if joined.weight.dtype == torch.bfloat16:
+    if joined.weight.dtype == torch.bfloat16 and joined.weight.is_cpu:
         store_in_bf16(joined)
     prepack(joined)
     return joined

@@ -86,17 +86,27 @@ def load_pretrained(
     kind: Any, name: str, setting: str, is_cut: bool = False, **options: Any
 ) -> tuple[Any, Tokeniser]:
     with loading("language model", name, setting):
-        has_own_tokens = (user_path(name) / "tokenizer_config.json").is_file()
-        tokenizer = AutoTokenizer.from_pretrained(
-            os.path.expanduser(name) if has_own_tokens else weights_of(name), trust_remote_code=False
-        )
+        tokenizer = load_tokenizer(name)
         model = checked_model(kind, weights_of(name), is_cut, **options)
     check_tokenizer(tokenizer, model, name)
+    return model, plain_tokeniser(tokenizer)
 
+
+def load_tokenizer(name: str) -> Any:
+    has_its_own = (user_path(name) / "tokenizer_config.json").is_file()
+    source = os.path.expanduser(name) if has_its_own else weights_of(name)
+    return AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+
+
+def random_tokeniser(config: Any) -> Tokeniser:
+    return Tokeniser(partial(hashed_words, vocabulary=config.vocab_size), [0])
+
+
+def plain_tokeniser(tokenizer: Any) -> Tokeniser:
     def encode(text: str) -> list[int]:
         return list(tokenizer(text, add_special_tokens=False, split_special_tokens=True)["input_ids"])
 
-    return model, Tokeniser(encode, [] if tokenizer.bos_token_id is None else [tokenizer.bos_token_id])
+    return Tokeniser(encode, [] if tokenizer.bos_token_id is None else [tokenizer.bos_token_id])
 
 
 def identity(name: str) -> object:
@@ -115,8 +125,7 @@ def _load(
 ) -> tuple[Any, Tokeniser]:
     config = language_config(name, layers, setting)
     if is_random(name):
-        words = Tokeniser(partial(hashed_words, vocabulary=config.vocab_size), [0])
-        return random_llama(config, dtype, with_head), words
+        return random_llama(config, dtype, with_head), random_tokeniser(config)
     kind: Any = AutoModel
     if with_head or _is_adapter(name):
         kind = AutoModelForImageTextToText if _is_vlm(config) else AutoModelForCausalLM

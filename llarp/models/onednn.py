@@ -11,12 +11,14 @@ from torch import Tensor, nn
 
 from llarp.devices import cpu_has_bf16
 
+_LEAST_WEIGHTS = 1 << 14
+
 
 def prepack(model: nn.Module) -> None:
     """Swap the kernels of `model`'s frozen layers. Off the CPU they stay the stock ones."""
     if torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX"):
         for layer in model.modules():
-            if type(layer) in (nn.Linear, _WideningLinear):
+            if type(layer) in (nn.Linear, _WideningLinear) and _is_large(layer):
                 layer.__class__ = _Linear
             elif (
                 type(layer) is nn.Conv2d
@@ -24,6 +26,11 @@ def prepack(model: nn.Module) -> None:
                 and isinstance(layer.padding, tuple)
             ):
                 layer.__class__ = _Convolution
+
+
+def _is_large(layer: Any) -> bool:
+    """For a small one, compiling a kernel for each batch size costs more than it saves."""
+    return bool(layer.weight.numel() >= _LEAST_WEIGHTS)
 
 
 def use_stock_kernels(model: nn.Module) -> None:

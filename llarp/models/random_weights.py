@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -23,7 +24,12 @@ _SHAPE_FIELDS = (
     "num_key_value_heads",
 )
 _MOST_LAYERS = 1024
-_NAMED_SHAPES = {"tiny": "2x32x64x4x2", "135m": "30x576x1536x9x3", "7b": "32x4096x11008x32x32"}
+_NAMED_SHAPES = {
+    "tiny": "2x32x64x4x2",
+    "135m": "30x576x1536x9x3",
+    "7b": "32x4096x11008x32x32",
+    "13b": "40x5120x13824x40x40",
+}
 
 
 def is_random(name: str) -> bool:
@@ -66,22 +72,20 @@ def hashed_words(text: str, vocabulary: int) -> list[int]:
     return [zlib.crc32(word.encode()) % vocabulary for word in re.findall(r"\w+|\S", text.lower())]
 
 
+def drawn(name: str, like: Tensor, scale: float) -> Tensor:
+    if like.ndim == 1:
+        return torch.zeros(like.shape, dtype=like.dtype)
+    generator = torch.Generator().manual_seed(zlib.crc32(name.encode()))
+    return torch.randn(like.shape, generator=generator).mul_(scale).to(like.dtype)
+
+
 def randomise(model: Any, keep_embeddings: bool = False) -> None:
     """The weights are drawn one by one, so that a 7B model never exists whole in fp32."""
-
-    def draw(name: str, like: Tensor) -> Tensor:
-        if like.ndim == 1:
-            return torch.zeros(like.shape, dtype=like.dtype)
-        generator = torch.Generator().manual_seed(zlib.crc32(name.encode()))
-        return (
-            torch.randn(like.shape, generator=generator).mul_(model.config.initializer_range).to(like.dtype)
-        )
-
     kept = model.get_input_embeddings().weight if keep_embeddings else None
     old = {name: weight for name, weight in model.named_parameters() if weight is not kept}
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        drawn = dict(zip(old, pool.map(draw, old, old.values()), strict=True))
-    model.load_state_dict(drawn, strict=False, assign=True)
+        new = pool.map(partial(drawn, scale=model.config.initializer_range), old, old.values())
+    model.load_state_dict(dict(zip(old, new, strict=True)), strict=False, assign=True)
     for module in model.modules():
         # A norm starts at one in most families, and at zero in those that add one to it.
         if "Norm" in type(module).__name__:

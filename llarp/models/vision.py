@@ -1,6 +1,6 @@
-"""Frames to features, through a frozen encoder that sees each distinct frame once."""
+"""Frames to features, through a frozen encoder."""
 
-import hashlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,9 @@ from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool2d, adaptive_max_pool2d
 
 from language_rearrangement.errors import InputError
-from llarp.devices import send
+from llarp.devices import fused_attention, send_rows
 from llarp.models import vc1
 from llarp.models.encoders import load_encoder, split_stage
-from llarp.models.lru import LRUCache
 from llarp.models.onednn import prepack
 from llarp.settings import PolicySettings
 
@@ -26,6 +25,7 @@ _PATCH_PIXELS, _FRAMES_AT_ONCE = 8, 4
 class Vision(nn.Module):
     mean: Tensor
     deviation: Tensor
+    of_black: Tensor
 
     def __init__(self, settings: PolicySettings, dtype: torch.dtype) -> None:
         super().__init__()
@@ -48,11 +48,12 @@ class Vision(nn.Module):
         prepack(self.encoder)
         self.register_buffer("mean", 255 * torch.tensor(mean)[:, None, None], persistent=False)
         self.register_buffer("deviation", 255 * torch.tensor(deviation)[:, None, None], persistent=False)
-        self.cache: LRUCache[Tensor] = LRUCache(settings.cache_mb << 20)
         self._frame_shape = (size, size, 3)
         random_state = torch.get_rng_state()
         try:
-            self.shape: torch.Size = self(torch.zeros(1, *self._frame_shape, dtype=torch.uint8)).shape[1:]
+            black = torch.zeros(1, *self._frame_shape, dtype=torch.uint8)
+            self.register_buffer("of_black", self(black), persistent=False)
+            self.shape: torch.Size = self.of_black.shape[1:]
             """Of one frame's features: (width), or (patches, width) for a resampler or a cut encoder."""
         except (RuntimeError, AssertionError, ValueError, TypeError) as error:
             raise InputError(f"{name} cannot take policy.image_size={size}: {error}") from error
@@ -94,24 +95,14 @@ class Vision(nn.Module):
             torch.cat([pooled, adaptive_avg_pool2d(pixels, side)], dim=1), "n c h w -> n (h w) c"
         )
 
-    def encode(self, frames: NDArray[np.uint8]) -> tuple[NDArray[np.uint8], Tensor]:
-        """Each frame's SHA-256 digest, and its features."""
+    def encode(self, frames: NDArray[np.uint8], rows: Sequence[int]) -> Tensor:
         if frames.shape[1:] != self._frame_shape or frames.dtype != np.uint8:
             raise InputError(
                 f"the policy takes uint8 frames of shape {self._frame_shape}, not {frames.dtype} "
                 f"{frames.shape[1:]}. Make the environment with image_size={self._frame_shape[0]}."
             )
-
         if self._is_blind:
-            frames = np.zeros_like(frames)
-
-        def compute(positions: list[int]) -> list[Tensor]:
-            # Copies, so that one cached row does not keep its whole batch alive.
-            return [row.clone() for row in self(send(frames[positions], self.mean.device))]
-
-        digests = [hashlib.sha256(frame.data).digest() for frame in np.ascontiguousarray(frames)]
-        features = torch.stack(self.cache.fetch(digests, compute))
-        return np.frombuffer(bytearray().join(digests), np.uint8).reshape(len(frames), -1), features
-
-    def remember_only(self, digests: NDArray[np.uint8], features: Tensor) -> None:
-        self.cache.replace(dict(zip(map(bytes, digests), features, strict=True)))
+            return self.of_black.expand(len(rows), *self.shape)
+        with fused_attention(self.mean.device):
+            features: Tensor = self(send_rows(frames, rows, self.mean.device))
+        return features

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from llarp import released
 from llarp.devices import send
-from llarp.models.attention import KVCache
+from llarp.models.attention import Integers, KVCache
 from llarp.policy.decoders import Decision
 from llarp.policy.language import Instruction
 from llarp.policy.policy import Policy
@@ -37,17 +37,25 @@ class Actor(released.ActorMembers):
         )
 
     @torch.no_grad()
-    def observe(self, observation: Mapping[str, Any], previous_skills: Mapping[int, int | None]) -> Decision:
+    def observe(
+        self,
+        observation: Mapping[str, Any],
+        previous_skills: Mapping[int, int | None],
+        frame_since: Integers | None = None,
+    ) -> Decision:
         """Take in a vector environment's observation, and decide for the rows of `previous_skills`.
 
-        Each row gives the skill that led here, or None if this is the start of an episode.
+        Each row gives the skill that led here, or None if this is the start of an episode. With the
+        environment's `info["frame_since"]`, a frame that an episode has had before is not encoded again.
         """
         policy, rows = self.policy, list(previous_skills)
         if starting := [row for row in rows if previous_skills[row] is None]:
             texts = [observation["instruction"][row] for row in starting]
             self._begin(starting, texts, policy.language.instructions(texts))
         renewed = [row for row in rows if self._renew(row, observation["instruction"][row])]
-        spans = self._append(*policy.vision.encode(observation["image"][rows]), observation, previous_skills)
+        spans = self._append(
+            self._features(observation["image"], rows, frame_since), observation, previous_skills
+        )
         if policy.lstm is not None:
             return policy.decide_in_context(spans)
         if renewed:
@@ -96,9 +104,10 @@ class Actor(released.ActorMembers):
         steps = Spans.latest([trajectory]).context
         for key, tensor in tensors.items():
             kind, _, name = key.partition("/")
-            if kind == "steps":
+            # Earlier checkpoints have a digest of each frame, which nothing reads.
+            if kind == "steps" and name != "digest":
                 steps.write({name: tensor.to(self.policy.verbs_AV.device)})
-            else:
+            elif kind == "state":
                 trajectory.state[name] = tensor.numpy().copy()
 
     def _trajectory(self, text: str, instruction: Instruction) -> Trajectory:
@@ -129,9 +138,25 @@ class Actor(released.ActorMembers):
     def _restart(self, rows: Sequence[int]) -> None:
         self._cache.restart(rows, [self.trajectories[row].instruction.past_TL2HE for row in rows])
 
+    def _features(self, frames: Any, rows: list[int], frame_since: Integers | None) -> Tensor:
+        vision, slots = self.policy.vision, [-1] * len(rows)
+        for index, since in enumerate(() if frame_since is None else frame_since[rows].tolist()):
+            trajectory = self.trajectories[rows[index]]
+            if 0 <= (step := since - trajectory.forgotten) < len(trajectory.slots):
+                slots[index] = trajectory.slots[step]
+        slot_N = np.array(slots)
+        if len(new := np.flatnonzero(slot_N < 0)) == len(rows):
+            return vision.encode(frames, rows)
+        stored = self.policy.store.columns["features"]
+        features = stored.index_select(0, send(slot_N.clip(0), stored.device))
+        if len(new):
+            features.index_copy_(
+                0, send(new, stored.device), vision.encode(frames, np.array(rows)[new].tolist())
+            )
+        return features
+
     def _append(
         self,
-        digests: Any,
         features: Tensor,
         observation: Mapping[str, Any],
         previous_skills: Mapping[int, int | None],
@@ -146,9 +171,8 @@ class Actor(released.ActorMembers):
         spans.steps.write(
             {
                 "features": features,
-                "digest": send(digests, device),
                 "previous_skill": send(previous, device),
-                "holding": send(np.array([bool(observation["holding"][row]) for row in rows]), device),
+                "holding": send(np.asarray(observation["holding"])[rows] != 0, device),
             }
         )
         if "action_mask" in observation or "forbidden" in self.policy.store.columns:

@@ -22,6 +22,7 @@ from llarp.models.loading import Tokeniser, load_language_model
 from llarp.models.lru import LRUCache
 from llarp.models.onednn import prepack, store_in_bf16, use_stock_kernels
 from llarp.models.stock_layers import layers_name
+from llarp.ranks import Ranks
 from llarp.settings import PolicySettings
 
 _SLOT, _READ_AT_ONCE = "{instruction}", 16
@@ -49,7 +50,12 @@ class Instruction(released.InstructionMembers):
 
 class Language(nn.Module):
     def __init__(
-        self, settings: PolicySettings, device: torch.device, dtype: torch.dtype, output_layer: bool = False
+        self,
+        settings: PolicySettings,
+        device: torch.device,
+        dtype: torch.dtype,
+        output_layer: bool = False,
+        shard_over: Ranks | None = None,
     ) -> None:
         super().__init__()
         if settings.prompt.count(_SLOT) != 1:
@@ -57,27 +63,16 @@ class Language(nn.Module):
         if settings.lora_rank and settings.train_language:
             raise InputError("choose one of policy.lora_rank and policy.train_language.")
         self._prompt, self._keeps_past = settings.prompt, settings.core == "transformer"
-        self.dtype = dtype = torch.float32 if settings.train_language else dtype
-        whole, self.tokeniser = self._load(settings, dtype, output_layer)
-        self.model = model = whole.get_decoder() if output_layer else whole
-        whole.requires_grad_(False).eval()
-        prepack(model.requires_grad_(settings.train_language))
-        if settings.lora_rank:
-            _add_lora(model, settings.lora_rank)
-        if settings.step_layers and device.type == "cpu":
-            # Late entry needs every layer of a model, which is then most of a laptop's memory.
-            store_in_bf16(model)
-        self.most_tokens = self._ready(whole.to(device), settings.language)
-        if device.type == "cpu":
-            # The few weights that are still views of their file would keep all of it in memory.
-            for weight in whole.parameters():
-                if not weight.untyped_storage().resizable():
-                    weight.data = weight.data.clone()
+        self.dtype = torch.float32 if settings.train_language else dtype
+        if shard_over and shard_over.size > 1:
+            self._load_sharded(settings, device, output_layer, shard_over)
+        else:
+            self._load_whole(settings, device, output_layer)
         self.is_late = settings.step_layers is not None
         self.first_layer = self._entry(settings.step_layers) if settings.step_layers else 0
         self._preamble_PL2HE: Tensor | None = None
         self.is_trained = settings.train_language or settings.lora_rank > 0
-        self.width: int = model.get_input_embeddings().weight.shape[1]
+        self.width: int = self.model.get_input_embeddings().weight.shape[1]
         self.cache: LRUCache[Instruction] = LRUCache(0 if self.is_trained else settings.cache_mb << 20)
         self.describers: list[Callable[[Language, Tensor, list[int]], dict[str, Tensor]]] = []
         """The extensions' `describe`."""
@@ -144,13 +139,14 @@ class Language(nn.Module):
         columns = {"past": past_NL2HE, "hidden": layer_norm(hidden_ND, (self.width,))}
         for describe in self.describers:
             columns |= describe(self, embeddings_ND, lengths)
-        instructions = []
-        for parts in zip(*(column.split(lengths) for column in columns.values()), strict=True):
-            # Copies, so that one cached instruction does not keep its whole batch alive.
-            own = {name: part.clone() for name, part in zip(columns, parts, strict=True)}
-            past, hidden = own.pop("past"), own.pop("hidden")
-            instructions.append(Instruction(past, hidden, hidden.mean(dim=0), own, batch))
-        return instructions
+        # Copies, so that one cached instruction does not keep its whole batch alive.
+        own = {name: torch.split_with_sizes_copy(column, lengths) for name, column in columns.items()}
+        share_BN = np.repeat(np.diag(1 / np.array(lengths, np.float32)), lengths, axis=1)
+        pooled = torch.unbind_copy(send(share_BN, hidden_ND.device) @ columns["hidden"].float())
+        return [
+            Instruction(past, hidden, mean, dict(zip(list(own)[2:], described, strict=True)), batch)
+            for mean, past, hidden, *described in zip(pooled, *own.values(), strict=True)
+        ]
 
     def snapshot(self) -> list[tuple[str, tuple[str, ...]]]:
         """What the cache holds, oldest first, as each text and its batch."""
@@ -172,6 +168,38 @@ class Language(nn.Module):
 
     def restore(self, snapshot: Sequence[tuple[str, Sequence[str]]]) -> None:
         self.cache.replace(dict(zip((text for text, _ in snapshot), self.reread(snapshot), strict=True)))
+
+    def _load_whole(self, settings: PolicySettings, device: torch.device, output_layer: bool) -> None:
+        whole, self.tokeniser = self._load(settings, self.dtype, output_layer)
+        self.model = model = whole.get_decoder() if output_layer else whole
+        whole.requires_grad_(False).eval()
+        prepack(model.requires_grad_(settings.train_language))
+        if settings.lora_rank:
+            _add_lora(model, settings.lora_rank)
+        if settings.step_layers and device.type == "cpu":
+            # Late entry needs every layer of a model, which is then most of a laptop's memory.
+            store_in_bf16(model)
+        self.most_tokens = self._ready(whole.to(device), settings.language)
+        if device.type == "cpu":
+            # The few weights that are still views of their file would keep all of it in memory.
+            for weight in whole.parameters():
+                if not weight.untyped_storage().resizable():
+                    weight.data = weight.data.clone()
+
+    def _load_sharded(
+        self, settings: PolicySettings, device: torch.device, output_layer: bool, ranks: Ranks
+    ) -> None:
+        from llarp.models.sharded_loading import load_sharded  # Slow to import.
+        from llarp.models.sharding import Shards
+
+        if settings.lora_rank or settings.train_language or settings.pretrained != "all":
+            raise InputError("shard=true is for a frozen model with its own weights, and with no LoRA.")
+        whole, self.tokeniser = load_sharded(
+            settings.language, settings.layers, self.dtype, output_layer, Shards(ranks, device)
+        )
+        self.model = whole.eval().to(device).get_decoder()
+        self.backbone = Backbone.checked(whole, settings.language, fused=False)
+        self.most_tokens = self.backbone.most_tokens
 
     def _load(
         self, settings: PolicySettings, dtype: torch.dtype, output_layer: bool

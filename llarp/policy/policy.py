@@ -36,6 +36,7 @@ from llarp.policy.relevance import Relevance
 from llarp.policy.spans import Span, Spans
 from llarp.policy.steps import StepStore
 from llarp.policy.validity import Validity
+from llarp.ranks import Ranks
 from llarp.registry import DECODERS, EXTENSIONS
 from llarp.settings import PolicySettings
 
@@ -54,8 +55,12 @@ class Policy(nn.Module, released.PolicyMembers):
         *,
         device: str = "cpu",
         precision: str = "auto",
+        shard_over: Ranks | None = None,
     ) -> None:
-        """`skills` has a (verb, argument) for each of the environment's actions."""
+        """`skills` has a (verb, argument) for each of the environment's actions.
+
+        With `shard_over`, each of those ranks keeps a part of the language model, and needs the others.
+        """
         super().__init__()
         _check_parts(settings)
         make_decoder, makers = DECODERS[settings.head], {n: EXTENSIONS[n] for n in settings.extensions or ()}
@@ -76,11 +81,12 @@ class Policy(nn.Module, released.PolicyMembers):
         dtype = (choose_reading_dtype if settings.step_layers else choose_dtype)(precision, chosen)
         self.vision = Vision(settings, dtype)
         self.language = (language_kind(settings.language) if is_recurrent else Language)(
-            settings, chosen, dtype, getattr(make_decoder, "needs_output_layer", False)
+            settings, chosen, dtype, getattr(make_decoder, "needs_output_layer", False), shard_over
         )
-        if settings.preamble:
-            arguments = dict.fromkeys(argument for _, argument in skills if argument)
-            self.language.begin_with(settings.preamble.replace("{arguments}", ", ".join(arguments)))
+        arguments = dict.fromkeys(argument for _, argument in skills if argument)
+        self.preamble = (settings.preamble or "").replace("{arguments}", ", ".join(arguments))
+        if self.preamble:
+            self.language.begin_with(self.preamble)
         self.lstm = Lstm(self.language.width, settings.head_width) if is_recurrent else None
         self.adapter = Adapter(settings, self.vision.shape, self.language.width, membership)
         self.head = make_decoder(self)
@@ -200,11 +206,22 @@ class Policy(nn.Module, released.PolicyMembers):
         )
 
     @classmethod
-    def from_pretrained(cls, path: str | Path, *, device: str = "cpu", precision: str = "auto") -> "Policy":
+    def from_pretrained(
+        cls,
+        path: str | Path,
+        *,
+        device: str = "cpu",
+        precision: str = "auto",
+        shard_over: Ranks | None = None,
+    ) -> "Policy":
         """Load a folder that `save_pretrained` wrote, or the policy of a run's folder."""
         saved = saved_policy.read(path)
         policy = cls(
-            schema.build(PolicySettings, saved.settings), saved.skills, device=device, precision=precision
+            schema.build(PolicySettings, saved.settings),
+            saved.skills,
+            device=device,
+            precision=precision,
+            shard_over=shard_over,
         )
         policy.load_saved(saved)
         policy.name_or_path = str(path)

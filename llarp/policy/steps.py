@@ -1,14 +1,17 @@
 """Where steps are kept: one preallocated tensor for each column, with a slot for each step.
 
-The core's columns are a frame's `features` and `digest`, `holding`, and `previous_skill` (-1 at an episode's
+The core's columns are a frame's `features`, `holding`, and `previous_skill` (-1 at an episode's
 start), and with action masks `forbidden`. Extensions add their own. Shapes: N steps.
 """
 
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from llarp.devices import send
 
 
 class StepStore:
@@ -60,7 +63,8 @@ class Slots(list[int]):
         other = Slots(self.store)
         other += self.store.claim(len(self) - start)
         for column in self.store.columns.values():
-            column[list(other)] = column[self[start:]]
+            new_N, old_N = send(np.array([other, self[start:]], np.int64), column.device)
+            column.index_copy_(0, new_N, column.index_select(0, old_N))
         return other
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Slots":

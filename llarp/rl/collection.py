@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from language_rearrangement.errors import InputError
@@ -12,8 +11,7 @@ from llarp.devices import send, start_fetching
 from llarp.envs.protocol import Array, Env, Expert, Info
 from llarp.policy.actor import Actor
 from llarp.policy.decoders import Decision
-from llarp.policy.policy import Policy
-from llarp.policy.spans import Spans, Trajectory
+from llarp.policy.spans import Trajectory
 from llarp.rl.rollout import Finished, Rollout, Segment
 
 
@@ -29,7 +27,6 @@ def collect(
     Collectors take turns, so one's environments step while a GPU is still deciding for another's.
     """
     policy, sizes = collectors[0].actor.policy, [collector.env.num_envs for collector in collectors]
-    _keep_only_frames_of([t for collector in collectors for t in collector.trajectories().values()], policy)
     policy.store.reserve(length * sum(sizes))
     rollout = Rollout(length, sum(sizes), policy.verbs_AV.device)
     turns = [
@@ -116,7 +113,8 @@ class _Turns:
         # A time limit says nothing about the state, so what it cuts off is still observed and valued.
         rows = np.flatnonzero(~terminated)
         previous = {row: int(skills[row]) if acted[row] else None for row in rows.tolist()}
-        self._choose(rows, collector.actor.observe(observation, previous) if previous else None)
+        since = info.get("frame_since")
+        self._choose(rows, collector.actor.observe(observation, previous, since) if previous else None)
 
     def end(self) -> None:
         for segment in self._open.values():
@@ -172,18 +170,3 @@ class _Turns:
             success, reward = bool(info["success"][row]), float(returns[row])
             rollout.finished.append(Finished(info["family"][row], success, steps, reward))
         returns[ended] = 0
-
-
-@torch.no_grad()
-def _keep_only_frames_of(trajectories: Sequence[Trajectory], policy: Policy) -> None:
-    """Features differ in their last bits from one batch to another. Keeping only what a checkpoint holds
-    makes a resumed run's cache equal an unbroken run's; other frames hardly ever come back.
-    """
-    policy.vision.cache.replace({})
-    if trajectories:
-        steps = Spans.latest(trajectories).context
-        digests = start_fetching(steps["digest"])().numpy()
-        # An invalid skill repeats its frame, and features are large.
-        distinct = np.array(list({bytes(digest): step for step, digest in enumerate(digests)}.values()))
-        features = steps.where(send(distinct, policy.verbs_AV.device))["features"]
-        policy.vision.remember_only(digests[distinct], features)

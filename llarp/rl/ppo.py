@@ -5,12 +5,14 @@ Shapes: T time, B environments, N steps, A skills.
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from language_rearrangement.errors import InputError, RunError
+from llarp.devices import fetch
 from llarp.policy.decoders import Decision
 from llarp.policy.policy import Policy
 from llarp.policy.spans import Spans
@@ -27,11 +29,16 @@ class PPO:
         self.annealing = 1.0
         """What is left of the entropy bonuses."""
 
+    @cached_property
+    def _weights(self) -> list[torch.nn.Parameter]:
+        """Finding them means walking through every frozen layer."""
+        return self.policy.deciding_parameters()
+
     def update(
         self, rollout: Rollout, optimiser: torch.optim.Optimizer, rng: np.random.Generator
     ) -> dict[str, float]:
         """Learn from one rollout. Returns the mean of each loss term, and the critic's explained variance."""
-        settings, weights = self.settings, self.policy.deciding_parameters()
+        settings, weights = self.settings, self._weights
         explained_variance = self.add_targets(rollout)
         sums: Counter[str] = Counter()
         steps = 0
@@ -115,7 +122,7 @@ class PPO:
 
         Returns this rank's sum of each term, and the number of all ranks' steps.
         """
-        weights = self.policy.deciding_parameters()
+        weights = self._weights
         sizes = [weight.numel() for weight in weights]
         # The gradients, the loss and the count are views of one buffer, so one all-reduce serves them all.
         buffer = torch.zeros(sum(sizes) + 2, device=rollout.device)
@@ -131,7 +138,7 @@ class PPO:
         tallies[0], tallies[1] = sums.get("loss", 0), sum(segment.length for segment in minibatch)
         self.ranks.all_reduce(buffer)
 
-        loss, count, norm, *own = torch.stack([*tallies, gradients.norm(), *sums.values()]).tolist()
+        loss, count, norm, *own = fetch(torch.stack([*tallies, gradients.norm(), *sums.values()]))
         if not np.isfinite([loss, norm]).all():
             raise RunError(
                 "the loss or its gradient is not finite, so training stopped before applying it. The last "
@@ -169,7 +176,7 @@ class PPO:
     def _moments(self, values_TB: Tensor, acted_TB: Tensor) -> tuple[float, float]:
         """The mean and variance over all ranks' steps."""
         values_TB = values_TB.double() * acted_TB
-        own = torch.stack([acted_TB.double().sum(), values_TB.sum(), values_TB.square().sum()]).tolist()
+        own = fetch(torch.stack([acted_TB.double().sum(), values_TB.sum(), values_TB.square().sum()]))
         count, total, squares = np.sum(self.ranks.gather(own), axis=0).tolist()
         return total / count, max(squares / count - (total / count) ** 2, 0.0)
 

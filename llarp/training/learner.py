@@ -66,7 +66,7 @@ class Learner:
         if hasattr(policy.language, "backbone"):
             policy.language.backbone.recomputes = settings.ppo.checkpoint_activations
         self.optimiser = make_optimiser(policy, settings.ppo)
-        self._objective: PPO = OBJECTIVES[settings.algorithm](policy, settings.ppo, ranks)
+        self.objective: PPO = OBJECTIVES[settings.algorithm](policy, settings.ppo, ranks)
         self._imitation = Imitation(policy, settings.ppo, ranks)
         self.collectors = [
             Collector(env, actor(policy, env.num_envs, compile=settings.compile)) for env in envs
@@ -106,7 +106,7 @@ class Learner:
 
         for group in self.optimiser.param_groups:
             group["lr"] = settings.ppo.learning_rate * group["scale"] * self.share_left
-        objective = self._imitation if imitating else self._objective
+        objective = self._imitation if imitating else self.objective
         objective.annealing = self.share_left
         learning = objective.update(rollout, self.optimiser, rng) | self._after_update(rollout, rng)
         ended = time.perf_counter()
@@ -166,7 +166,8 @@ class Learner:
             owner, _, name = key.replace("/", ".").rpartition(".")
             setattr(self.policy.get_submodule(owner), name, buffer.to(self.policy.verbs_AV.device))
         groups = state["ranks"][rank]["groups"] if is_known else []
-        if [len(group["returns"]) for group in groups] != [c.env.num_envs for c in self.collectors]:
+        layout = [(len(group["returns"]), len(group["env"].get("workers", ()))) for group in groups]
+        if layout != [(c.env.num_envs, getattr(c.env, "workers", 0)) for c in self.collectors]:
             self.begin()
             return
         self.policy.language.restore(state["ranks"][rank]["instructions"])

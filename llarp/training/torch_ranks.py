@@ -37,13 +37,18 @@ class TorchRanks(Ranks):
                 backend, store=self._store, rank=self.rank, world_size=self.size, timeout=patience
             )
 
-    def gather_bytes(self, content: bytes) -> list[bytes]:
-        lengths = torch.zeros(self.size, dtype=torch.int64)
-        lengths[self.rank] = len(content)
-        parts = []
+    def gather_numbers(self, number: int) -> list[int]:
+        numbers = torch.zeros(self.size, dtype=torch.int64)
+        numbers[self.rank] = number
         with self._exchange():
-            dist.all_reduce(lengths)
-            for rank, length in enumerate(lengths.tolist()):
+            dist.all_reduce(numbers)
+        return list(numbers.tolist())
+
+    def gather_bytes(self, content: bytes) -> list[bytes]:
+        self._meet()
+        lengths, parts = self.gather_numbers(len(content)), []
+        with self._exchange():
+            for rank, length in enumerate(lengths):
                 part = (
                     np.frombuffer(content, np.uint8).copy()
                     if rank == self.rank
@@ -55,6 +60,7 @@ class TorchRanks(Ranks):
         return parts
 
     def all_reduce(self, tensor: Tensor) -> None:
+        self._meet()
         with self._exchange():
             if tensor.is_cuda:
                 # NCCL returns at once and then waits in silence, while Gloo reports a rank that is gone.
@@ -69,6 +75,10 @@ class TorchRanks(Ranks):
         # Rank 0's node may host the store, so it must not go first.
         self.gather(None)
         dist.destroy_process_group()
+
+    def _meet(self) -> None:
+        if self.before_exchange:
+            self.before_exchange()
 
     @contextmanager
     def _joining(self) -> Iterator[None]:

@@ -54,6 +54,8 @@ def train(
 ) -> tuple[Policy, int]:
     """Train until `run.total_steps`. Also returns what stopped it sooner: a signal, `BY_CALLBACK` or 0."""
     run = settings.run
+    if settings.shard and settings.compile:
+        raise InputError("a sharded model cannot be compiled. Leave out shard or compile.")
     contents = json.loads(
         ranks.on_first(lambda: json.dumps(hooks.contents() | local_contents(settings.policy)).encode())
     )
@@ -62,7 +64,13 @@ def train(
         ranks.on_first(lambda: folder.check_resumes(checkpoint.state, contents))
     torch.manual_seed(run.seed)
     skills = _skills(envs[0], folder.policy if folder.policy.exists() else run.start_from, ranks)
-    policy = Policy(settings.policy, skills, device=settings.device, precision=settings.precision)
+    policy = Policy(
+        settings.policy,
+        skills,
+        device=settings.device,
+        precision=settings.precision,
+        shard_over=ranks if settings.shard else None,
+    )
     policy.name_or_path = str(folder.path)
     policy.contents = {key: digest for key, digest in contents.items() if key.startswith("policy.")}
     _check_rollout_fits(settings, policy)
@@ -105,8 +113,8 @@ def train(
 
         def conclude(record: metrics.Metrics, validates: bool) -> int:
             if validates and run.validate_every:
-                # What the caches hold decides the last bits of training, so validating must not change it.
-                with policy.language.cache.left_as_it_is(), policy.vision.cache.left_as_it_is():
+                # What the cache holds decides the last bits of training, so validating must not change it.
+                with policy.language.cache.left_as_it_is():
                     record |= hooks.validate(policy, progress.steps)
             if [callback for callback in hooks.callbacks if _plain(callback(policy, record)) is True]:
                 received.append(BY_CALLBACK)

@@ -16,7 +16,7 @@ from llarp.training.run_folder import RunFolder
 
 _FIXED = "env", "episodes", "policy.", "run.seed", "run.start_from", "task.", "tasks", "world"
 _LEARNING = "algorithm", "ppo.", "run.imitation_steps"
-_MEMORY_ONLY = "policy.cache_mb", "ppo.micro_batch_tokens", "ppo.checkpoint_activations"
+_MEMORY_ONLY = "policy.cache_mb", "ppo.micro_batch_tokens", "ppo.checkpoint_activations", "ppo.env_workers"
 _log = logging.getLogger(__name__)
 
 

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 import torch
-from tiny import VARIANTS, rollouts, tiny_env, tiny_policy, whole
+from tiny import TIED, VARIANTS, rollouts, tiny_env, tiny_policy, whole
 
 from language_rearrangement import training_episodes
 from llarp import Actor
@@ -13,12 +13,12 @@ from llarp.bench.plain import PlainActor, PlainPolicy
 from llarp.rl.collection import Collector, collect
 
 
-@pytest.mark.parametrize("variant", ["grounded", "resampler"])
+@pytest.mark.parametrize("variant", ["grounded", "resampler", "tied"])
 def test_the_baseline_computes_the_same_policy(variant):
     episodes = [episode for episode in training_episodes(50) if len(episode.instruction.split()) < 20]
     env = tiny_env(3, episodes=episodes)
-    ours = tiny_policy(env, **VARIANTS[variant])
-    plain = PlainPolicy(ours.settings, ours.skills)
+    ours = tiny_policy(env, **VARIANTS.get(variant, TIED))
+    plain = PlainPolicy(ours.settings, ours.skills, precision=ours.precision)
     plain.load_trained(ours.trained_parameters(), "ours")
 
     played = []
@@ -62,3 +62,13 @@ def test_bench_sim_measures_the_worlds_that_are_there(llarp, tmp_path):
     figures = json.loads((tmp_path / "f.json").read_text())
     assert (code, figures["habitat"], len(figures["builtin"]["by_repeat"])) == (0, None, 1)
     assert "habitat: not measured" in printed
+
+
+def test_bench_host_times_every_phase_of_planner_length_episodes(llarp, tmp_path):
+    words = "ppo.num_envs=4", "ppo.env_workers=2", "ppo.rollout_steps=12", "repeats=1", "out=f.json"
+    assert llarp("bench", "host", *words)[0] == 0
+    figures = json.loads((tmp_path / "f.json").read_text())
+    assert figures["host_microseconds_per_step"] == pytest.approx(figures["by_repeat"][0])
+    assert len(figures["by_phase"]) == 6
+    assert min(figures["by_phase"].values()) > 0
+    assert (figures["episode_steps"] < 9, figures["settings"]["policy"]["image_size"]) == (True, 224)

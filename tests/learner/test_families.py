@@ -235,7 +235,7 @@ def test_an_encoder_in_transformers_format_gives_its_own_features_and_trains(tmp
     pooled = expected.last_hidden_state.mean(dim=1) if name == "idefics3" else expected.pooler_output
     for tokens, features in ((1, pooled), (2, expected.last_hidden_state)):
         settings = PolicySettings(vision=str(tmp_path), image_size=16, tokens_per_frame=tokens)
-        close(Vision(settings, torch.float32).encode(frames)[1], features)
+        close(Vision(settings, torch.float32).encode(frames, range(len(frames))), features)
     assert llarp.train(SHORT | {"run.dir": tmp_path / "run", "policy.vision": tmp_path}).metrics
 
 
@@ -245,7 +245,7 @@ def test_real_dinov2_trains_and_gives_the_features_of_its_own_processor(tmp_path
     policy, _ = llarp.train(SHORT | {"run.dir": tmp_path, "policy.vision": name})
     processor = transformers.AutoImageProcessor.from_pretrained(name, do_resize=False, do_center_crop=False)
     expected = transformers.AutoModel.from_pretrained(name)(**processor(list(frames), return_tensors="pt"))
-    close(policy.vision.encode(frames)[1], expected.pooler_output, atol=2e-3)
+    close(policy.vision.encode(frames, range(len(frames))), expected.pooler_output, atol=2e-3)
 
 
 def test_an_encoder_that_masks_patches_at_random_is_refused(tmp_path):

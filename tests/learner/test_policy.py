@@ -96,13 +96,12 @@ def test_no_padding_and_no_repeated_work_reaches_the_backbones():
     )
     policy.vision.encoder.register_forward_hook(lambda _, x, __: frames.append(len(x[0])))
     observation = env.reset(seed=0)[0] | {"instruction": ("go", "go to the sofa", "go")}
-    observation["image"][2] = observation["image"][0]
     actor = Actor(policy, 3)
     actor.observe(observation, dict.fromkeys(range(3)))
-    actor.observe(observation, {0: 5, 2: None})
+    actor.observe(observation, {0: 5, 2: None}, frame_since=np.zeros(3, int))
     policy([Span(actor.trajectories[0], 0, 2), Span(actor.trajectories[1], 0, 1)])
     assert tokens == [(2 + 5,), (3,), (2,), (3,)]
-    assert frames == [2]
+    assert frames == [3, 1]
 
 
 @pytest.mark.parametrize("own_state", [True, False])

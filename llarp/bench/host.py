@@ -1,0 +1,100 @@
+"""What a step costs the trainer's own thread. With a GPU, that bounds the speed however fast the card is."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch import Tensor
+
+from language_rearrangement import training_episodes
+from language_rearrangement.episodes.generator import TRAINING_EPISODES
+from llarp.envs.protocol import Array, Env, Expert
+from llarp.envs.rearrangement import training_envs
+from llarp.policy.policy import Policy
+from llarp.ranks import Ranks
+from llarp.settings import BenchSettings
+from llarp.training.learner import Learner
+
+
+def microseconds_per_step(settings: BenchSettings) -> dict[str, Any]:
+    """The planner plays, so episodes are as short, and frames as new, as a trained policy's."""
+    episodes, clock = training_episodes(settings.task.pool or TRAINING_EPISODES), _Clock()
+    with ExitStack() as stack:
+        envs = [stack.enter_context(closing(env)) for env in training_envs(settings, episodes)]
+        torch.manual_seed(settings.run.seed)
+        policy = Policy(settings.policy, envs[0].metadata["skills"], device=settings.device)
+        learner = Learner(settings, policy, envs, Ranks())
+
+        def timed(owner: object, name: str, phase: str, function: Callable[..., Any] | None = None) -> None:
+            stack.enter_context(
+                patch.object(owner, name, clock.timing(phase, function or getattr(owner, name)))
+            )
+
+        for env, collector in zip(envs, learner.collectors, strict=True):
+            timed(env, "step", "environments", _planned(env, clock))
+            timed(collector.actor, "observe", "deciding")
+        timed(policy.vision, "forward", "frames", _glance(policy))
+        timed(policy.vision, "encode", "frames")
+        timed(policy.language, "instructions", "instructions")
+        timed(learner.objective, "update", "learning")
+        learner.begin()
+        learner.iterate()
+        turns = []
+        for _ in range(settings.repeats):
+            before, clock.seconds = learner.progress.steps, Counter()
+            record = clock.timing("sampling and bookkeeping", learner.iterate)()
+            del clock.seconds["planner"]
+            steps = learner.progress.steps - before
+            turns.append({phase: 1e6 * seconds / steps for phase, seconds in clock.seconds.items()})
+    by_phase = {phase: sum(turn[phase] for turn in turns) / len(turns) for phase in turns[0]}
+    return {
+        "host_microseconds_per_step": sum(by_phase.values()),
+        "by_phase": by_phase,
+        "by_repeat": [sum(turn.values()) for turn in turns],
+        "episode_steps": record.get("episode_steps"),
+    }
+
+
+class _Clock:
+    """This thread's CPU time by phase. A phase within another counts for itself alone."""
+
+    def __init__(self) -> None:
+        self.seconds: Counter[str] = Counter()
+        self._within = 0.0
+
+    def timing(self, phase: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        return self._phase(phase)(function)
+
+    @contextmanager
+    def _phase(self, phase: str) -> Iterator[None]:
+        outer, self._within, began = self._within, 0.0, time.thread_time()
+        try:
+            yield
+        finally:
+            spent = time.thread_time() - began
+            self.seconds[phase] += spent - self._within  # type: ignore[assignment]
+            self._within = outer + spent
+
+
+def _planned(env: Env, clock: _Clock) -> Callable[[Array], Any]:
+    """A step that takes the planner's skills. Asking for those is no part of training."""
+    assert isinstance(env, Expert)
+    step, ask = env.step, clock.timing("planner", env.expert_skills)
+
+    def planned(skills: Array) -> Any:
+        skills[:] = ask(range(len(skills)))
+        return step(skills)
+
+    return planned
+
+
+def _glance(policy: Policy) -> Callable[[Tensor], Tensor]:
+    """An encoder too small to count: a frame's first bytes. All of it is still staged for the device."""
+    like = policy.vision.of_black
+    return lambda frames: (
+        (frames.flatten(1)[:, : like.numel()] / 255).to(like.dtype).view(-1, *like.shape[1:])
+    )

@@ -1,0 +1,168 @@
+"""Steps environments in other processes, which draw into shared memory.
+
+Workers are forked, so that they have the episodes, and whatever a program has registered, without a copy.
+"""
+
+import contextlib
+import mmap
+import multiprocessing
+import os
+import select
+import signal
+import traceback
+from collections.abc import Callable, Sequence
+from itertools import chain
+from multiprocessing.connection import Connection
+from typing import Any
+
+import numpy as np
+
+from language_rearrangement.errors import InputError, RunError
+from llarp.envs.protocol import Array, Env, Expert, Info, Observation
+
+_SECONDS_TO_LEAVE = 5
+_RESUME = "The same command resumes from the last checkpoint."
+
+
+class Workers:
+    """One batch, whose rows are shared out. An observation's frames hold only until the next step."""
+
+    def __init__(
+        self, make: Callable[[int], Env], rows: int, image_size: int, count: int, timeout: float
+    ) -> None:
+        """`make` is given a number of rows. A worker that is silent for `timeout` seconds counts as dead."""
+        if "fork" not in multiprocessing.get_all_start_methods():
+            raise InputError("this system cannot fork worker processes. Set ppo.env_workers=0.")
+        self.num_envs, self._timeout, shape = rows, timeout, (rows, image_size, image_size, 3)
+        self._frames = np.frombuffer(mmap.mmap(-1, int(np.prod(shape))), np.uint8).reshape(shape)
+        self._shares = [
+            slice(part[0], part[-1] + 1) for part in np.array_split(range(rows), min(count, rows))
+        ]
+        self.workers = len(self._shares)
+        self._pipes: list[Connection] = []
+        self._processes: list[Any] = []
+        context = multiprocessing.get_context("fork")
+        try:
+            for share in self._shares:
+                ours, theirs = context.Pipe()
+                self._pipes.append(ours)
+                arguments = make, self._frames[share], theirs, self._pipes
+                self._processes.append(context.Process(target=_serve, args=arguments, daemon=True))
+                self._processes[-1].start()
+                theirs.close()
+            self.metadata, self.declares_skills = self._replies()[0]
+        except BaseException:
+            self.close()
+            raise
+
+    def reset(self, *, seed: int | None = None) -> tuple[Observation, Info]:
+        seeds = np.random.default_rng(seed).integers(1 << 63, size=len(self._pipes)).tolist()
+        observations, infos = zip(*self._ask("reset", seeds), strict=True)
+        return _joined(observations) | {"image": self._frames}, _joined(infos)
+
+    def step(self, actions: Array) -> tuple[Observation, Array, Array, Array, Info]:
+        replies = self._ask("step", [actions[share].tolist() for share in self._shares])
+        observations, *outcomes, infos = zip(*replies, strict=True)
+        rewards, terminated, truncated = (np.array([*chain(*parts)]) for parts in outcomes)
+        return _joined(observations) | {"image": self._frames}, rewards, terminated, truncated, _joined(infos)
+
+    def expert_skills(self, rows: Sequence[int]) -> list[int]:
+        own = [[row - s.start for row in sorted(rows) if s.start <= row < s.stop] for s in self._shares]
+        skills = (skill for part in self._ask("expert_skills", own) for skill in part)
+        by_row = dict(zip(sorted(rows), skills, strict=True))
+        return [by_row[row] for row in rows]
+
+    def set_progress(self, share: float) -> None:
+        self._ask("set_progress", [share] * len(self._pipes))
+
+    def snapshot(self) -> dict[str, Any]:
+        return {"workers": self._ask("snapshot", [None] * len(self._pipes))}
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        self._ask("restore", snapshot["workers"])
+
+    def close(self) -> None:
+        for pipe in self._pipes:
+            with contextlib.suppress(OSError):
+                pipe.send(("close", None))
+            pipe.close()
+        for process in self._processes:
+            process.join(_SECONDS_TO_LEAVE)
+            process.kill()
+            process.join()
+
+    def _ask(self, request: str, arguments: Sequence[Any]) -> list[Any]:
+        for pipe, argument in zip(self._pipes, arguments, strict=True):
+            # A worker that is gone is reported when its reply is due.
+            with contextlib.suppress(OSError):
+                pipe.send((request, argument))
+        return self._replies()
+
+    def _replies(self) -> list[Any]:
+        replies = []
+        for number, (pipe, process) in enumerate(zip(self._pipes, self._processes, strict=True)):
+            (waiting := select.poll()).register(pipe, select.POLLIN)
+            if not waiting.poll(1000 * self._timeout):
+                raise RunError(f"environment worker {number} was silent for {self._timeout:g} s. {_RESUME}")
+            try:
+                replies.append(pipe.recv())
+            except (EOFError, OSError):
+                process.join(_SECONDS_TO_LEAVE)
+                raise RunError(
+                    f"environment worker {number} has died, with exit code {process.exitcode}. {_RESUME}"
+                ) from None
+            if isinstance(replies[-1], Exception):
+                raise replies[-1]
+        return replies
+
+
+def _joined(parts: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    # Only some workers may have a mask at this step. The others' rows allow everything.
+    for like in [part["action_mask"][0] for part in parts if "action_mask" in part][:1]:
+        for part in parts:
+            part.setdefault("action_mask", [[True] * len(like)] * len(part["holding"]))
+    columns = {key: [*chain(*(part[key] for part in parts))] for key in parts[0]}
+    return {key: tuple(rows) if isinstance(rows[0], str) else np.array(rows) for key, rows in columns.items()}
+
+
+def _serve(make: Callable[[int], Env], frames: Array, pipe: Connection, others: list[Connection]) -> None:
+    # A launcher signals the whole job, and the trainer still needs its workers to save a checkpoint.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
+        signal.signal(number, signal.SIG_IGN)
+    # With these open, it would not notice that the trainer is gone.
+    for other in others:
+        other.close()
+    # The processes are the parallelism, so no world starts threads of its own.
+    os.environ["LOCAL_WORLD_SIZE"] = str(os.cpu_count() or 1)
+    with contextlib.suppress(EOFError, ConnectionError):
+        try:
+            with contextlib.closing(make(len(frames))) as env:
+                pipe.send((env.metadata, getattr(env, "declares_skills", False)))
+                while (message := pipe.recv())[0] != "close":
+                    pipe.send(_answer(env, frames, *message))
+                    # Meanwhile the policy decides.
+                    if message[0] == "step" and hasattr(env, "prepare_restarts"):
+                        env.prepare_restarts()
+        except (InputError, RunError) as error:
+            pipe.send(error)
+        except Exception:
+            pipe.send(RunError(f"an environment failed in its worker:\n{traceback.format_exc()}"))
+
+
+def _answer(env: Env, frames: Array, request: str, argument: Any) -> Any:
+    if request in ("reset", "step"):
+        observation, *rest, info = (
+            env.step(np.array(argument)) if request == "step" else env.reset(seed=argument)
+        )
+        frames[:] = observation.pop("image")
+        # Lists travel several times as fast as small arrays do.
+        seen, told = (
+            {key: list(c) if isinstance(c, tuple) else c.tolist() for key, c in part.items() if key[0] != "_"}
+            for part in (observation, info)
+        )
+        return seen, *(column.tolist() for column in rest), told
+    if request == "snapshot":
+        return env.snapshot()
+    if request == "expert_skills" and not isinstance(env, Expert):
+        raise InputError("run.imitation_steps needs an environment with an expert.")
+    return getattr(env, request, lambda _: None)(argument)
