@@ -16,20 +16,42 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).parents[1]
-PAPER = (
-    "preset=gpu policy.language=random:7b policy.reader=null policy.vision=random:vit_base_patch16_224 "
-    "policy.head=flat policy.adapter_width=4096 task.pool=null ppo.num_envs=128 ppo.micro_batch_tokens=4096 "
-    "device=cuda"
-).split()
-LEARNING = (
-    "preset=gpu policy.language=random:4x256x512x4x4 policy.reader=null policy.vision=random:resnet18:stage0 "
-    "policy.image_size=64 ppo.learning_rate=1e-3 ppo.rollout_steps=16 task.pool=2000 run.total_steps=50000 "
-    "run.validate_every=0 run.eval_episodes=0 wandb.mode=disabled device=cuda"
-).split()
-TINY = (
-    "policy.language=random:tiny policy.image_size=32 policy.adapter_width=32 ppo.num_envs=4 "
-    "ppo.env_workers=2 run.total_steps=300 device=cpu"
-).split()
+PAPER = [
+    "preset=gpu",
+    "policy.language=random:7b",
+    "policy.reader=null",
+    "policy.vision=random:vit_base_patch16_224",
+    "policy.head=flat",
+    "policy.adapter_width=4096",
+    "task.pool=null",
+    "ppo.num_envs=128",
+    "ppo.micro_batch_tokens=4096",
+    "device=cuda",
+]
+LEARNING = [
+    "preset=gpu",
+    "policy.language=random:4x256x512x4x4",
+    "policy.reader=null",
+    "policy.vision=random:resnet18:stage0",
+    "policy.image_size=64",
+    "ppo.learning_rate=1e-3",
+    "ppo.rollout_steps=16",
+    "task.pool=2000",
+    "run.total_steps=50000",
+    "run.validate_every=0",
+    "run.eval_episodes=0",
+    "wandb.mode=disabled",
+    "device=cuda",
+]
+TINY = [
+    "policy.language=random:tiny",
+    "policy.image_size=32",
+    "policy.adapter_width=32",
+    "ppo.num_envs=4",
+    "ppo.env_workers=2",
+    "run.total_steps=300",
+    "device=cpu",
+]
 
 
 def stages(scratch: Path, rehearses: bool, more: list[str]) -> list[tuple[str, int, list[str]]]:

@@ -46,6 +46,7 @@ class RearrangementVectorEnv(VectorEnv[Observation, Array, Array]):
 
     `draw="needed"` leaves out the frames that no skill is chosen from: an episode's last if it terminated,
     and those of episodes that are taken in order once more. The row then keeps the frame that it had.
+    With the option `group_size`, `reset` gives so many neighbouring rows the very same episode.
     Without `copy`, an observation's frames hold only until the next step.
     """
 
@@ -125,7 +126,7 @@ class RearrangementVectorEnv(VectorEnv[Observation, Array, Array]):
         super().reset(seed=seed)
         if seed is not None:
             self._dealer.restart()
-        self._begin(range(self.num_envs))
+        self._begin(range(self.num_envs), (options or {}).get("group_size", 1))
         self._ended[:] = False
         return self._observe(range(self.num_envs))
 
@@ -197,11 +198,11 @@ class RearrangementVectorEnv(VectorEnv[Observation, Array, Array]):
                 self.tasks[row].step(skill)
         self._observe(range(self.num_envs))
 
-    def _begin(self, rows: Iterable[int]) -> None:
-        dealt = {}
+    def _begin(self, rows: Iterable[int], group_size: int = 1) -> None:
+        dealt: dict[int, tuple[int, int | None]] = {}
         for row in rows:
             self._numbers[row] = self._dealer.dealt
-            dealt[row] = self._dealer.deal(row, self.np_random)
+            dealt[row] = dealt[row - 1] if row % group_size else self._dealer.deal(row, self.np_random)
         self._load(dealt)
 
     def _load(self, dealt: Mapping[int, tuple[int, int | None]]) -> None:

@@ -14,6 +14,7 @@ from rich.console import Console
 
 from language_rearrangement.errors import InputError, unknown
 from language_rearrangement.storage import user_path
+from llarp import hub
 from llarp.envs.protocol import Expert
 from llarp.evaluation.agents import Agent, PlannerAgent, RandomAgent, Turn
 from llarp.evaluation.spec import AgentSpec
@@ -34,9 +35,11 @@ def spec_for(settings: EvalSettings, agent: Any = None, ranks: Ranks | None = No
     """For `agent`, which is a policy or anyone's agent, or else for what `settings.policy` names."""
     if not (name := settings.policy):
         raise InputError(f"say what to evaluate: policy=FOLDER, MODULE:NAME, or one of {', '.join(NAMES)}.")
+    if settings.greedy and name in NAMES:
+        raise InputError(f"greedy is for a trained policy, and not for {name}.")
     if agent is None and name in NAMES:
         return _Named(settings)
-    if agent is None and not user_path(name).exists():
+    if agent is None and not (user_path(name).exists() or hub.is_hub_id(name) or Path(name).name == "best"):
         agent = _imported(name)
     if agent is None:
         from llarp.policy.policy import Policy  # Slow to import.
@@ -82,6 +85,7 @@ class _Learned(AgentSpec):
     def __init__(self, settings: EvalSettings, policy: "Policy") -> None:
         super().__init__(settings, policy.settings.image_size)
         self._policy, self.sees = policy, not policy.settings.blind
+        self._greedy = settings.greedy
         if policy.history and not (settings.episodes or self.env):
             self.env, trained_with = policy.history[-1].get("env"), policy.history[-1].get("env_kwargs")
             self.env_kwargs = {**(trained_with or {}), **(self.env_kwargs or {})} or None
@@ -92,7 +96,7 @@ class _Learned(AgentSpec):
     def make_agent(self, env: Any, instructions: Sequence[str], console: Console) -> Agent:
         from llarp.evaluation.policy_agent import PolicyAgent
 
-        agent = PolicyAgent(self._policy, env)
+        agent = PolicyAgent(self._policy, env, self._greedy)
         self._policy.prepare(lambda: instructions, console)
         return agent
 
@@ -106,6 +110,7 @@ class _Learned(AgentSpec):
             "model": self._policy.settings.language,
             "learned_from": " and ".join(signal for signal, steps in signals.items() if steps) or None,
             "training": history,
+            "greedy": self._greedy,
             **described(self._policy.verbs_AV.device, self._policy.language.dtype),
             "curve": _curve(user_path(self.name) / "metrics.jsonl"),
         }

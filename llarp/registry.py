@@ -36,7 +36,7 @@ DECODERS = Registry(
     grounded="llarp.guided.decoder:GroundedDecoder",
 )
 EXTENSIONS = Registry("policy.extensions")
-OBJECTIVES = Registry("algorithm", ppo="llarp.rl.ppo:PPO")
+OBJECTIVES = Registry("algorithm", ppo="llarp.rl.ppo:PPO", grpo="llarp.rl.grpo:GRPO")
 
 
 def register_decoder(name: str, decoder: Maker) -> None:

@@ -38,7 +38,8 @@ COMMANDS = {
     "play": _Command(
         "Type a sentence and watch a policy, or choose the skills yourself.", settings.play_settings
     ),
-    "report": _Command("Compare runs and seeds, with paired intervals.", settings.report_settings),
+    "report": _Command("Compare runs and seeds, in a page, a table or a figure.", settings.report_settings),
+    "replay": _Command("Draw any episode of an evaluation, afterwards.", settings.replay_settings),
     "download": _Command("Download the official episode files.", settings.download_settings),
     "bench": _Command("Measure training against a plain baseline, or the worlds.", settings.bench_settings),
     "doctor": _Command(

@@ -2,9 +2,11 @@
 
 import dataclasses
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from itertools import chain
+from pathlib import Path
+from statistics import fmean
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rich.console import Console
@@ -17,7 +19,7 @@ from language_rearrangement.episodes.splits import TRAINING_FAMILIES
 from language_rearrangement.episodes.task_file import TaskFile
 from language_rearrangement.errors import RunError
 from language_rearrangement.worlds import World
-from llarp import contents
+from llarp import contents, saved_policy
 from llarp.agent_specs import spec_for
 from llarp.envs.rearrangement import (
     check_alone_with_env,
@@ -116,6 +118,7 @@ def _run_in(
         here = dataclasses.replace(brief, out=str(folder.path / "validation" / str(steps)))
         try:
             summary = evaluate(here, ranks, Console(quiet=True), spec_for(here, policy), world, validation)
+            ranks.on_first(lambda: _keep_if_best(policy, summary, folder.path / "best"))
             return results.scores(summary, "validation")
         except (InputError, RunError) as error:
             console.print(f"Warning: training goes on without this validation: {error}")
@@ -147,8 +150,24 @@ def _run_in(
     console.print(f"The policy is in {folder.policy}.")
     if benchmark:
         summary = evaluate(final, ranks, console, spec_for(final, policy), world, benchmark)
+        policy.scores = results.brief(summary)
+        ranks.on_first(lambda: policy.save_pretrained(folder.policy))
         metrics[-1:] = [last | results.scores(summary, "eval") for last in metrics[-1:]]
     return Outcome(policy, metrics, 0)
+
+
+def _keep_if_best(policy: "Policy", summary: dict[str, Any], folder: Path) -> None:
+    """By the mean success over the splits, and then by the mean efficiency."""
+
+    def merit(scores: Mapping[str, Any] | None) -> list[float]:
+        splits = list(scores["splits"].values()) if scores else []
+        return [fmean(split[key] for split in splits) for key in ("success", "efficiency") if splits]
+
+    if not (folder / "config.json").exists() or merit(summary) > merit(saved_policy.read(folder).scores):
+        policy.scores = results.brief(summary)
+        policy.scores["notes"].append("It was chosen by these scores, so they flatter it.")
+        policy.save_pretrained(folder)
+        policy.scores = None
 
 
 def _contents(settings: TrainSettings) -> dict[str, str]:

@@ -110,7 +110,10 @@ class GymnasiumBatch(VectorEnv[Observation, Array, Array]):
         if seed is not None:
             self._dealt = 0
         for row in range(self.num_envs):
-            self._deal(row)
+            if row % (options or {}).get("group_size", 1):
+                self._begin(row, self._rows[row - 1].seed, self._dealt)
+            else:
+                self._deal(row)
         return self._observe()
 
     def step(self, actions: Array) -> tuple[Observation, Array, Array, Array, Info]:

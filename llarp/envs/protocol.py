@@ -28,7 +28,8 @@ class Env(Protocol):
     def metadata(self) -> dict[str, Any]:
         """Has `skills`, a (verb, argument) for each action, and `max_episode_steps`."""
 
-    def reset(self, *, seed: int | None = None) -> tuple[Observation, Info]: ...
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Observation, Info]:
+        """With the option `group_size`, so many neighbouring rows start the very same episode."""
 
     def step(self, actions: Array) -> tuple[Observation, Array, Array, Array, Info]: ...
 

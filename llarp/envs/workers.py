@@ -55,9 +55,13 @@ class Workers:
             self.close()
             raise
 
-    def reset(self, *, seed: int | None = None) -> tuple[Observation, Info]:
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Observation, Info]:
+        if any(share.stop % (size := (options or {}).get("group_size", 1)) for share in self._shares):
+            raise InputError(f"each of ppo.env_workers needs whole groups of {size} environments.")
         seeds = np.random.default_rng(seed).integers(1 << 63, size=len(self._pipes)).tolist()
-        observations, infos = zip(*self._ask("reset", seeds), strict=True)
+        observations, infos = zip(
+            *self._ask("reset", [{"seed": s, "options": options} for s in seeds]), strict=True
+        )
         return _joined(observations) | {"image": self._frames}, _joined(infos)
 
     def step(self, actions: Array) -> tuple[Observation, Array, Array, Array, Info]:
@@ -152,7 +156,7 @@ def _serve(make: Callable[[int], Env], frames: Array, pipe: Connection, others: 
 def _answer(env: Env, frames: Array, request: str, argument: Any) -> Any:
     if request in ("reset", "step"):
         observation, *rest, info = (
-            env.step(np.array(argument)) if request == "step" else env.reset(seed=argument)
+            env.step(np.array(argument)) if request == "step" else env.reset(**argument)
         )
         frames[:] = observation.pop("image")
         # Lists travel several times as fast as small arrays do.

@@ -87,10 +87,15 @@ def shots(
             step_shot(f, text, n, skill_names[skill], valid) for n, (f, text, skill, valid) in steps
         )
         yield from earlier
-        outcome, colour = ("success", _GREEN) if played.success else ("failed", _RED)
-        if len(played.skills) > _MOST_STEPS:
-            outcome += f" at {len(played.skills)}"
-        yield last._replace(status=f"{last.status}: {outcome}", colour=colour, lingers=True)
+        cut = f"... {len(played.skills)}. {skill_names[played.skills[-1]]}"
+        yield with_outcome(
+            last._replace(status=cut) if len(played.skills) > _MOST_STEPS else last, played.success
+        )
+
+
+def with_outcome(last: Shot, success: bool) -> Shot:
+    outcome, colour = ("success", _GREEN) if success else ("failed", _RED)
+    return last._replace(status=f"{last.status}: {outcome}", colour=colour, lingers=True)
 
 
 def is_ours(video: Path) -> bool:

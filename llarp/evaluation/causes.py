@@ -1,5 +1,6 @@
 """Why an episode failed. It reads the goal and the simulator's states, after the agent has played."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
@@ -17,6 +18,9 @@ def cause_of_failure(skills: Sequence[int], ran_out: bool, task: Task | None) ->
         return "ended early"
     if task is None:
         return "loop" if _loops(skills) else "out of time"
+    picked = Counter(after.held for before, after in pairwise(task.states) if before.held is None)
+    if any(times >= _LAPS for obj, times in picked.items() if obj is not None):
+        return "loop"
     if task.last_progress and task.steps - task.last_progress < _RECENT_STEPS:
         return "out of time"
     wanted = {fact.obj for fact in unmet(task.rules, task.state, task.goal) if fact.obj >= 0}

@@ -3,8 +3,9 @@
 import dataclasses
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 from rich.console import Console
@@ -25,7 +26,7 @@ from llarp.evaluation.runner import Case, Played
 from llarp.evaluation.sources import Source, source_for
 from llarp.evaluation.spec import AgentSpec
 from llarp.ranks import Ranks
-from llarp.settings import EvalSettings
+from llarp.settings import EvalSettings, MachineSettings
 
 
 def evaluate(
@@ -45,33 +46,42 @@ def evaluate(
         return _evaluate(settings, ranks, console, spec, world, source)
 
 
+def environment(
+    settings: MachineSettings,
+    world: World,
+    rules: Mapping[str, Any],
+    cases: Sequence[Case],
+    rows: int,
+    image_size: int,
+    draw: str = "all",
+) -> Env:
+    """It plays `cases` in order. `rules` and `draw` are for the benchmark."""
+    benchmarks, kwargs = [case for case in cases if isinstance(case, Episode)], settings.env_kwargs
+    if settings.env and benchmarks:
+        return WrappedBenchmark(settings.env, rows, image_size=image_size, episodes=benchmarks, kwargs=kwargs)
+    if settings.env:
+        seeds = [case.seed for case in cases]
+        return GymnasiumBatch(settings.env, rows, image_size=image_size, seeds=seeds, kwargs=kwargs)
+    return RearrangementVectorEnv(
+        rows,
+        episodes=benchmarks,
+        shuffle=False,
+        world=world.borrowed(),
+        image_size=image_size,
+        draw=draw,
+        **rules,
+    )
+
+
 def _evaluate(
     settings: EvalSettings, ranks: Ranks, console: Console, spec: AgentSpec, world: World, source: Source
 ) -> dict[str, Any]:
     began, episodes = time.perf_counter(), source.episodes
     out = user_path(settings.out) if settings.out else folder.default_for(str(settings.policy))
 
-    kwargs, video = settings.env_kwargs, f"episodes.{settings.video}" if settings.gif_episodes else None
+    video = f"episodes.{settings.video}" if settings.gif_episodes else None
 
-    def make_env(cases: Sequence[Case], rows: int, image_size: int, draw: str = "all") -> Env:
-        benchmarks = [case for case in cases if isinstance(case, Episode)]
-        if settings.env and benchmarks:
-            return WrappedBenchmark(
-                settings.env, rows, image_size=image_size, episodes=benchmarks, kwargs=kwargs
-            )
-        if settings.env:
-            seeds = [case.seed for case in cases]
-            return GymnasiumBatch(settings.env, rows, image_size=image_size, seeds=seeds, kwargs=kwargs)
-        return RearrangementVectorEnv(
-            rows,
-            episodes=benchmarks,
-            shuffle=False,
-            world=world.borrowed(),
-            image_size=image_size,
-            require_stop=spec.require_stop,
-            draw=draw,
-            **spec.limits,
-        )
+    make_env = partial(environment, settings, world, {"require_stop": spec.require_stop, **spec.limits})
 
     # Sorted, so that a simulator seldom has to change scene.
     share = sorted(range(len(episodes)), key=lambda index: episodes[index].scene)[ranks.rank :: ranks.size]
@@ -96,8 +106,10 @@ def _evaluate(
         "protocol": settings.protocol,
         **spec.describe(),
         "world": settings.env or world.name,
-        "env_kwargs": kwargs,
+        "env": settings.env,
+        "env_kwargs": settings.env_kwargs,
         "source": source.name,
+        "tasks": settings.tasks,
         "source_kind": source.kind,
         "require_stop": settings.require_stop or (isinstance(env, WrappedBenchmark) and env.requires_stop),
         "wider_reach": sum(result.wider_reach for result in played),

@@ -14,12 +14,13 @@ _TOP_CHOICES = 3
 
 
 class PolicyAgent:
-    """Samples its skills, as in training. Frames of another size are resized to its own."""
+    """Samples its skills as in training, unless it is `greedy`. It resizes frames of another size."""
 
-    def __init__(self, policy: Policy, env: Env) -> None:
+    def __init__(self, policy: Policy, env: Env, greedy: bool = False) -> None:
         if not released.same_skills(policy.skills, env):
             raise InputError("the policy was trained with other skills than this environment's.")
         self._actor, self._size = Actor(policy, env.num_envs), (policy.settings.image_size,) * 2
+        self._greedy = greedy
         self.choices: dict[int, list[tuple[int, float]]] = {}
         """For each row of the last turn, its likeliest skills and their probabilities."""
 
@@ -36,4 +37,12 @@ class PolicyAgent:
             row: [(int(s), round(float(np.exp(scores[s])), 3)) for s in np.argsort(-scores)[:_TOP_CHOICES]]
             for row, scores in rows.items()
         }
+        if self._greedy:
+            return [int(np.argmax(scores)) for scores in rows.values()]
         return [int(np.argmax(s + turn.rngs[row].gumbel(size=len(s)))) for row, s in rows.items()]
+
+    def plan(self, row: int) -> list[str] | None:
+        """What an extension means to do in the episode of `row`, if one says."""
+        trajectory = self._actor.trajectories[row]
+        plans = (extension.plan(trajectory) for extension in self._actor.policy.extensions.values())
+        return next((plan for plan in plans if plan is not None), None)

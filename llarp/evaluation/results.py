@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from importlib import metadata
 from operator import itemgetter
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from rich import box
@@ -38,6 +39,11 @@ def versions() -> dict[str, str]:
     return {"python": platform.python_version()} | {name: d.version for name, d in installed.items() if d}
 
 
+def folder_of(path: Path) -> Path:
+    """That of an evaluation, given it or its run's."""
+    return path if (path / "results.json").exists() else path / "eval"
+
+
 def read_summary(folder: Path) -> dict[str, Any]:
     if not (path := folder / "results.json").is_file():
         raise InputError(f"there is no {path}. Give the folder of an evaluation, or of an evaluated run.")
@@ -46,6 +52,8 @@ def read_summary(folder: Path) -> dict[str, Any]:
     with blame(str(path)):
         list(caveats(summary))
         itemgetter("world", "source", "require_stop", "total")(summary)
+        for score in summary["splits"].values():
+            fmean(itemgetter("episodes", "success", "efficiency")(score))
     return summary
 
 
@@ -67,10 +75,25 @@ def read_records(folder: Path) -> list[dict[str, Any]]:
 
 
 def scores(summary: Mapping[str, Any], prefix: str) -> dict[str, float]:
-    """Success by split and aggregate, as metrics."""
-    shares = {name: score["success"] for name, score in summary["splits"].items()}
-    shares |= {name: summary[name] for name in AGGREGATES if summary[name] is not None}
-    return {f"{prefix}/{name}": share for name, share in shares.items()}
+    """Success and efficiency by split and aggregate, as metrics."""
+    splits, found = summary["splits"], dict[str, float]()
+    groups = {name: [name] for name in splits} | {
+        n: its for n, its in AGGREGATES.items() if summary[n] is not None
+    }
+    for key, section in (("success", prefix), ("efficiency", f"{prefix}_efficiency")):
+        found |= {f"{section}/{name}": fmean(splits[s][key] for s in its) for name, its in groups.items()}
+    return found
+
+
+def brief(summary: Mapping[str, Any]) -> dict[str, Any]:
+    """What a policy keeps of an evaluation, for its card."""
+    kept = "episodes", "success", "efficiency"
+    source = summary["source"] if summary["source_kind"] == "generated" else Path(summary["source"]).name
+    return {
+        "notes": [conditions({**summary, "source": source}), *caveats(summary)],
+        "splits": {name: {key: score[key] for key in kept} for name, score in summary["splits"].items()},
+        "total": summary["total"],
+    }
 
 
 def results_table(summary: Mapping[str, Any]) -> Table:
@@ -110,6 +133,10 @@ def caveats(summary: Mapping[str, Any]) -> Iterator[str]:
         yield f"Outdated: the run has since been trained on, to {later:,} steps. Evaluate it again."
     if summary["protocol"] != "paper":
         yield f"Protocol: {summary['protocol']}."
+    if summary["require_stop"]:
+        yield "The harder setting: success needs stop, and a mistake ends the episode."
+    if "greedy" in summary or summary["training"]:
+        yield "Greedy: the likeliest skill is taken." if summary.get("greedy") else "Skills are sampled."
     if summary["privileged"]:
         yield "Privileged: this agent reads the simulator's state."
     if others := sorted(
@@ -145,5 +172,20 @@ def record(played: Played, skill_names: Sequence[str]) -> dict[str, Any]:
         "valid": played.valid,
         "rewards": played.rewards,
         "cause": played.cause,
+        "goal": played.goal,
+        "subgoals": played.subgoals,
+        "plan": played.plan,
         "choices": [[(skill_names[s], share) for s, share in step] for step in played.choices] or None,
     }
+
+
+def story(record: Mapping[str, Any]) -> Iterator[str]:
+    """What a record says of its episode's goal and outcome, as lines."""
+    if goal := record.get("goal"):
+        yield f"Goal: {goal}."
+    if plan := record.get("plan"):
+        yield f"The agent's plan: {'; '.join(plan)}."
+    for words, steps in record.get("subgoals") or ():
+        yield f"  {'not reached' if steps is None else f'after step {steps}'}: {words}"
+    verdict = "Success" if record["success"] else f"Failed: {record.get('cause')}"
+    yield f"{verdict}, after {record['steps']} steps."

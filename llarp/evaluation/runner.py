@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from language_rearrangement import MAX_STEPS, Episode
+from language_rearrangement.goal_text import goal_in_words, subgoals_in_words
 from llarp.envs.gymnasium_batch import Trial
 from llarp.envs.protocol import Env
 from llarp.evaluation.agents import Agent, Turn, skill_names
@@ -28,6 +29,10 @@ class Played:
     """For each step, a policy's likeliest skills and their probabilities."""
     instructions: dict[str, str] = field(default_factory=dict)
     """Each text that the agent was given, under the number of steps before it."""
+    goal: str | None = None
+    subgoals: list[tuple[str, int | None]] | None = None
+    """Each in words, with the steps after which it was first reached."""
+    plan: list[str] | None = None
 
 
 def play(agent: Agent, env: Env, episodes: Sequence[Case]) -> Iterator[tuple[int, Played]]:
@@ -67,6 +72,11 @@ def play(agent: Agent, env: Env, episodes: Sequence[Case]) -> Iterator[tuple[int
                 played.success = bool(info["success"][row])
                 task = getattr(env, "tasks", {}).get(row)
                 played.wider_reach = bool(task and task.rules.far)
+                played.plan = (
+                    agent.plan(row) if hasattr(agent, "choices") and hasattr(agent, "plan") else None
+                )
+                if task:
+                    played.goal, played.subgoals = goal_in_words(task.episode), subgoals_in_words(task)
                 if not played.success:
                     played.cause = cause_of_failure(played.skills, truncated[row], task)
                 left -= 1

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from statistics import NormalDist, fmean
+from statistics import NormalDist, fmean, stdev
 from typing import Any
 
 from language_rearrangement import AGGREGATES, SPLITS
@@ -23,6 +23,17 @@ def mean_interval(counts: Sequence[tuple[float, int]]) -> tuple[float, float]:
     half = _Z95 * math.sqrt(sum(share * (1 - share) / trials for share, trials in padded)) / len(counts)
     mean = fmean(successes / trials for successes, trials in counts)
     return max(mean - half, 0.0), min(mean + half, 1.0)
+
+
+def with_seeds(
+    mean: float, interval: Sequence[float], *by_seed: Sequence[float], bounds: tuple[int, int] = (0, 1)
+) -> tuple[float, float]:
+    """Widens an `interval` over episodes by Student's over each method's seeds. Their arms add in squares."""
+    from scipy.special import stdtrit  # Slow to import.
+
+    arms = [stdtrit(len(s) - 1, 0.975) * stdev(s) / math.sqrt(len(s)) for s in by_seed if len(s) > 1]
+    below, above = (math.hypot(end - mean, *arms) for end in interval)
+    return max(mean - below, bounds[0]), min(mean + above, bounds[1])
 
 
 def efficiency(played: Played) -> float:

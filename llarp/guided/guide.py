@@ -11,7 +11,7 @@ from rich.console import Console
 from torch import Tensor
 
 from llarp.devices import choose_reading_dtype, send, start_fetching
-from llarp.guided.memory import Memory, Skills, first_state
+from llarp.guided.memory import PICK, PLACE, Memory, Skills, first_state
 from llarp.guided.names import SHARPNESS, Names
 from llarp.guided.reader import Reader
 from llarp.policy.extension import Extension
@@ -45,6 +45,15 @@ class Guide(Extension):
         plans = self.reader.plans(texts) if self.reader else [None] * len(texts)
         for trajectory, plan, named_A in zip(trajectories, plans, named_BA, strict=True):
             trajectory.state |= first_state(self.skills, plan, named_A)
+
+    def plan(self, trajectory: Trajectory) -> list[str] | None:
+        if self.reader is None:
+            return None
+        (plan_KA,), names_A = self.reader.plans([trajectory.text]), self.skills.arguments_A
+        return [
+            " to the ".join(names_A[np.argmax(move_A * self.skills.of(verb))] for verb in (PICK, PLACE))
+            for move_A in plan_KA
+        ]
 
     def observe(self, spans: Spans) -> dict[str, Tensor]:
         steps = spans.steps

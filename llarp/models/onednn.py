@@ -97,9 +97,11 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Any:
         layer = ctx.layer
+        if layer.weight.dtype != gradient.dtype:
+            # It was stored in bf16 to save memory, and a backward pass's batches are large.
+            return gradient @ layer.weight.to(gradient.dtype), None
         if layer.backward_weight is None:
-            transposed = layer.weight.T.contiguous().to(gradient.dtype)
-            layer.backward_weight = torch.ops.mkldnn._reorder_linear_weight(transposed)
+            layer.backward_weight = torch.ops.mkldnn._reorder_linear_weight(layer.weight.T.contiguous())
         return torch.ops.mkldnn._linear_pointwise(gradient, layer.backward_weight, None, "none", [], ""), None
 
 

@@ -50,7 +50,7 @@ Read = Callable[[str, Tensor], Tensor]
 def _without_weights(kind: Any, config: Any, dtype: torch.dtype) -> Any:
     """Its buffers are real, since no file has them."""
 
-    def emptied(_module: nn.Module, _name: str, weight: nn.Parameter) -> nn.Parameter:
+    def emptied(_module: nn.Module, _name: str, weight: nn.Parameter) -> Any:
         return nn.Parameter(weight.to("meta"), requires_grad=False)
 
     with nn.modules.module.register_module_parameter_registration_hook(emptied):

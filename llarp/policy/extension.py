@@ -36,6 +36,10 @@ class Extension(nn.Module):
         """New columns for the newest step of each episode, before it is decided. No gradient reaches them."""
         return {}
 
+    def plan(self, trajectory: Trajectory) -> list[str] | None:
+        """What it means to do in this episode, in words, for the report."""
+        return None
+
     def losses(self, spans: Spans, decision: Decision) -> dict[str, Tensor]:
         """Terms with a value for each of `spans.steps`. They are added to the loss, and logged by name."""
         return {}

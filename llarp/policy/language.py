@@ -3,6 +3,7 @@
 Shapes: N tokens, T of one instruction, D model width, L layers, 2 for keys and values, H heads, E head width.
 """
 
+import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -140,9 +141,11 @@ class Language(nn.Module):
         for describe in self.describers:
             columns |= describe(self, embeddings_ND, lengths)
         # Copies, so that one cached instruction does not keep its whole batch alive.
-        own = {name: torch.split_with_sizes_copy(column, lengths) for name, column in columns.items()}
+        own = {
+            name: torch.ops.aten.split_with_sizes_copy(column, lengths) for name, column in columns.items()
+        }
         share_BN = np.repeat(np.diag(1 / np.array(lengths, np.float32)), lengths, axis=1)
-        pooled = torch.unbind_copy(send(share_BN, hidden_ND.device) @ columns["hidden"].float())
+        pooled = torch.ops.aten.unbind_copy(send(share_BN, hidden_ND.device) @ columns["hidden"].float())
         return [
             Instruction(past, hidden, mean, dict(zip(list(own)[2:], described, strict=True)), batch)
             for mean, past, hidden, *described in zip(pooled, *own.values(), strict=True)
@@ -170,14 +173,17 @@ class Language(nn.Module):
         self.cache.replace(dict(zip((text for text, _ in snapshot), self.reread(snapshot), strict=True)))
 
     def _load_whole(self, settings: PolicySettings, device: torch.device, output_layer: bool) -> None:
+        # Late entry needs every layer of a model, which is then most of a laptop's memory.
+        if saves_memory := bool(settings.step_layers) and device.type == "cpu":
+            # What the loader's own threads have allocated is not used again once it is freed.
+            os.environ.setdefault("HF_DEACTIVATE_ASYNC_LOAD", "1")
         whole, self.tokeniser = self._load(settings, self.dtype, output_layer)
         self.model = model = whole.get_decoder() if output_layer else whole
         whole.requires_grad_(False).eval()
         prepack(model.requires_grad_(settings.train_language))
         if settings.lora_rank:
             _add_lora(model, settings.lora_rank)
-        if settings.step_layers and device.type == "cpu":
-            # Late entry needs every layer of a model, which is then most of a laptop's memory.
+        if saves_memory:
             store_in_bf16(model)
         self.most_tokens = self._ready(whole.to(device), settings.language)
         if device.type == "cpu":

@@ -7,6 +7,7 @@ Shapes: N steps, C steps with their context, S tokens of one step, D model width
 import dataclasses
 import logging
 import os
+import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,17 +15,16 @@ from typing import Any
 import safetensors.torch
 import torch
 from rich.console import Console
-from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from language_rearrangement import storage
 from language_rearrangement.errors import InputError
 from language_rearrangement.storage import user_path
-from llarp import released, saved_policy, schema
+from llarp import hub, model_card, released, saved_policy, schema
 from llarp.devices import choose_device, choose_dtype, choose_reading_dtype, send
 from llarp.models.attention import Integers, KVCache, ragged
 from llarp.models.encoders import split_stage
-from llarp.models.identity import local_contents
+from llarp.models.identity import hub_revisions, local_contents
 from llarp.models.vision import Vision
 from llarp.policy.adapter import Adapter
 from llarp.policy.decoders import Decision
@@ -73,6 +73,8 @@ class Policy(nn.Module, released.PolicyMembers):
         """One record for each run that has trained these weights. See docs/formats.md."""
         self.name_or_path: str | None = None
         """The folder that it was trained in or loaded from."""
+        self.scores: dict[str, Any] | None = None
+        """Those that its run gave these very weights, for the model card."""
         self.contents: dict[str, str] | None = None
         """The digests of its local backbones, once they are known."""
         self.store = StepStore()
@@ -180,30 +182,46 @@ class Policy(nn.Module, released.PolicyMembers):
         for name, parameter in parameters.items():
             parameter.copy_(weights[name])
 
-    def save_pretrained(self, path: str | Path) -> None:
-        """Write the trained weights and the backbones' names into the folder `path`."""
-        folder = user_path(path)
-        saved_policy.check_replaceable(folder)
-        storage.make_folder(folder)
-        weights = {name: weight.detach() for name, weight in self.trained_parameters().items()}
+    def config(self) -> dict[str, Any]:
+        """All that a saved policy has but for its weights."""
         settings = dataclasses.asdict(self.settings)
         # A backbone in a local folder must be found from any working directory.
         for key in ("language", "reader", "vision", "vision_file"):
             if settings[key] and os.path.exists(split_stage(settings[key])[0]):
                 settings[key] = os.path.abspath(settings[key])
-        config = {
+        return {
             "format_version": saved_policy.FORMAT_VERSION,
             "settings": settings,
             "skills": self.skills,
             "history": self.history,
             "contents": local_contents(self.settings) if self.contents is None else self.contents,
+            "revisions": hub_revisions(self.settings),
+            "scores": self.scores,
         }
-        storage.write_together(
-            {
-                folder / "config.json": storage.as_json(config, indent=1),
-                folder / "model.safetensors": safetensors.torch.save(weights),
-            }
-        )
+
+    def save_pretrained(self, path: str | Path) -> None:
+        """Write the trained weights, the backbones' names and a model card into the folder `path`."""
+        folder, config = user_path(path), self.config()
+        saved_policy.check_replaceable(folder)
+        storage.make_folder(folder)
+        weights = {name: weight.detach() for name, weight in self.trained_parameters().items()}
+        files: dict[Path, bytes | str] = {
+            folder / "config.json": storage.as_json(config, indent=1),
+            folder / "model.safetensors": safetensors.torch.save(weights),
+        }
+        if model_card.is_replaceable(folder / "README.md"):
+            files[folder / "README.md"] = model_card.card(config)
+        storage.write_together(files)
+
+    def push_to_hub(self, repo_id: str, *, private: bool | None = None, token: str | None = None) -> str:
+        """Upload what `save_pretrained` writes, and return the commit's URL."""
+        if local := self.config()["contents"]:
+            raise InputError(
+                f"{', '.join(local)} is on this machine only, so no one else could load the policy."
+            )
+        with tempfile.TemporaryDirectory() as folder:
+            self.save_pretrained(folder)
+            return hub.upload(Path(folder), repo_id, private, token)
 
     @classmethod
     def from_pretrained(
@@ -214,32 +232,27 @@ class Policy(nn.Module, released.PolicyMembers):
         precision: str = "auto",
         shard_over: Ranks | None = None,
     ) -> "Policy":
-        """Load a folder that `save_pretrained` wrote, or the policy of a run's folder."""
+        """Load a policy's folder, a run's, a checkpoint file, or `OWNER/NAME` from the Hub."""
         saved = saved_policy.read(path)
-        policy = cls(
-            schema.build(PolicySettings, saved.settings),
-            saved.skills,
-            device=device,
-            precision=precision,
-            shard_over=shard_over,
-        )
+        settings = schema.build(PolicySettings, saved.settings)
+        policy = cls(settings, saved.skills, device=device, precision=precision, shard_over=shard_over)
         policy.load_saved(saved)
         policy.name_or_path = str(path)
         return policy
 
     def load_saved(self, saved: saved_policy.SavedPolicy) -> None:
-        try:
-            weights = safetensors.torch.load_file(saved.weights)
-        except SafetensorError as error:
-            raise InputError(f"the policy in {saved.weights.parent} is damaged: {error!r}.") from error
+        weights = saved.weights()
         if not all(weight.isfinite().all() for weight in weights.values()):
-            raise InputError(f"the policy in {saved.weights.parent} is damaged: a weight is not finite.")
+            raise InputError(f"the policy in {saved.source} is damaged: a weight is not finite.")
+        self.load_trained(weights, saved.source)
+        self.history, self.scores = list(saved.history), saved.scores
         if saved.contents:
             self.contents = local_contents(self.settings)
             for key in (key for key, digest in saved.contents.items() if self.contents.get(key) != digest):
                 _log.warning("Warning: the files of %s have changed since this policy was trained.", key)
-        self.load_trained(weights, saved.weights)
-        self.history = list(saved.history)
+        for key, revision in hub_revisions(self.settings).items():
+            if (then := saved.revisions.get(key, revision)) != revision:
+                _log.warning("Warning: policy.%s was at revision %s, and is now at %s.", key, then, revision)
 
 
 def _check_parts(settings: PolicySettings) -> None:

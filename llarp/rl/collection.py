@@ -21,16 +21,18 @@ def collect(
     rng: np.random.Generator,
     is_late: Callable[[int], bool] = lambda _: False,
     demonstrate: bool = False,
+    restarts: bool = True,
 ) -> Rollout:
     """Step every row `length` times under the current weights, or until `is_late(steps so far)`.
 
     Collectors take turns, so one's environments step while a GPU is still deciding for another's.
+    Without `restarts`, a row is idle once its episode has ended.
     """
     policy, sizes = collectors[0].actor.policy, [collector.env.num_envs for collector in collectors]
-    policy.store.reserve(length * sum(sizes))
+    policy.store.reserve(length * sum(sizes) * restarts)
     rollout = Rollout(length, sum(sizes), policy.verbs_AV.device)
     turns = [
-        _Turns(collector, rollout, sum(sizes[:index]), rng, demonstrate)
+        _Turns(collector, rollout, sum(sizes[:index]), rng, demonstrate, restarts)
         for index, collector in enumerate(collectors)
     ]
     for time in range(length):
@@ -43,6 +45,18 @@ def collect(
     return rollout
 
 
+def collect_groups(collectors: Sequence["Collector"], size: int, rng: np.random.Generator) -> Rollout:
+    """One whole episode in each row, which `size` neighbouring rows share."""
+    for collector in collectors:
+        collector.begin(int(rng.integers(1 << 63)), size)
+
+    def have_ended(_time: int) -> bool:
+        return not any(collector.playing.any() for collector in collectors)
+
+    length = max(collector.step_limit for collector in collectors)
+    return collect(collectors, length, rng, have_ended, restarts=False)
+
+
 class Collector:
     """One vector environment, the actor that plays it, and their episodes in flight."""
 
@@ -51,10 +65,20 @@ class Collector:
         self.playing = np.ones(env.num_envs, bool)
         """The other rows have ended, and restart on their next step."""
         self.returns = np.zeros(env.num_envs)
+        self.step_limit = 0
+        """The most steps of the episodes that it began with."""
 
-    def begin(self, seed: int) -> "Collector":
-        self.actor.observe(self.env.reset(seed=seed)[0], dict.fromkeys(range(self.env.num_envs)))
+    def begin(self, seed: int, group_size: int = 1) -> "Collector":
+        options = {"options": {"group_size": group_size}} if group_size > 1 else {}
+        observation, info = self.env.reset(seed=seed, **options)
+        self.playing[:], self.returns[:], self.step_limit = True, 0, int(self.limits(info).max())
+        self.actor.observe(observation, dict.fromkeys(range(self.env.num_envs)))
         return self
+
+    def limits(self, info: Info) -> Array:
+        """Of each row's episode."""
+        usual = np.full(self.env.num_envs, self.env.metadata["max_episode_steps"])
+        return info.get("max_episode_steps", usual)
 
     def trajectories(self) -> dict[int, Trajectory]:
         return {row: self.actor.trajectories[row] for row in np.flatnonzero(self.playing).tolist()}
@@ -88,12 +112,13 @@ class _Turns:
         first_row: int,
         rng: np.random.Generator,
         demonstrate: bool,
+        restarts: bool,
     ) -> None:
         self._collector, self._rollout, self._rng, self._demonstrate = collector, rollout, rng, demonstrate
         self._rows = slice(first_row, first_row + collector.env.num_envs)
         self._open: dict[int, Segment] = {}
         self._has_segment = np.zeros(collector.env.num_envs, bool)
-        self._time = 0
+        self._time, self._restarts = 0, restarts
         rows = np.flatnonzero(collector.playing)
         self._choose(rows, collector.actor.refresh_cache(rows.tolist()) if len(rows) else None)
 
@@ -102,16 +127,18 @@ class _Turns:
         collector, skills = self._collector, self._skills().numpy().copy()
         observation, rewards, terminated, truncated, info = collector.env.step(skills)
         acted, ended, self._time = collector.playing, terminated | truncated, time + 1
+        if not self._restarts:
+            ended, terminated = ended & acted, terminated & acted
         outcomes = np.stack([acted, terminated, info["valid"], rewards], dtype=np.float32)
         for name, outcome in zip(
             ("acted", "terminated", "valid", "reward"), send(outcomes, self._rollout.device), strict=True
         ):
             self._rollout[name][time, self._rows] = outcome
         self._tally(acted, ended, rewards, info)
-        collector.playing = ~ended
+        collector.playing = ~ended & (acted | self._restarts)
 
         # A time limit says nothing about the state, so what it cuts off is still observed and valued.
-        rows = np.flatnonzero(~terminated)
+        rows = np.flatnonzero(~terminated & (acted | self._restarts))
         previous = {row: int(skills[row]) if acted[row] else None for row in rows.tolist()}
         since = info.get("frame_since")
         self._choose(rows, collector.actor.observe(observation, previous, since) if previous else None)
@@ -164,9 +191,11 @@ class _Turns:
             self._open[row] = Segment(trajectories[row], start, self._rows.start + row, self._time - 1)
             rollout.segments.append(self._open[row])
         self._has_segment = acted & ~ended
+        limits = self._collector.limits(info)
         for row in np.flatnonzero(ended).tolist():
             segment, steps = self._open.pop(row), trajectories[row].forgotten + len(trajectories[row].slots)
             segment.length = self._time - segment.time
             success, reward = bool(info["success"][row]), float(returns[row])
-            rollout.finished.append(Finished(info["family"][row], success, steps, reward))
+            efficiency = success * max(1 - steps / int(limits[row]), 0.0)
+            rollout.finished.append(Finished(info["family"][row], success, steps, reward, efficiency))
         returns[ended] = 0

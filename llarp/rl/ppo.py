@@ -24,6 +24,9 @@ from llarp.settings import PPOSettings
 class PPO:
     """Another objective is a subclass, with its own `advantages`, `policy_loss` or `losses`."""
 
+    group_size: int | None = None
+    """With a number, each row of a rollout is one whole episode, and so many neighbours play the same one."""
+
     def __init__(self, policy: Policy, settings: PPOSettings, ranks: Ranks) -> None:
         self.policy, self.settings, self.ranks = policy, settings, ranks
         self.annealing = 1.0

@@ -33,6 +33,7 @@ class Finished(NamedTuple):
     success: bool
     steps: int
     reward: float
+    efficiency: float
 
 
 class Rollout:

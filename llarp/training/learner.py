@@ -11,20 +11,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from language_rearrangement.errors import InputError
 from llarp import released
+from llarp.checkpoint_format import Checkpoint, decode, encode, under
 from llarp.envs.protocol import Curriculum, Env
 from llarp.policy.actor import Actor
 from llarp.policy.extension import Extension
 from llarp.policy.policy import Policy
 from llarp.ranks import Ranks
 from llarp.registry import OBJECTIVES
-from llarp.rl.collection import Collector, collect
+from llarp.rl.collection import Collector, collect, collect_groups
 from llarp.rl.imitation import Imitation
 from llarp.rl.ppo import PPO
 from llarp.rl.rollout import Rollout, Segment
 from llarp.settings import PPOSettings, TrainSettings
-from llarp.training import checkpoints, metrics
-from llarp.training.checkpoints import Checkpoint, under
+from llarp.training import metrics
 
 _LEAST_ROLLOUT_SHARE = 0.25
 
@@ -71,6 +72,10 @@ class Learner:
         self.collectors = [
             Collector(env, actor(policy, env.num_envs, compile=settings.compile)) for env in envs
         ]
+        if (size := self.objective.group_size) and any(env.num_envs % size for env in envs):
+            raise InputError(
+                f"ppo.num_envs, in each of ppo.env_groups, must be a multiple of the group's {size}."
+            )
         self.progress = Progress()
         self._rollouts_ended = 0
 
@@ -97,7 +102,7 @@ class Learner:
                 collector.env.set_progress(progress.steps / settings.run.total_steps)
         began, steps = time.perf_counter(), 0
         while not steps:  # In a very short rollout, every row may only be restarting.
-            rollout = collect(self.collectors, settings.ppo.rollout_steps, rng, self._lateness(), imitating)
+            rollout = self._collect(rng, imitating)
             if settings.ppo.wait_for_share < 1:
                 self._ranks.count(1)
                 self._rollouts_ended += self._ranks.size
@@ -142,8 +147,8 @@ class Learner:
             mine |= {f"extensions/{name}/{key}": buffer for key, buffer in extension.named_buffers()}
         state = {"groups": groups, "instructions": self.policy.language.snapshot()}
         by_rank = []
-        for rank, content in enumerate(self._ranks.gather_bytes(checkpoints.encode(Checkpoint(state, mine)))):
-            theirs = checkpoints.decode(content)
+        for rank, content in enumerate(self._ranks.gather_bytes(encode(Checkpoint(state, mine)))):
+            theirs = decode(content)
             by_rank.append(theirs.state)
             tensors |= {f"ranks/{rank}/{key}": part for key, part in theirs.tensors.items()}
         return Checkpoint({"progress": dataclasses.asdict(self.progress), "ranks": by_rank}, tensors)
@@ -173,6 +178,11 @@ class Learner:
         self.policy.language.restore(state["ranks"][rank]["instructions"])
         for index, (collector, group) in enumerate(zip(self.collectors, groups, strict=True)):
             collector.restore(group, under(f"{index}/", mine))
+
+    def _collect(self, rng: np.random.Generator, imitating: bool) -> Rollout:
+        if imitating or not (size := self.objective.group_size):
+            return collect(self.collectors, self.settings.ppo.rollout_steps, rng, self._lateness(), imitating)
+        return collect_groups(self.collectors, size, rng)
 
     def _after_update(self, rollout: Rollout, rng: np.random.Generator) -> metrics.Metrics:
         found: metrics.Metrics = {}

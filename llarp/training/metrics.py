@@ -32,6 +32,7 @@ def episode_metrics(rollout: Rollout, ranks: Ranks) -> tuple[int, Metrics]:
     }
     if finished:
         metrics["success"] = fmean(episode.success for episode in finished)
+        metrics["efficiency"] = fmean(episode.efficiency for episode in finished)
         metrics["episode_reward"] = fmean(episode.reward for episode in finished)
         metrics["episode_steps"] = fmean(episode.steps for episode in finished)
     for family in sorted({episode.family for episode in finished}):

@@ -13,6 +13,7 @@ from rich.console import Console
 
 from language_rearrangement.errors import InputError
 from llarp import released, saved_policy, schema
+from llarp.checkpoint_format import decode
 from llarp.envs.protocol import Env
 from llarp.memory import check_fits
 from llarp.models.identity import local_contents
@@ -60,7 +61,7 @@ def train(
         ranks.on_first(lambda: json.dumps(hooks.contents() | local_contents(settings.policy)).encode())
     )
     if saved := ranks.on_first(lambda: checkpoints.newest_whole(folder.checkpoints)):
-        checkpoint = checkpoints.decode(saved)
+        checkpoint = decode(saved)
         ranks.on_first(lambda: folder.check_resumes(checkpoint.state, contents))
     torch.manual_seed(run.seed)
     skills = _skills(envs[0], folder.policy if folder.policy.exists() else run.start_from, ranks)
@@ -94,7 +95,7 @@ def train(
         """`unvalidated` holds the latest update's metrics, if they are not logged yet."""
         checkpoint = learner.snapshot()
         checkpoint.state.update(earlier_runs=earlier_runs, unvalidated=unvalidated)
-        checkpoint.state.update(settings=schema.values(settings), contents=contents)
+        checkpoint.state.update(settings=schema.values(settings), contents=contents, policy=policy.config())
         ranks.on_first(lambda: checkpoints.save(folder.checkpoints, progress.updates, checkpoint))
         save_policy()
 
@@ -108,6 +109,7 @@ def train(
     policy.history = [*earlier_runs, _this_run(settings, progress, hooks)]
     if saved:
         # The run may have been killed between writing a checkpoint and writing its policy.
+        ranks.on_first(lambda: _take_scores(policy, folder))
         save_policy()
     with _noting_signals() as received, metrics.progress_display(console, run.total_steps) as show:
 
@@ -135,12 +137,26 @@ def train(
             stop = conclude(unvalidated, validates=True)
         while progress.steps < run.total_steps and not stop:
             before, record = progress.steps, learner.iterate()
-            policy.history = [*earlier_runs, _this_run(settings, progress, hooks)]
-            every = run.validate_every
-            if validates := bool(every) and progress.steps // every > before // every:
+            policy.history, policy.scores = [*earlier_runs, _this_run(settings, progress, hooks)], None
+            if _passes(run.keep_every, before, progress.steps):
+                ranks.on_first(
+                    lambda: policy.save_pretrained(folder.path / f"policies/step-{progress.steps}")
+                )
+            if validates := _passes(run.validate_every, before, progress.steps):
                 save(unvalidated=record)
             stop = conclude(record, validates)
     return policy, stop
+
+
+def _passes(every: int, before: int, now: int) -> bool:
+    return bool(every) and now // every > before // every
+
+
+def _take_scores(policy: Policy, folder: TrainingFolder) -> None:
+    """A finished run that is started again keeps the scores on its card."""
+    with suppress(InputError):
+        if (saved := saved_policy.read(folder.policy)).history == json.loads(json.dumps(policy.history)):
+            policy.scores = saved.scores
 
 
 def _check_rollout_fits(settings: TrainSettings, policy: Policy) -> None:
@@ -170,6 +186,7 @@ def _this_run(settings: TrainSettings, progress: Progress, hooks: Hooks) -> dict
     """Its entry in the policy's history."""
     return {
         "seed": settings.run.seed,
+        "algorithm": settings.algorithm,
         "steps": progress.steps,
         "imitation_steps": progress.imitation_steps,
         "seconds": progress.seconds,

@@ -20,6 +20,13 @@ from llarp.evaluation import results
 
 _COLUMNS = "split", "family", "instruction", "success", "steps", "cause", "skills"
 _POLL_SECONDS = 1.0
+_SECTIONS = {
+    "train": "success efficiency episode_reward episode_steps invalid_rate episodes",
+    "losses": "loss policy_loss value_loss sight_loss validity_loss relevance_loss",
+    "optimiser": "learning_rate entropy verb_entropy kl clip_fraction explained_variance",
+    "speed": "steps_per_second collect_seconds update_seconds seconds memory_mb",
+}
+_SECTION_OF = {key: section for section, keys in _SECTIONS.items() for key in keys.split()}
 
 
 def mirror(folder: Path) -> None:
@@ -31,7 +38,7 @@ def mirror(folder: Path) -> None:
 
     threading.Thread(target=wait_for_the_end, daemon=True).start()
     run, last, steps = _open_run(folder), False, 0
-    done = run.step if run.resumed else 0
+    done = run.starting_step if run.resumed else 0
     with (folder / "metrics.jsonl").open("rb") as metrics:
         unread = b""
         while not last:
@@ -40,7 +47,7 @@ def mirror(folder: Path) -> None:
             for record in map(json.loads, lines):
                 if (steps := record["steps"]) >= done:
                     media = _media(folder / "validation" / str(steps), "validation")
-                    run.log(record | media, step=steps, commit=True)
+                    run.log(record | _in_sections(record) | media, step=steps, commit=True)
     final = folder / "eval"
     if (final / "results.json").exists() and (summary := results.read_summary(final))["training"][-1][
         "steps"
@@ -54,7 +61,9 @@ def _run_id(folder: Path) -> str:
     id_file, home_file, here = folder / "wandb/id", folder / "wandb/home", folder.resolve()
     home = Path(os.fsdecode(home_file.read_bytes())) if home_file.exists() else here
     if not id_file.exists() or (home.resolve() != here and (home / "wandb/id").exists()):
-        storage.write_atomically(id_file, uuid.uuid4().hex[:12])
+        storage.write_atomically(
+            id_file, (not id_file.exists() and os.environ.get("WANDB_RUN_ID")) or uuid.uuid4().hex[:12]
+        )
     storage.write_atomically(home_file, bytes(here))
     return id_file.read_text().strip()
 
@@ -64,7 +73,9 @@ def _open_run(folder: Path) -> Any:
     settings, run_id = config["wandb"], _run_id(folder)
     options: dict[str, Any] = {
         "id": run_id,
-        "name": folder.resolve().name,
+        # The client reads its own variable for whatever is None.
+        "name": settings.get("name") or os.environ.get("WANDB_NAME") or folder.resolve().name,
+        **{key: settings.get(key) for key in ("group", "tags", "notes")},
         "dir": folder,
         "project": settings["project"] or os.environ.get("WANDB_PROJECT") or "llarp",
         "entity": settings["entity"],
@@ -93,7 +104,14 @@ def _open_run(folder: Path) -> Any:
             flush=True,
         )
     run.define_metric("*", step_metric="steps")
+    for key in (*_SECTION_OF, "update", "imitation_steps"):
+        run.define_metric(key, step_metric="steps", hidden=True)
     return run
+
+
+def _in_sections(record: dict[str, Any]) -> dict[str, Any]:
+    """W&B makes a section of each prefix. The plain names stay, hidden, for sweeps and saved panels."""
+    return {f"{_SECTION_OF[key]}/{key}": value for key, value in record.items() if key in _SECTION_OF}
 
 
 def _media(evaluation: Path, prefix: str) -> dict[str, Any]:

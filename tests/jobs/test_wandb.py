@@ -1,11 +1,17 @@
 """Through the real client. Offline runs are read back from the files that it writes."""
 
 import json
+import os
+import re
 import struct
+import subprocess
 import sys
 from http.server import BaseHTTPRequestHandler
+from pathlib import Path
 
 import pytest
+import wandb_server
+import yaml
 from helpers import loopback
 from processes import SMOKE, TRAIN, metrics, run, torchrun, weights
 from wandb.proto.wandb_internal_pb2 import Record
@@ -23,19 +29,25 @@ def logged_out(monkeypatch, tmp_path):
     monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
 
 
-def history(folder):
-    """The rows of the folder's one offline run, whose file is a LevelDB log of records."""
+def offline_records(folder):
+    """Of the folder's one offline run, whose file is a LevelDB log."""
     (path,) = folder.glob("wandb/offline-run-*/*.wandb")
-    content, at, payload, rows = path.read_bytes(), _HEADER, b"", []
+    content, at, payload, records = path.read_bytes(), _HEADER, b"", []
     while at + _HEADER <= len(content):
         _, size, part = struct.unpack_from("<IHB", content, at)
         payload, at = payload + content[at + _HEADER : at + _HEADER + size], at + _HEADER + size
         at += -at % _BLOCK if -at % _BLOCK < _HEADER else 0
         if part in (1, 4):
-            record, payload = Record.FromString(payload), b""
-            if items := record.history.item:
-                rows.append({i.key or ".".join(i.nested_key): json.loads(i.value_json) for i in items})
-    return path.parent, rows
+            records, payload = [*records, Record.FromString(payload)], b""
+    return path.parent, records
+
+
+def history(folder):
+    its_folder, records = offline_records(folder)
+    rows = (
+        {i.key or ".".join(i.nested_key): json.loads(i.value_json) for i in r.history.item} for r in records
+    )
+    return its_folder, list(filter(None, rows))
 
 
 def test_two_ranks_and_a_restart_make_one_offline_run_with_everything_in_it(llarp, tmp_path):
@@ -50,10 +62,14 @@ def test_two_ranks_and_a_restart_make_one_offline_run_with_everything_in_it(llar
     assert [{key: row[key] for key in line} for row, line in zip(rows, lines, strict=True)] == lines
     assert [row["_step"] for row in rows] == [line["steps"] for line in lines]
     assert {"kl", "clip_fraction", "explained_variance", "invalid_rate", "collect_seconds"} <= set(rows[0])
+    assert (rows[0]["losses/loss"], rows[0]["speed/seconds"]) == (lines[0]["loss"], lines[0]["seconds"])
+    hidden = {r.metric.name for r in offline_records(tmp_path / "run")[1] if r.metric.options.hidden}
+    assert {key for row in rows for key in row if not re.search("/|^_", key)} - hidden == {"steps"}
     validated = [row for row in rows if "validation/context" in row]
     assert [row["steps"] // 300 for row in validated] == [1, 2]
     results = json.loads((tmp_path / "run/eval/results.json").read_text())
     assert (final["steps"], final["eval/total"]) == (lines[-1]["steps"], results["total"])
+    assert final["eval_efficiency/train"] == results["splits"]["train"]["efficiency"]
     for row, prefix in ((validated[0], "validation"), (final, "eval")):
         assert (folder / "files" / row[f"{prefix}/video.path"]).read_bytes().startswith(b"GIF")
         assert len(json.loads((folder / "files" / row[f"{prefix}/episodes.path"]).read_text())["data"]) == 11
@@ -82,3 +98,52 @@ def test_a_client_that_crashes_or_hangs_costs_a_warning(llarp, tmp_path, monkeyp
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=";" if sys.platform == "win32" else ":")
     assert llarp("train", *SMOKE, "wandb.mode=auto", "wandb.timeout=0.5")[0] == 0
     assert (metrics(tmp_path / "run")[-1]["steps"] >= 512, "W&B failed" in caplog.text) == (True, True)
+
+
+@pytest.fixture
+def online(monkeypatch):
+    with loopback(wandb_server.Handler, monkeypatch) as server:
+        server.runs, server.trials = {}, []
+        monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
+        yield server
+
+
+def test_online_a_restart_goes_on_in_one_run_that_has_its_group_name_tags_and_notes(
+    llarp, online, monkeypatch
+):
+    monkeypatch.setenv("WANDB_TAGS", "a,b")
+    monkeypatch.setenv("WANDB_RUN_GROUP", "overruled")
+    monkeypatch.setenv("WANDB_NAME", "first try")
+    words = "train", *SMOKE, "wandb.mode=auto", "--wandb.group=mine", "wandb.notes=${no} #1"
+    for steps in (200, 500):
+        assert llarp(*words, f"run.total_steps={steps}")[0] == 0
+    (run,) = online.runs.values()
+    assert [run[key] for key in ("groupName", "displayName", "tags", "notes")] == [
+        "mine",
+        "first try",
+        ["a", "b"],
+        "${no} #1",
+    ]
+    assert [(row["_step"], row["loss"]) for row in run["history"]] == [
+        (line["steps"], line["loss"]) for line in metrics(Path("run"))
+    ]
+    assert not list(Path("run/wandb").glob("offline-*"))
+
+
+def test_the_real_agent_runs_the_documented_sweep_and_each_trial_has_a_folder(online, tmp_path, monkeypatch):
+    online.sweep = yaml.safe_load((TRAIN.parent / "examples/sweep.yaml").read_text())
+    tiny = {"preset": "smoke", "wandb.mode": "auto", "policy.history": True, "policy.step_layers": 1}
+    tiny |= {"run.total_steps": 1, "run.eval_episodes": 0}
+    for seed in (0, 1):
+        chosen = {key: its.get("values", [None] * 2)[seed] for key, its in online.sweep["parameters"].items()}
+        online.trials.append((f"trial{seed}", chosen | tiny))
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    agent = sys.executable, "-m", "wandb", "agent", "--count=2", "me/llarp/s1"
+    subprocess.run(agent, cwd=tmp_path, check=True, timeout=300)
+    for seed in (0, 1):
+        config = yaml.safe_load(
+            (folder := tmp_path / f"runs/sweep-s1/trial{seed}").joinpath("config.yaml").read_text()
+        )
+        assert (config["run"]["seed"], config["policy"]["validity"]) == (seed, seed == 0)
+        assert [row["loss"] for row in online.runs[f"trial{seed}"]["history"]] == [metrics(folder)[0]["loss"]]

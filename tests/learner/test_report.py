@@ -28,6 +28,10 @@ FETCH = "nav black table", "pick apple"
     ("skills", "cause"),
     [
         ([*FETCH, "nav sink", "place sink"], "wrong target"),
+        (
+            [*FETCH, *["nav sink", "place sink", "pick apple", "nav chair", "nav sink", "pick cup"] * 2],
+            "loop",
+        ),
         (["nav black table", "pick pear"], "wrong object"),
         (["nav sink", "pick apple", "nav sofa"] * 10, "loop"),
         (["nav sink", "pick apple"], "never found"),
@@ -113,6 +117,7 @@ def test_a_browser_shows_the_report_and_a_hostile_instruction_stays_text(evaluat
     assert element("picture").get_attribute("src") != first_frame
     assert element("picture").get_property("naturalWidth") == 224
     assert record["choices"][moved][0][0] in element("choices").text
+    assert record["goal"] in element("goal").text
     element("text").send_keys("no such words")
     assert element("count").text == "0 of 3"
     assert record["cause"] in element("causes").text
@@ -129,7 +134,7 @@ def test_a_crowded_comparison_keeps_each_heading_on_one_line(evaluated, llarp, b
             text.selectNodeContents(cell);
             return text.getClientRects().length;
         });""")
-    assert lines == [1] * 8
+    assert lines == [1] * 11
 
 
 def test_report_compares_methods_and_averages_seeds(evaluated, llarp, tmp_path):

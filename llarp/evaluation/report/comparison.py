@@ -1,9 +1,11 @@
 """Methods side by side: each is one or more seeds, and is compared with the first on the same episodes."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,10 +15,10 @@ from language_rearrangement import AGGREGATES, SPLITS, InputError
 from language_rearrangement.storage import user_path
 from llarp import saved_policy
 from llarp.evaluation import results
-from llarp.evaluation.statistics import mean_interval, wilson_interval
+from llarp.evaluation.statistics import mean_interval, wilson_interval, with_seeds
 
 _RESAMPLES = 4000
-_CONDITIONS = "world", "protocol", "require_stop", "env_kwargs"
+_CONDITIONS = "world", "protocol", "require_stop", "env_kwargs", "greedy"
 Key = tuple[str, str, str]
 """An episode's split, id and instruction."""
 
@@ -55,13 +57,27 @@ def read_method(word: str) -> Method:
 
 
 def _read_evaluation(folder: Path) -> tuple[dict[str, Any], list[dict[str, Any]]]:
-    if (folder / "results.json").exists():
-        return results.read_summary(folder), results.read_records(folder)
-    summary = results.read_summary(folder / "eval")
+    summary = results.read_summary(its := results.folder_of(folder))
     with suppress(InputError, LookupError):
-        if (steps := saved_policy.read(folder).history[-1]["steps"]) != summary["training"][-1]["steps"]:
+        steps = saved_policy.read(folder).history[-1]["steps"]
+        if its != folder and steps != summary["training"][-1]["steps"]:
             summary["policy_steps_now"] = steps
-    return summary, results.read_records(folder / "eval")
+    return summary, results.read_records(its)
+
+
+def named(methods: Sequence[Method], names: Sequence[str] | None) -> list[Method]:
+    """By default `runs/a-0,runs/a-1` is `a`, unless that would give two methods one name."""
+
+    def shared(word: str) -> str:
+        folders = [Path(part).name for part in word.split(",")]
+        if len(folders) == 1 or os.path.isdir(user_path(word)):
+            return word
+        stems = {re.sub(r"[-_. ]*(seed[-_=]?)?\d+$", "", folder) for folder in folders}
+        return (len(stems) == 1 and stems.pop()) or word
+
+    short = [shared(method.name) for method in methods]
+    names = names or (short if len(set(short)) == len(short) else [method.name for method in methods])
+    return [method._replace(name=name) for method, name in zip(methods, names, strict=True)]
 
 
 def compare(methods: Sequence[Method]) -> list[dict[str, Any]]:
@@ -71,13 +87,34 @@ def compare(methods: Sequence[Method]) -> list[dict[str, Any]]:
         {
             "name": method.name,
             "notes": list(dict.fromkeys([*_notes(method, first)])),
-            "curves": [summary["curve"] for summary in method.summaries if summary["curve"]],
+            "seeds": len(method.summaries),
+            "curve": mean_curve([summary["curve"] for summary in method.summaries if summary["curve"]]),
             "seed_totals": [s["total"] for s in method.summaries if s["total"] is not None],
             "scores": _scores(method),
-            "differences": {} if method is first else paired_differences(method.success, first.success),
+            "differences": {} if method is first else _differences(method, first),
         }
         for method in methods
     ]
+
+
+def mean_curve(curves: Sequence[Sequence[Sequence[float]]]) -> list[list[float]]:
+    """Steps, with the mean, the lowest and the highest of the seeds, for as long as all of them trained."""
+    if not curves:
+        return []
+    steps = np.array(min(curves, key=lambda curve: curve[-1][0]))[:, 0]
+    shares = np.array([np.interp(steps, *np.array(curve).T) for curve in curves])
+    return list(
+        np.stack([steps, shares.mean(axis=0), shares.min(axis=0), shares.max(axis=0)], axis=1).tolist()
+    )
+
+
+def _differences(method: Method, first: Method) -> dict[str, dict[str, Any]]:
+    gaps = paired_differences(method.success, first.success)
+    groups = _groups({name: None for name in gaps if name not in AGGREGATES})
+    for name, gap in gaps.items():
+        by_seed = (_by_seed(one, groups[name], "success") for one in (method, first))
+        gap["ci95"] = with_seeds(gap["success"], gap["ci95"], *by_seed, bounds=(-1, 1))
+    return gaps
 
 
 def paired_differences(one: Mapping[Key, float], other: Mapping[Key, float]) -> dict[str, dict[str, Any]]:
@@ -99,15 +136,27 @@ def paired_differences(one: Mapping[Key, float], other: Mapping[Key, float]) -> 
 
 def _scores(method: Method) -> dict[str, dict[str, Any]]:
     """Seeds play the same episodes, so more seeds do not count as more episodes."""
-    by_split, scores = _by_split(method.success), {}
-    for name, members in _groups(by_split).items():
-        counts = [(float(by_split[split].sum()), len(by_split[split])) for split in members]
+    splits, scores = method.summaries[0]["splits"], {}
+    for name, members in _groups(splits).items():
+        sizes = [splits[split]["episodes"] for split in members]
+        counts = [
+            (n * fmean(_by_seed(method, [split], "success")), n)
+            for split, n in zip(members, sizes, strict=True)
+        ]
+        interval = wilson_interval(*counts[0]) if len(counts) == 1 else mean_interval(counts)
+        by_seed = _by_seed(method, members, "success")
         scores[name] = {
-            "episodes": sum(trials for _, trials in counts),
-            "success": float(np.mean([successes / trials for successes, trials in counts])),
-            "ci95": wilson_interval(*counts[0]) if len(counts) == 1 else mean_interval(counts),
+            "episodes": sum(sizes),
+            "success": fmean(by_seed),
+            "seed_sd": stdev(by_seed) if len(by_seed) > 1 else None,
+            "ci95": with_seeds(fmean(by_seed), interval, by_seed),
+            "efficiency": fmean(_by_seed(method, members, "efficiency")),
         }
     return scores
+
+
+def _by_seed(method: Method, splits: Sequence[str], key: str) -> list[float]:
+    return [fmean(summary["splits"][split][key] for split in splits) for summary in method.summaries]
 
 
 def _by_split(values: Mapping[Key, float]) -> dict[str, NDArray[np.float64]]:
@@ -122,7 +171,7 @@ def _groups(splits: Mapping[str, object]) -> dict[str, Sequence[str]]:
 
 
 def _conditions(summary: Mapping[str, Any]) -> tuple[Any, ...]:
-    return tuple(repr(summary.get(key)) for key in _CONDITIONS)
+    return tuple(repr(summary.get(key) or None) for key in _CONDITIONS)
 
 
 def _notes(method: Method, first: Method) -> Iterable[str]:
@@ -130,7 +179,10 @@ def _notes(method: Method, first: Method) -> Iterable[str]:
     yield results.conditions(summary)
     if _conditions(summary) != _conditions(first.summaries[0]):
         yield "Its world or protocol differs from the first method's."
-    if not method.success.keys() & first.success.keys():
+    if method is not first and not method.success.keys() & first.success.keys():
         yield "It shares no episode with the first method, so nothing is paired."
+    seeds = [tuple(run["seed"] for run in summary["training"]) for summary in method.summaries]
+    if len(set(seeds)) < len(seeds) and all(seeds):
+        yield "Some of its runs have the same training seed."
     for summary in method.summaries:
         yield from results.caveats(summary)

@@ -43,8 +43,11 @@ function intervalBar(score, published) {
 function figure(score, format, className = "") {
   if (!score) return make("td", {});
   const interval = make("small", {}, ` ${score.ci95.map(format).join(" to ")}`);
-  return make("td", { className, title: `${score.episodes} episodes` }, format(score.success), interval);
+  const spread = score.seed_sd == null ? "" : ` ± ${percent(score.seed_sd)}`;
+  return make("td", { className, title: `${score.episodes} episodes` }, format(score.success) + spread, interval);
 }
+
+const efficiency = (score) => make("td", { className: "faint" }, score ? score.efficiency.toFixed(2) : "");
 
 function difference(gap) {
   return figure(gap, signed, gap?.ci95[0] > 0 ? "good" : gap?.ci95[1] < 0 ? "bad" : "");
@@ -54,19 +57,19 @@ function showScores() {
   const [first, ...others] = methods;
   const rows = distinct(methods.flatMap((method) => Object.keys(method.scores)));
   rows.sort((a, b) => AGGREGATES.indexOf(a) - AGGREGATES.indexOf(b));
-  const columns = others.length ? [first.name, ...others.flatMap((m) => [m.name, "difference"])] : ["success", ""];
+  const columns = others.length ? [first.name, "efficiency", ...others.flatMap((m) => [m.name, "efficiency", "difference"])] : ["success", "efficiency", ""];
   $("scores").append(heading("split", "episodes", ...columns, "paper"));
   for (const name of rows) {
     const score = own(first.scores, name), published = own(paper, name);
     const cells = others.length
-      ? others.flatMap((m) => [figure(own(m.scores, name), percent), difference(own(m.differences, name))])
+      ? others.flatMap((m) => [figure(own(m.scores, name), percent), efficiency(own(m.scores, name)), difference(own(m.differences, name))])
       : [make("td", {}, intervalBar(score, published))];
     $("scores").append(make("tr", { className: AGGREGATES.includes(name) ? "aggregate" : "" },
-      make("td", {}, name), make("td", { className: "faint" }, score?.episodes ?? ""), figure(score, percent),
+      make("td", {}, name), make("td", { className: "faint" }, score?.episodes ?? ""), figure(score, percent), efficiency(score),
       ...cells, make("td", { className: "faint" }, published ?? "")));
   }
   $("ticks").hidden = others.length > 0;
-  $("pairing").hidden = !others.length && first.seed_totals.length < 2;
+  $("pairing").hidden = !others.length && first.seeds < 2;
   $("title").textContent = others.length ? `${methods.length} methods compared` : first.name;
   for (const { name, notes, seed_totals: totals } of methods) {
     const seeds = totals.length > 1 ? ` Totals by seed: ${totals.map((t) => (100 * t).toFixed(1)).join(", ")}.` : "";
@@ -75,7 +78,7 @@ function showScores() {
 }
 
 function showCurves() {
-  const most = Math.max(0, ...methods.flatMap((method) => method.curves.map((curve) => curve.at(-1)[0])));
+  const most = Math.max(0, ...methods.map((method) => method.curve.at(-1)?.[0] ?? 0));
   if (($("learning").hidden = !most)) return;
   const x = (steps) => 50 + (680 * steps) / most, y = (share) => 235 - 225 * share;
   for (const share of [0, 0.25, 0.5, 0.75, 1]) {
@@ -88,11 +91,12 @@ function showCurves() {
   $("curves").append(shape("text", { x: 390, y: 274, "text-anchor": "middle" }, "success on training episodes, by environment steps"));
   methods.forEach((method, index) => {
     const stroke = COLOURS[index % COLOURS.length];
-    for (const curve of method.curves) {
-      const points = curve.map(([steps, share]) => `${x(steps)},${y(share)}`).join(" ");
-      $("curves").append(shape("polyline", { points, stroke, fill: "none", "stroke-width": 2 }));
-    }
-    if (method.curves.length && methods.length > 1) $("legend").append(make("div", { style: `color: ${stroke}` }, `— ${method.name}`));
+    const points = (curve, column) => curve.map((point) => `${x(point[0])},${y(point[column])}`).join(" ");
+    const band = `${points(method.curve, 2)} ${points([...method.curve].reverse(), 3)}`;
+    $("curves").append(
+      shape("polygon", { points: band, fill: stroke, opacity: 0.2 }),
+      shape("polyline", { points: points(method.curve, 1), stroke, fill: "none", "stroke-width": 2 }));
+    if (method.curve.length && methods.length > 1) $("legend").append(make("div", { style: `color: ${stroke}` }, `— ${method.name}`));
   });
 }
 
@@ -133,13 +137,18 @@ function showEpisode(episode) {
   const show = (step) => {
     $("slider").value = step;
     markCurrent($("steps"), step);
-    if (episode.frames) $("picture").src = `data:image/jpeg;base64,${images[episode.frames[step]]}`;
+    if (episode.frames) $("picture").src = `data:image/jpeg;base64,${images[episode.frames[step] ?? episode.frames.at(-1)]}`;
     const choices = episode.choices?.[step] ?? [];
     const told = Object.entries(episode.later_instructions || {}).findLast(([after]) => after <= step);
     $("sentence").textContent = told ? told[1] : episode.instruction;
     $("choices").replaceChildren(make("small", {}, choices.length ? "From here, the policy's top choices:" : ""),
       ...choices.map(([skill, share]) => make("div", {}, make("meter", { value: share }), ` ${percent(share)}% ${skill}`)));
   };
+  $("goal").replaceChildren(
+    make("div", {}, episode.goal ? `Goal: ${episode.goal}.` : ""),
+    make("div", {}, episode.plan ? `The agent's plan: ${episode.plan.join("; ")}.` : ""),
+    ...(episode.subgoals ?? []).map(([words, steps]) =>
+      make("div", { className: steps === null ? "bad" : "good" }, steps === null ? `✗ ${words}` : `✓ ${words} (step ${steps})`)));
   [$("picture").hidden, $("unframed").hidden] = [!episode.frames, !!episode.frames];
   Object.assign($("slider"), { max: episode.steps, oninput: () => show(+$("slider").value) });
   $("steps").replaceChildren(button(() => show(0), "start"), ...episode.skills.map((skill, step) =>

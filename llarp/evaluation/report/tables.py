@@ -1,0 +1,103 @@
+"""Compared methods as a table, with a row for each. Success is in percent."""
+
+import csv
+import io
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from language_rearrangement import AGGREGATES
+from llarp.markup import latex_text, markdown_table, markdown_text, one_line, spreadsheet_text
+
+MARK = "Written by llarp report."
+CSV_HEADING = (
+    "method,split,seeds,episodes,success,seed_sd,ci95_low,ci95_high,efficiency,"
+    "difference,difference_low,difference_high,notes"
+)
+Compared = Mapping[str, Any]
+"""One of what `comparison.compare` returns."""
+
+
+def columns_of(methods: Sequence[Compared]) -> list[str]:
+    """The total first, if there is one, and then every split."""
+    names = dict.fromkeys(name for method in methods for name in method["scores"])
+    return ["total"] * ("total" in names) + [name for name in names if name not in AGGREGATES]
+
+
+def markdown_cells(method: Compared, columns: Sequence[str]) -> list[str]:
+    return _cells(method, columns, " ± ", lambda low, high: f" <sub>{low}&ndash;{high}</sub>")
+
+
+def as_markdown(methods: Sequence[Compared]) -> str:
+    columns = columns_of(methods)
+    rows = [[markdown_text(method["name"]), *markdown_cells(method, columns)] for method in methods]
+    table = markdown_table([markdown_text(name) for name in heading(columns)], rows)
+    notes = "".join(f"- {markdown_text(line)}\n" for line in _notes(methods))
+    return f"<!-- {MARK} -->\n\n{table}\n{notes}"
+
+
+def as_latex(methods: Sequence[Compared]) -> str:
+    """Methods stand side by side here, since a page is not wide enough for twelve splits."""
+    columns = columns_of(methods)
+    by_method = [
+        _cells(method, columns, r" $\pm$ ", lambda low, high: rf" {{\scriptsize ({low}--{high})}}")
+        for method in methods
+    ]
+    names = ["", *(method["name"] for method in methods)]
+    first, *rows = (
+        " & ".join(cells) + r" \\"
+        for cells in [
+            map(latex_text, names),
+            *zip(map(latex_text, heading(columns)[1:]), *by_method, strict=True),
+        ]
+    )
+    lines = [
+        *(f"% {one_line(line)}" for line in (MARK + r" It needs \usepackage{booktabs}.", *_notes(methods))),
+        rf"\begin{{tabular}}{{l{'r' * len(methods)}}}",
+        *(r"\toprule", first, r"\midrule", *rows[:-2], r"\midrule", *rows[-2:], r"\bottomrule"),
+        r"\end{tabular}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def as_csv(methods: Sequence[Compared]) -> str:
+    """A line for each method and split, with shares from 0 to 1."""
+    writer = csv.writer(text := io.StringIO())
+    writer.writerow(CSV_HEADING.split(","))
+    for method in methods:
+        for name, score in method["scores"].items():
+            gap = method["differences"].get(name)
+            figures = [score["success"], score["seed_sd"], *score["ci95"], score["efficiency"]]
+            figures += [gap["success"], *gap["ci95"]] if gap else [None] * 3
+            words = (spreadsheet_text(word) for word in (method["name"], name))
+            rounded = (None if figure is None else round(figure, 6) for figure in figures)
+            notes = spreadsheet_text(" ".join(method["notes"]))
+            writer.writerow([*words, method["seeds"], score["episodes"], *rounded, notes])
+    return text.getvalue()
+
+
+def heading(columns: Sequence[str]) -> list[str]:
+    return ["Method", *(name.replace("_", " ") for name in columns), "efficiency", "seeds"]
+
+
+def _cells(
+    method: Compared, columns: Sequence[str], plus_minus: str, interval: Callable[[str, str], str]
+) -> list[str]:
+    def cell(name: str) -> str:
+        if (score := method["scores"].get(name)) is None:
+            return ""
+        digits = int(name == "total")
+        spread = "" if score["seed_sd"] is None else f"{plus_minus}{100 * score['seed_sd']:.{digits}f}"
+        low, high = (f"{100 * end:.0f}" for end in score["ci95"])
+        return f"{100 * score['success']:.{digits}f}{spread}{interval(low, high)}"
+
+    scores = method["scores"]
+    efficiency = scores.get("train", next(iter(scores.values())))["efficiency"]
+    return [*map(cell, columns), f"{efficiency:.2f}", str(method["seeds"])]
+
+
+def _notes(methods: Sequence[Compared]) -> list[str]:
+    return [
+        "Success in percent: the mean, the standard deviation over seeds, and a 95% interval over episodes "
+        "and seeds. With one seed it covers episodes only. Efficiency is on train, or else the first split.",
+        *(f"{method['name']}: {' '.join(method['notes'])}" for method in methods),
+    ]
