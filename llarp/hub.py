@@ -10,10 +10,9 @@ from language_rearrangement.errors import InputError
 
 
 def is_hub_id(name: str) -> bool:
-    """`runs/typo` is a wrong path, and no one's repository, if there is a folder `runs`."""
-    return bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*(@[\w.-]+)?", name)) and not os.path.exists(
-        name.split("/")[0]
-    )
+    """`mine/typo` is a wrong path, and no one's repository, if there is a folder `mine`."""
+    found = re.fullmatch(r"(\w[\w.-]*)/\w[\w.-]*(@[\w.-]+)?", name)
+    return bool(found and found[1] != "runs" and not os.path.exists(found[1]))
 
 
 def download(name: str) -> Path:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -351,7 +352,7 @@ def _over_preset(kind: type[_Training], words: Given, defaults: dict[str, object
     preset, chosen = schema.take_preset(given, PRESETS)
     chosen |= defaults
     settings = schema.build(kind, chosen | given)
-    if (start := settings.run.start_from) and (user_path(start).exists() or hub.is_hub_id(start)):
+    if (start := settings.run.start_from) and _can_be_read(start):
         saved = {f"policy.{key}": value for key, value in saved_policy.read(start).settings.items()}
         settings, theirs = schema.build(kind, chosen | saved | given), schema.build(kind, saved)
         if changed := [
@@ -362,6 +363,13 @@ def _over_preset(kind: type[_Training], words: Given, defaults: dict[str, object
             )
     settings.run.dir = settings.run.dir or default_folder(preset)
     return settings
+
+
+def _can_be_read(start: str) -> bool:
+    """A run resumes even if what it started from is gone."""
+    with suppress(InputError):
+        return user_path(start).exists() or (hub.is_hub_id(start) and bool(hub.download(start)))
+    return False
 
 
 def default_folder(name: str) -> str:

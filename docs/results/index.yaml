@@ -1,6 +1,6 @@
 # The rows of docs/results.md. Each folder holds the results.json that its command wrote.
 habitat:
-  - name: "`llarp`, trained in the built-in world, 3 seeds"
+  - name: "`llarp`, trained in the built-in world"
     folders: llarp-in-habitat-?
     command: llarp eval policy=runs/llarp-SEED world=habitat episodes=data/datasets
   - name: "`cpu`, trained in Habitat"
@@ -10,7 +10,7 @@ habitat:
     folders: cpu-in-habitat-0
     command: llarp train run.dir=runs/cpu-0; llarp eval policy=runs/cpu-0 world=habitat episodes=data/datasets
 benchmark:
-  - name: "`llarp`, 3 seeds"
+  - name: "`llarp`"
     curve: llarp
     folders: llarp-?
     command: llarp train preset=llarp run.seed=SEED run.dir=runs/llarp-SEED
@@ -33,14 +33,14 @@ benchmark:
       llarp train preset=llarp_mlp task.families=[move] run.imitation_steps=150000 run.total_steps=150000 task.pool=5000
       ppo.entropy_weight=0 ppo.epochs=3 ppo.learning_rate=1e-3 run.eval_episodes=0 run.dir=runs/llarp_mlp-imitation;
       llarp eval policy=runs/llarp_mlp-imitation splits=[train] count=500
-  - name: "`cpu_long`, 3 seeds"
+  - name: "`cpu_long`"
     curve: cpu_long
     folders: cpu_long-?
     command: llarp train preset=cpu_long run.seed=SEED run.dir=runs/cpu_long-SEED
   - name: "`cpu_long`, official files"
     folders: official-0
     command: llarp eval policy=runs/cpu_long-0 episodes=FOLDER
-  - name: "`cpu`, 3 seeds"
+  - name: "`cpu`"
     curve: cpu
     folders: cpu-?
     command: llarp train run.seed=SEED run.dir=runs/cpu-SEED
@@ -80,18 +80,18 @@ benchmark:
     folders: random
     command: llarp eval policy=random
 babyai:
-  - name: "`llarp_babyai`, 2 seeds"
+  - name: "`llarp_babyai`"
     curve: GoToLocal, llarp_babyai
     folders: llarp_babyai-?
     command: llarp train preset=llarp_babyai run.seed=SEED run.dir=runs/llarp_babyai-SEED
-  - name: "`babyai`"
+  - name: "`babyai`, trained on GoToObj"
     curve: GoToObj, babyai
     folders: babyai
     command: llarp train preset=babyai
   - name: random play
     folders: random-obj
     command: llarp eval policy=random env=BabyAI-GoToObj-v0 count=500
-  - name: "`babyai`"
+  - name: "`babyai`, trained on GoToLocal"
     curve: GoToLocal, babyai
     folders: local
     command: llarp train preset=babyai env=BabyAI-GoToLocal-v0

@@ -33,7 +33,7 @@ def compared(row: dict[str, Any]) -> dict[str, Any]:
 
 def table(part: str, rows: list[dict[str, Any]]) -> str:
     methods = list(map(compared, rows))
-    columns = [name for name in tables.columns_of(methods) if name in rows[0].get("columns", [name])]
+    columns = tables.columns_of(methods)
     cells = [[method["name"], *tables.markdown_cells(method, columns), *method["cost"]] for method in methods]
     for name in PAPER_ROWS.get(part, ()):
         published = (str(PAPER[name].get(column, "")) for column in columns)

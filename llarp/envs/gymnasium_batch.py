@@ -14,13 +14,11 @@ from gymnasium.vector.utils import batch_space
 from PIL import Image
 
 from llarp.envs.contract import MOST_STEPS, CheckedEnv, Seen
-from llarp.envs.protocol import Array, Info, Observation
+from llarp.envs.protocol import USUAL_STEPS, Array, Info, Observation
 
 TRAINING_SEEDS = 1 << 31, 1 << 32
 """Evaluation draws its seeds below these."""
 _COMPARED_FRAMES = 16
-_USUAL_STEPS = 1000
-"""What efficiency is measured against if the environment declares no limit."""
 
 
 @dataclass(frozen=True)
@@ -100,7 +98,7 @@ class GymnasiumBatch(VectorEnv[Observation, Array, Array]):
         self.metadata = {
             "autoreset_mode": AutoresetMode.NEXT_STEP,
             "skills": skills if len(skills) == actions else [(f"action {n}", "") for n in range(actions)],
-            "max_episode_steps": first.step_limit() or _USUAL_STEPS,
+            "max_episode_steps": first.step_limit() or USUAL_STEPS,
         }
         self._rows: dict[int, _Row] = {}
         self._dealt = 0
@@ -160,7 +158,7 @@ class GymnasiumBatch(VectorEnv[Observation, Array, Array]):
 
     def _begin(self, row: int, seed: int, number: int) -> None:
         env = self._envs[row]
-        self._rows[row] = _Row(seed, number, env.reset(seed), env.step_limit() or _USUAL_STEPS)
+        self._rows[row] = _Row(seed, number, env.reset(seed), env.step_limit() or USUAL_STEPS)
         self._rows[row].note_frame()
 
     def _act(self, row: int, action: int) -> tuple[float, bool, bool]:

@@ -5,6 +5,8 @@ from typing import Any, Protocol, runtime_checkable
 
 from numpy.typing import NDArray
 
+USUAL_STEPS = 1000
+"""What efficiency is measured against if an environment declares no limit."""
 Array = NDArray[Any]
 Observation = dict[str, Any]
 """By row: a uint8 `image`, an `instruction`, and `holding`, which is 0 where it has no meaning.

@@ -162,7 +162,7 @@ class Actor(released.ActorMembers):
         previous_skills: Mapping[int, int | None],
     ) -> Spans:
         """Add a step to the trajectory of each row of `previous_skills`, and return those steps."""
-        rows, device = list(previous_skills), features.device
+        rows, device, holding = list(previous_skills), features.device, observation["holding"]
         trajectories = [self.trajectories[row] for row in rows]
         for trajectory, slot in zip(trajectories, self.policy.store.claim(len(rows)), strict=True):
             trajectory.slots.append(slot)
@@ -172,7 +172,7 @@ class Actor(released.ActorMembers):
             {
                 "features": features,
                 "previous_skill": send(previous, device),
-                "holding": send(np.asarray(observation["holding"])[rows] != 0, device),
+                "holding": send(np.array([bool(holding[row]) for row in rows]), device),
             }
         )
         if "action_mask" in observation or "forbidden" in self.policy.store.columns:

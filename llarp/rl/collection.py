@@ -8,7 +8,7 @@ from torch import Tensor
 
 from language_rearrangement.errors import InputError
 from llarp.devices import send, start_fetching
-from llarp.envs.protocol import Array, Env, Expert, Info
+from llarp.envs.protocol import USUAL_STEPS, Array, Env, Expert, Info
 from llarp.policy.actor import Actor
 from llarp.policy.decoders import Decision
 from llarp.policy.spans import Trajectory
@@ -77,7 +77,7 @@ class Collector:
 
     def limits(self, info: Info) -> Array:
         """Of each row's episode."""
-        usual = np.full(self.env.num_envs, self.env.metadata["max_episode_steps"])
+        usual = np.full(self.env.num_envs, self.env.metadata.get("max_episode_steps", USUAL_STEPS))
         return info.get("max_episode_steps", usual)
 
     def trajectories(self) -> dict[int, Trajectory]:

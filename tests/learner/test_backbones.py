@@ -48,7 +48,7 @@ def test_vc1_gives_the_class_token_of_a_frame_prepared_its_own_way(checkpoint, m
         vc1, "hf_hub_download", lambda *name: {("facebook/vc1-base", "pytorch_model.bin"): path}[name]
     )
     frames = tiny_env(1).reset(seed=0)[0]["image"]
-    _, (features,) = vision("vc1-base", None if from_hub else path).encode(frames)
+    (features,) = vision("vc1-base", None if from_hub else path).encode(frames, [0])
 
     def expected(mean, deviation):
         image = Image.fromarray(frames[0]).resize((256, 256), Image.BICUBIC).crop((16, 16, 240, 240))

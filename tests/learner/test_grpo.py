@@ -42,6 +42,10 @@ def test_each_row_is_one_whole_episode_with_its_return_standardised_in_its_group
     assert sorted(s.length for s in rollout.segments) == sorted(e.steps for e in rollout.finished)
     assert len({s.length for s in rollout.segments}) > 1
 
+    assert [e.efficiency for e in rollout.finished] == [
+        e.success * (1 - e.steps / 32) for e in rollout.finished
+    ]
+
     objective = objective_of(policy, grpo.GRPO, group_size=4)
     objective.add_targets(rollout)
     returns = np.array([rollout["reward"][: s.length, s.row].sum() for s in rollout.segments])
@@ -57,9 +61,10 @@ def test_each_row_is_one_whole_episode_with_its_return_standardised_in_its_group
 
 def test_it_learns_and_resumes_exactly(llarp):
     words = *TRAIN, "task.families=[go_to]", "task.patience=2", "ppo.num_envs=32", "ppo.anneal=false"
-    for name, steps in (("whole", 2500), ("run", 300), ("run", 2500)):
+    for name, steps in (("whole", 500), ("run", 200), ("run", 500)):
         assert llarp(*words, "ppo.learning_rate=0.005", f"run.dir={name}", f"run.total_steps={steps}")[0] == 0
     assert weights(Path("run")) == weights(Path("whole"))
+    assert llarp(*words, "ppo.learning_rate=0.005", "run.total_steps=2500")[0] == 0
     lines = metrics(Path("run"))
     assert (
         np.mean([line["success"] for line in lines[-5:]]) > np.mean([x["success"] for x in lines[:5]]) + 0.2

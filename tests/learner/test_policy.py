@@ -181,7 +181,9 @@ def test_features_equal_plain_timm_on_normalised_pixels(name):
     plain = load_timm_model(name, 32).eval()
     mean, deviation = (torch.tensor(plain.pretrained_cfg[key]) for key in ("mean", "std"))
     expected = plain(((torch.from_numpy(frames) / 255 - mean) / deviation).permute(0, 3, 1, 2))
-    _, features = Vision(PolicySettings(vision=name, image_size=32), torch.float32).encode(frames)
+    features = Vision(PolicySettings(vision=name, image_size=32), torch.float32).encode(
+        frames, range(len(frames))
+    )
     assert_close(features, expected, atol=1e-4, rtol=1e-4)
 
 

@@ -181,7 +181,9 @@ def _notes(method: Method, first: Method) -> Iterable[str]:
         yield "Its world or protocol differs from the first method's."
     if method is not first and not method.success.keys() & first.success.keys():
         yield "It shares no episode with the first method, so nothing is paired."
-    seeds = [tuple(run["seed"] for run in summary["training"]) for summary in method.summaries]
+    seeds = [
+        tuple(run["seed"] for run in summary["training"] if "seed" in run) for summary in method.summaries
+    ]
     if len(set(seeds)) < len(seeds) and all(seeds):
         yield "Some of its runs have the same training seed."
     for summary in method.summaries:
