@@ -4,7 +4,9 @@ import os
 import platform
 import re
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,8 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from language_rearrangement.errors import InputError
+
+_WORTH_A_THREAD = 4 << 20
 
 
 def choose_device(name: str) -> torch.device:
@@ -67,12 +71,27 @@ def send(array: NDArray[Any], device: torch.device) -> Tensor:
     return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
 
 
-def send_rows(frames: NDArray[np.uint8], rows: Sequence[int], device: torch.device) -> Tensor:
-    """`send(frames[rows])`, with one copy on the host in place of two."""
+def start_sending(
+    frames: NDArray[np.uint8], rows: Sequence[int], device: torch.device
+) -> Callable[[], Tensor]:
+    """The function returned gives `send(frames[rows])`. Meanwhile another thread gathers a large batch."""
     staged = torch.empty(len(rows), *frames.shape[1:], dtype=torch.uint8, pin_memory=device.type == "cuda")
     # In the default mode, NumPy would go through a buffer.
-    np.take(frames, rows, axis=0, out=staged.numpy(), mode="clip")
-    return staged.to(device, non_blocking=True)
+    gather: Callable[[], object] = partial(np.take, frames, rows, axis=0, out=staged.numpy(), mode="clip")
+    if staged.nbytes > _WORTH_A_THREAD:
+        gather = _gatherer(os.getpid()).submit(gather).result
+
+    def sent() -> Tensor:
+        gather()
+        return staged.to(device, non_blocking=True)
+
+    return sent
+
+
+@cache
+def _gatherer(_process: int) -> ThreadPoolExecutor:
+    """A forked process has none of its parent's threads."""
+    return ThreadPoolExecutor(1)
 
 
 def start_fetching(tensor: Tensor) -> Callable[[], Tensor]:

@@ -34,7 +34,7 @@ _HOST_BENCH: dict[str, object] = {
     "policy.head_width": 8,
     "ppo.num_envs": 256,
     "ppo.env_groups": 2,
-    "ppo.env_workers": 16,
+    "ppo.env_workers": 8,
 }
 """A GPU's set-up, with models too small to count."""
 _Training = TypeVar("_Training", bound="TrainSettings")

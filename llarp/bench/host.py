@@ -38,25 +38,32 @@ def microseconds_per_step(settings: BenchSettings) -> dict[str, Any]:
             timed(env, "step", "environments", _planned(env, clock))
             timed(collector.actor, "observe", "deciding")
         timed(policy.vision, "forward", "frames", _glance(policy))
-        timed(policy.vision, "encode", "frames")
+        timed(policy.vision, "start_encoding", "frames")
         timed(policy.language, "instructions", "instructions")
         timed(learner.objective, "update", "learning")
         learner.begin()
         learner.iterate()
-        turns = []
+        turns, first_step, others = [], learner.progress.steps, _other_threads()
         for _ in range(settings.repeats):
             before, clock.seconds = learner.progress.steps, Counter()
             record = clock.timing("sampling and bookkeeping", learner.iterate)()
             del clock.seconds["planner"]
             steps = learner.progress.steps - before
             turns.append({phase: 1e6 * seconds / steps for phase, seconds in clock.seconds.items()})
+        others = (_other_threads() - others) / (learner.progress.steps - first_step)
     by_phase = {phase: sum(turn[phase] for turn in turns) / len(turns) for phase in turns[0]}
     return {
         "host_microseconds_per_step": sum(by_phase.values()),
         "by_phase": by_phase,
+        "other_threads_microseconds_per_step": 1e6 * others,
         "by_repeat": [sum(turn.values()) for turn in turns],
         "episode_steps": record.get("episode_steps"),
     }
+
+
+def _other_threads() -> float:
+    """Their CPU seconds so far. One of them gathers frames for the device, while instructions are read."""
+    return time.process_time() - time.thread_time()
 
 
 class _Clock:

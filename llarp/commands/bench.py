@@ -86,6 +86,7 @@ def _host(settings: BenchSettings, console: Console) -> dict[str, Any]:
     table = Table("phase", "microseconds a step", box=box.SIMPLE)
     for phase, spent in (*figures["by_phase"].items(), ("all", figures["host_microseconds_per_step"])):
         table.add_row(phase, f"{spent:.1f}")
+    table.add_row("on other threads", f"{figures['other_threads_microseconds_per_step']:.1f}")
     console.print(table)
     return figures
 

@@ -7,8 +7,8 @@ values, H heads, E head width.
 """
 
 import copy
-from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -217,6 +217,39 @@ class Attention:
             padded = packed.new_zeros(self._grid[0] * self._grid[1], *packed.shape[1:])
             packed = padded.index_copy_(0, self._slot_N, packed)
         return torch.unflatten(packed, 0, self._grid)
+
+
+class SharingAttention(Attention):
+    """For rows that begin alike. The layers get only the U tokens that no earlier row has led up to."""
+
+    def __init__(self, *arguments: Any, origin_N: Integers, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.distinct_U, self.copy_N = (
+            send(index, self.position_N.device) for index in np.unique(origin_N, return_inverse=True)
+        )
+        self.position_N = self.position_N[self.distinct_U]
+
+    def __call__(
+        self,
+        layer: int,
+        queries_NHE: Tensor,
+        entries_N2HE: Tensor,
+        *more: Any,
+        **options: Any,
+    ) -> Tensor:
+        every = queries_NHE[self.copy_N], entries_N2HE[self.copy_N]
+        return super().__call__(layer, *every, *more, **options)[self.distinct_U]
+
+
+def origins(sentences: Iterable[Sequence[int]]) -> Integers:
+    """For each token of sentences that lie end to end, the first token that ends the same beginning."""
+    first: dict[tuple[int, int], int] = {}
+    found: list[int] = []
+    for sentence in sentences:
+        origin = -1
+        for token in sentence:
+            found.append(origin := first.setdefault((origin, token), len(found)))
+    return np.array(found)
 
 
 def ragged(counts: Integers) -> tuple[Integers, Integers]:

@@ -15,7 +15,7 @@ from transformers import LlamaModel
 
 from language_rearrangement.errors import InputError
 from llarp.devices import send
-from llarp.models.attention import Attention, Integers, KVCache, Tree
+from llarp.models.attention import Attention, Integers, KVCache, SharingAttention, Tree
 from llarp.models.fused_llama import FusedLlama
 from llarp.models.onednn import prepack
 from llarp.models.stock_layers import StockLayers, twin
@@ -35,6 +35,7 @@ class Backbone:
     def __init__(self, model: Any, *, fused: bool = True) -> None:
         """`model` is on its device, with or without its output layer. `fused` allows LLaMA's fast path."""
         self.model, self._head = model.get_decoder(), model.get_output_embeddings()
+        self._words = self.model.get_input_embeddings()
         self.recomputes = False
         """Whether the backward pass computes each layer again, to save memory."""
         config = self.model.config
@@ -67,11 +68,11 @@ class Backbone:
 
     @property
     def device(self) -> torch.device:
-        device: torch.device = self.model.get_input_embeddings().weight.device
+        device: torch.device = self._words.weight.device
         return device
 
     def embed(self, tokens: Sequence[int] | Integers) -> Tensor:
-        embeddings: Tensor = self.model.get_input_embeddings()(send(np.array(tokens), self.device))
+        embeddings: Tensor = self._words(send(np.array(tokens), self.device))
         return embeddings
 
     def logits(self, hidden: Tensor, tokens: Sequence[int] | None = None) -> Tensor:
@@ -85,14 +86,27 @@ class Backbone:
         return self._logit_cap * (logits / self._logit_cap).tanh() if self._logit_cap else logits
 
     def prefill(
-        self, tokens_ND: Tensor, counts: Sequence[int], cache: KVCache | None = None, entry: int = 0
+        self,
+        tokens_ND: Tensor,
+        counts: Sequence[int],
+        cache: KVCache | None = None,
+        entry: int = 0,
+        origin_N: Integers | None = None,
     ) -> Prefill:
-        """Read sequences through all layers, and return what later tokens need to enter at layer `entry`."""
-        attention = self._attention(cache or KVCache(len(counts)), range(len(counts)), counts)
+        """Read sequences through all layers, and return what later tokens need to enter at layer `entry`.
+
+        With their `origins`, what several sequences begin with is computed once.
+        """
+        sharing: dict[str, Any] = {} if origin_N is None else {"kind": SharingAttention, "origin_N": origin_N}
+        attention = self._attention(cache or KVCache(len(counts)), range(len(counts)), counts, **sharing)
+        if isinstance(attention, SharingAttention):
+            tokens_ND = tokens_ND[attention.distinct_U]
         entering_ND = self._run(tokens_ND, attention, range(entry)) if entry else tokens_ND
         attention.written = written = dict[int, Tensor]()
         hidden_ND = self._run(entering_ND, attention, range(entry, self.depth))
         attention.written = None
+        if isinstance(attention, SharingAttention):
+            hidden_ND, entering_ND = hidden_ND[attention.copy_N], entering_ND[attention.copy_N]
         return Prefill(
             hidden_ND, torch.stack([written[n] for n in range(entry, self.depth)], dim=1), entering_ND
         )
@@ -158,10 +172,15 @@ class Backbone:
         return compile_decoding(self._run, fullgraph=not self._is_limit_hard)
 
     def _attention(
-        self, cache: KVCache, rows: Sequence[int], counts: Sequence[int], **options: Any
+        self,
+        cache: KVCache,
+        rows: Sequence[int],
+        counts: Sequence[int],
+        kind: type[Attention] = Attention,
+        **options: Any,
     ) -> Attention:
         windows = dict.fromkeys(self._layers.windows)
-        attention = Attention(cache, np.array(rows), np.array(counts), windows, self.device, **options)
+        attention = kind(cache, np.array(rows), np.array(counts), windows, self.device, **options)
         if self._is_limit_hard and attention.end > self.most_tokens:
             raise InputError(f"the language model reads at most {self.most_tokens:,} tokens in one sequence.")
         return attention
@@ -170,7 +189,7 @@ class Backbone:
         self, tokens_ND: Tensor, attention: Attention, layers: range, wanted: Tensor | None = None
     ) -> Tensor:
         """Short of the last layer it returns the residual stream, which the next layer can take."""
-        tokens_ND = tokens_ND.to(self.model.get_input_embeddings().weight.dtype)
+        tokens_ND = tokens_ND.to(self._words.weight.dtype)
         recompute = self.recomputes and torch.is_grad_enabled()
         return self._layers(tokens_ND, attention, layers, recompute, wanted).float()
 

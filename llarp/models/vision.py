@@ -1,17 +1,20 @@
 """Frames to features, through a frozen encoder."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import torch
 from einops import rearrange
 from numpy.typing import NDArray
+from timm.models import FeatureListNet
 from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool2d, adaptive_max_pool2d
+from torch.nn.utils import fuse_conv_bn_eval
 
 from language_rearrangement.errors import InputError
-from llarp.devices import fused_attention, send_rows
+from llarp.devices import fused_attention, start_sending
 from llarp.models import vc1
 from llarp.models.encoders import load_encoder, split_stage
 from llarp.models.onednn import prepack
@@ -44,6 +47,8 @@ class Vision(nn.Module):
         else:
             encoder, mean, deviation = load_encoder(name, size, stage)
         self.encoder: Any = encoder.requires_grad_(False).eval()
+        if self.is_cut:
+            _fold_norms(self.encoder)
         self.encoder.to(dtype).to(memory_format=torch.channels_last)
         prepack(self.encoder)
         self.register_buffer("mean", 255 * torch.tensor(mean)[:, None, None], persistent=False)
@@ -72,11 +77,11 @@ class Vision(nn.Module):
         pixels = rearrange(frames, "n h w c -> n c h w")
         if self._is_vc1:
             pixels = vc1.resize_and_crop(pixels)
-        pixels = ((pixels - self.mean) / self.deviation).to(self._dtype)
         if self.is_cut:
             # An early stage's maps are large, and a few frames' worth still fit in a CPU's cache.
             parts = pixels.split(_FRAMES_AT_ONCE) if pixels.is_cpu else [pixels]
-            return torch.cat([self._patches(part) for part in parts])
+            return torch.cat([self._patches(self._normalised(part)) for part in parts])
+        pixels = self._normalised(pixels)
         features: Tensor = (
             self.encoder.forward_features(pixels) if self._wants_patches else self.encoder(pixels)
         )
@@ -85,24 +90,54 @@ class Vision(nn.Module):
         channels_last = getattr(self.encoder, "output_fmt", None) == "NHWC"
         return rearrange(features, "n h w c -> n (h w) c" if channels_last else "n c h w -> n (h w) c")
 
+    def _normalised(self, pixels: Tensor) -> Tensor:
+        """A row at a time: a CPU is slow to broadcast over three channels."""
+        mean, deviation = (x.flatten().repeat(pixels.shape[-1]) for x in (self.mean, self.deviation))
+        rows = (rearrange(pixels, "n c h w -> n h (w c)").float() - mean) / deviation
+        return rearrange(rows.to(self._dtype), "n h (w c) -> n c h w", c=COLOURS)
+
     def _patches(self, pixels: Tensor) -> Tensor:
         (maps,) = self.encoder(pixels)
         if getattr(self.encoder, "output_fmt", None) == "NHWC":
             maps = rearrange(maps, "n h w c -> n c h w")
         side = min(pixels.shape[-1] // _PATCH_PIXELS, maps.shape[-1])
-        pooled = adaptive_max_pool2d(maps, side).asinh()
+        pooled = _asinh(adaptive_max_pool2d(maps, side))
         return rearrange(
             torch.cat([pooled, adaptive_avg_pool2d(pixels, side)], dim=1), "n c h w -> n (h w) c"
         )
 
     def encode(self, frames: NDArray[np.uint8], rows: Sequence[int]) -> Tensor:
+        return self.start_encoding(frames, rows)()
+
+    def start_encoding(self, frames: NDArray[np.uint8], rows: Sequence[int]) -> Callable[[], Tensor]:
+        """The function returned gives the features. Until it is called, `frames` must stay as they are."""
         if frames.shape[1:] != self._frame_shape or frames.dtype != np.uint8:
             raise InputError(
                 f"the policy takes uint8 frames of shape {self._frame_shape}, not {frames.dtype} "
                 f"{frames.shape[1:]}. Make the environment with image_size={self._frame_shape[0]}."
             )
         if self._is_blind:
-            return self.of_black.expand(len(rows), *self.shape)
-        with fused_attention(self.mean.device):
-            features: Tensor = self(send_rows(frames, rows, self.mean.device))
-        return features
+            return lambda: self.of_black.expand(len(rows), *self.shape)
+        sent = start_sending(frames, rows, self.mean.device)
+
+        def encoded() -> Tensor:
+            with fused_attention(self.mean.device):
+                features: Tensor = self(sent())
+            return features
+
+        return encoded
+
+
+def _fold_norms(encoder: nn.Module) -> None:
+    """Where layers are known to run in order, a convolution takes over the batch norm after it."""
+    for owner in [module for module in encoder.modules() if type(module) in (nn.Sequential, FeatureListNet)]:
+        for (first, convolution), (second, norm) in pairwise(list(owner.named_children())):
+            if type(convolution) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
+                setattr(owner, first, fuse_conv_bn_eval(convolution, norm).requires_grad_(False))
+                setattr(owner, second, nn.Identity())
+
+
+def _asinh(x: Tensor) -> Tensor:
+    """On a CPU, torch's own takes one number at a time."""
+    size = x.float().abs()
+    return (size + (size * size + 1).sqrt()).log().copysign(x).to(x.dtype)

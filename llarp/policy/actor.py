@@ -1,7 +1,7 @@
 """Plays a policy in a batch of episodes, with one cached decoding step per environment step."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -49,13 +49,12 @@ class Actor(released.ActorMembers):
         environment's `info["frame_since"]`, a frame that an episode has had before is not encoded again.
         """
         policy, rows = self.policy, list(previous_skills)
+        features = self._start_features(observation["image"], previous_skills, frame_since)
         if starting := [row for row in rows if previous_skills[row] is None]:
             texts = [observation["instruction"][row] for row in starting]
             self._begin(starting, texts, policy.language.instructions(texts))
         renewed = [row for row in rows if self._renew(row, observation["instruction"][row])]
-        spans = self._append(
-            self._features(observation["image"], rows, frame_since), observation, previous_skills
-        )
+        spans = self._append(features(), observation, previous_skills)
         if policy.lstm is not None:
             return policy.decide_in_context(spans)
         if renewed:
@@ -138,22 +137,25 @@ class Actor(released.ActorMembers):
     def _restart(self, rows: Sequence[int]) -> None:
         self._cache.restart(rows, [self.trajectories[row].instruction.past_TL2HE for row in rows])
 
-    def _features(self, frames: Any, rows: list[int], frame_since: Integers | None) -> Tensor:
-        vision, slots = self.policy.vision, [-1] * len(rows)
+    def _start_features(
+        self, frames: Any, previous_skills: Mapping[int, int | None], frame_since: Integers | None
+    ) -> Callable[[], Tensor]:
+        vision, rows = self.policy.vision, list(previous_skills)
+        slots = [-1] * len(rows)
         for index, since in enumerate(() if frame_since is None else frame_since[rows].tolist()):
-            trajectory = self.trajectories[rows[index]]
-            if 0 <= (step := since - trajectory.forgotten) < len(trajectory.slots):
-                slots[index] = trajectory.slots[step]
+            if previous_skills[rows[index]] is not None:
+                trajectory = self.trajectories[rows[index]]
+                if 0 <= (step := since - trajectory.forgotten) < len(trajectory.slots):
+                    slots[index] = trajectory.slots[step]
         slot_N = np.array(slots)
         if len(new := np.flatnonzero(slot_N < 0)) == len(rows):
-            return vision.encode(frames, rows)
+            return vision.start_encoding(frames, rows)
         stored = self.policy.store.columns["features"]
         features = stored.index_select(0, send(slot_N.clip(0), stored.device))
-        if len(new):
-            features.index_copy_(
-                0, send(new, stored.device), vision.encode(frames, np.array(rows)[new].tolist())
-            )
-        return features
+        if not len(new):
+            return lambda: features
+        encoded = vision.start_encoding(frames, np.array(rows)[new].tolist())
+        return lambda: features.index_copy_(0, send(new, stored.device), encoded())
 
     def _append(
         self,
@@ -172,7 +174,7 @@ class Actor(released.ActorMembers):
             {
                 "features": features,
                 "previous_skill": send(previous, device),
-                "holding": send(np.array([bool(holding[row]) for row in rows]), device),
+                "holding": send(np.asarray(holding, bool).reshape(-1)[rows], device),
             }
         )
         if "action_mask" in observation or "forbidden" in self.policy.store.columns:

@@ -17,7 +17,7 @@ from torch.nn.functional import layer_norm
 from language_rearrangement.errors import InputError
 from llarp import released
 from llarp.devices import send
-from llarp.models.attention import KVCache
+from llarp.models.attention import Integers, KVCache, origins
 from llarp.models.backbone import Backbone, Prefill
 from llarp.models.loading import Tokeniser, load_language_model
 from llarp.models.lru import LRUCache
@@ -26,7 +26,7 @@ from llarp.models.stock_layers import layers_name
 from llarp.ranks import Ranks
 from llarp.settings import PolicySettings
 
-_SLOT, _READ_AT_ONCE = "{instruction}", 16
+_SLOT, _READ_AT_ONCE, _SORTED_AT_ONCE = "{instruction}", 32, 2048
 _LORA_TARGETS = "q_proj", "v_proj", "qkv_proj", "query_key_value", "c_attn"
 
 
@@ -110,8 +110,12 @@ class Language(nn.Module):
     def read_ahead(self, texts: Iterable[str]) -> None:
         """As many as the cache holds. Reading a few at a time, as episodes start, would take longer."""
         remaining, room = iter(texts), 0.9 * self.cache.max_bytes
-        while room > 0 and (batch := list(islice(remaining, _READ_AT_ONCE))):
-            room -= sum(instruction.nbytes for instruction in self.instructions(batch))
+        # In sorted order, the texts of a batch begin alike.
+        while ordered := sorted(set(islice(remaining, _SORTED_AT_ONCE))):
+            for start in range(0, len(ordered), _READ_AT_ONCE):
+                room -= sum(one.nbytes for one in self.instructions(ordered[start : start + _READ_AT_ONCE]))
+                if room <= 0:
+                    return
 
     def read(self, texts: Sequence[str]) -> list[Instruction]:
         """`instructions` without the cache."""
@@ -122,7 +126,9 @@ class Language(nn.Module):
                 f"an instruction must have from 1 to {self.most_tokens} tokens for this language model."
             )
         embeddings_ND = self._embed([token for sentence in sentences for token in sentence])
-        hidden_ND, past_NL2HE, entering_ND = self._encode(embeddings_ND, lengths)
+        # Only with late entry is reading so much of the work that it pays to look for shared beginnings.
+        origin_N = origins(sentences) if self.is_late and not self.is_trained else None
+        hidden_ND, past_NL2HE, entering_ND = self._encode(embeddings_ND, lengths, origin_N)
         instructions = self.described(embeddings_ND, hidden_ND, past_NL2HE, lengths, tuple(texts))
         if self.is_late:
             for instruction, entering_TD in zip(instructions, entering_ND.split(lengths), strict=True):
@@ -146,8 +152,9 @@ class Language(nn.Module):
         }
         share_BN = np.repeat(np.diag(1 / np.array(lengths, np.float32)), lengths, axis=1)
         pooled = torch.ops.aten.unbind_copy(send(share_BN, hidden_ND.device) @ columns["hidden"].float())
+        names = list(own)[2:]
         return [
-            Instruction(past, hidden, mean, dict(zip(list(own)[2:], described, strict=True)), batch)
+            Instruction(past, hidden, mean, dict(zip(names, described, strict=True)), batch)
             for mean, past, hidden, *described in zip(pooled, *own.values(), strict=True)
         ]
 
@@ -228,12 +235,13 @@ class Language(nn.Module):
         return depth - step_layers
 
     def _embed(self, tokens: Sequence[int]) -> Tensor:
-        embeddings_ND: Tensor = self.model.get_input_embeddings()(send(np.array(tokens), self.model.device))
+        words = self.model.get_input_embeddings()
+        embeddings_ND: Tensor = words(send(np.array(tokens), words.weight.device))
         return embeddings_ND
 
-    def _encode(self, embeddings_ND: Tensor, lengths: list[int]) -> Prefill:
+    def _encode(self, embeddings_ND: Tensor, lengths: list[int], origin_N: Integers | None = None) -> Prefill:
         cache = KVCache(len(lengths), prompt_PL2HE=self._preamble_PL2HE)
-        read = self.backbone.prefill(embeddings_ND, lengths, cache, self.first_layer)
+        read = self.backbone.prefill(embeddings_ND, lengths, cache, self.first_layer, origin_N)
         return read if self._keeps_past else read._replace(past_NL2HE=read.hidden_ND[:, :0])
 
 

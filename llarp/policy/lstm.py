@@ -69,7 +69,7 @@ class _T5Language(Language):
     def _ready(self, model: Any, name: str) -> int:
         return _MOST_T5_TOKENS
 
-    def _encode(self, embeddings_ND: Tensor, lengths: list[int]) -> Prefill:
+    def _encode(self, embeddings_ND: Tensor, lengths: list[int], origin_N: object = None) -> Prefill:
         real = send(np.arange(max(lengths)) < np.array(lengths)[:, None], embeddings_ND.device)
         padded = pad_sequence(list(embeddings_ND.split(lengths)), batch_first=True)
         hidden = self.model(inputs_embeds=padded, attention_mask=real).last_hidden_state[real]

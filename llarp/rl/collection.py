@@ -139,7 +139,9 @@ class _Turns:
 
         # A time limit says nothing about the state, so what it cuts off is still observed and valued.
         rows = np.flatnonzero(~terminated & (acted | self._restarts))
-        previous = {row: int(skills[row]) if acted[row] else None for row in rows.tolist()}
+        previous = dict(
+            zip(rows.tolist(), np.where(acted, skills, np.array(None))[rows].tolist(), strict=True)
+        )
         since = info.get("frame_since")
         self._choose(rows, collector.actor.observe(observation, previous, since) if previous else None)
 
@@ -155,11 +157,12 @@ class _Turns:
             rollout["value"][time, row_R] = decision.values_N
         if time == rollout.length:
             return
-        # The largest of log-probabilities plus Gumbel noise is a draw from them.
-        noise = self._rng.gumbel(size=(env.num_envs, len(env.metadata["skills"]))).astype(np.float32)
+        uniform = self._rng.random((env.num_envs, len(env.metadata["skills"])))
         if decision is not None:
             scores_RA = decision.log_probabilities_NA
-            skill_R = (scores_RA + send(noise[rows], rollout.device)).argmax(dim=1)
+            # The largest of log-probabilities plus Gumbel noise is a draw from them.
+            noise_RA = -(-send(1 - uniform[rows], rollout.device).log()).clamp_min(1e-300).log()
+            skill_R = (scores_RA + noise_RA.float()).argmax(dim=1)
             if self._demonstrate:
                 skill_R = send(self._demonstration()[rows], rollout.device)
             rollout["skill"][time, row_R] = skill_R
@@ -192,10 +195,11 @@ class _Turns:
             rollout.segments.append(self._open[row])
         self._has_segment = acted & ~ended
         limits = self._collector.limits(info)
-        for row in np.flatnonzero(ended).tolist():
+        over = np.flatnonzero(ended)
+        outcomes = (column[over].tolist() for column in (info["success"].astype(bool), returns, limits))
+        for row, success, reward, limit in zip(over.tolist(), *outcomes, strict=True):
             segment, steps = self._open.pop(row), trajectories[row].forgotten + len(trajectories[row].slots)
             segment.length = self._time - segment.time
-            success, reward = bool(info["success"][row]), float(returns[row])
-            efficiency = success * max(1 - steps / int(limits[row]), 0.0)
+            efficiency = success * max(1 - steps / limit, 0.0)
             rollout.finished.append(Finished(info["family"][row], success, steps, reward, efficiency))
         returns[ended] = 0

@@ -1,9 +1,10 @@
 """What is recorded after each update, and the progress shown in the terminal."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from itertools import compress
 from statistics import fmean
 
 import psutil
@@ -11,7 +12,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 from llarp.ranks import Ranks
-from llarp.rl.rollout import Finished, Rollout
+from llarp.rl.rollout import Rollout
 
 Metrics = dict[str, float]
 
@@ -24,19 +25,18 @@ def episode_metrics(rollout: Rollout, ranks: Ranks) -> tuple[int, Metrics]:
     steps, invalid, memory, ended = zip(
         *ranks.gather([rollout.steps, rollout.invalid, resident_mb(), rollout.finished]), strict=True
     )
-    finished = [Finished(*episode) for part in ended for episode in part]
+    finished = [episode for part in ended for episode in part]
     metrics: Metrics = {
         "memory_mb": max(memory),
         "episodes": len(finished),
         "invalid_rate": sum(invalid) / max(sum(steps), 1),
     }
     if finished:
-        metrics["success"] = fmean(episode.success for episode in finished)
-        metrics["efficiency"] = fmean(episode.efficiency for episode in finished)
-        metrics["episode_reward"] = fmean(episode.reward for episode in finished)
-        metrics["episode_steps"] = fmean(episode.steps for episode in finished)
-    for family in sorted({episode.family for episode in finished}):
-        metrics[f"success/{family}"] = fmean(e.success for e in finished if e.family == family)
+        families, successes, lengths, rewards, efficiencies = zip(*finished, strict=True)
+        metrics |= {"success": fmean(successes), "efficiency": fmean(efficiencies)}
+        metrics |= {"episode_reward": fmean(rewards), "episode_steps": fmean(lengths)}
+        played, won = Counter(families), Counter(compress(families, successes))
+        metrics |= {f"success/{family}": won[family] / played[family] for family in sorted(played)}
     return sum(steps), metrics
 
 

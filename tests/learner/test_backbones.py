@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 from unittest.mock import Mock
 
+import numpy as np
 import pytest
 import sentencepiece
 import timm
@@ -139,3 +140,19 @@ def test_an_early_llama_folder_with_only_a_sentencepiece_vocabulary_reads_its_ow
     tokeniser = tiny_policy(tiny_env(), language=str(folder)).language.tokeniser
     expected = sentencepiece.SentencePieceProcessor(str(folder / "tokenizer.model")).encode(sentences[0])
     assert tokeniser.encode(sentences[0]) == expected
+
+
+def test_a_cut_encoder_gives_the_pooled_maps_of_timms_own_model_and_each_patchs_colour(tmp_path):
+    torch.manual_seed(0)
+    model = timm.create_model("resnet18")
+    model(5 * torch.randn(8, 3, 32, 32) + 1)  # Moves the batch norms' statistics from their start.
+    timm.models._hub.save_for_hf(model.eval(), tmp_path, safe_serialization=True)
+    # Enough frames for another thread to gather them.
+    frames = np.random.default_rng(0).integers(256, size=(400, 64, 64, 3), dtype=np.uint8)
+    rows = list(range(399, 20, -1))
+    ours = Vision(PolicySettings(vision=f"{tmp_path}:stage0", image_size=64), torch.float32)
+    normalised = transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+    pixels = normalised(torch.from_numpy(frames[rows]).permute(0, 3, 1, 2) / 255)
+    maps = torch.max_pool2d(model.act1(model.bn1(model.conv1(pixels))), 4).asinh()
+    expected = torch.cat([maps, torch.nn.functional.avg_pool2d(pixels, 8)], dim=1).flatten(2).mT
+    torch.testing.assert_close(ours.encode(frames, rows), expected, atol=1e-4, rtol=1e-4)

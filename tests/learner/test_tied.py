@@ -17,6 +17,8 @@ from torch.testing import assert_close
 import llarp
 from language_rearrangement import SKILLS
 from llarp import Actor, InputError, Policy
+from llarp.models.attention import origins
+from llarp.models.backbone import Backbone
 from llarp.models.loading import load_causal_model
 from llarp.policy import history, relevance, tied, validity
 from llarp.policy.spans import Spans
@@ -305,3 +307,17 @@ def test_late_entry_keeps_a_model_in_the_precision_that_it_was_published_in_and_
     expected = model.model(torch.tensor([language.tokens(text)])).last_hidden_state[0]
     got = language.read([text])[0].hidden_TD
     assert_close(got, torch.nn.functional.layer_norm(expected, got.shape[1:]), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("fused", [True, False])
+def test_texts_that_begin_alike_are_computed_once_and_read_as_each_would_alone(fused):
+    backbone = Backbone(load_causal_model("random:tiny", torch.float32, "")[0], fused=fused)
+    rng, passed = np.random.default_rng(0), []
+    backbone.model.norm.register_forward_hook(lambda _, inputs, __: passed.append(inputs[0].shape[-2]))
+    for _ in range(10):
+        sentences = [rng.integers(2, size=rng.integers(1, 7)).tolist() for _ in range(6)]
+        alone = [backbone.prefill(backbone.embed(s), [len(s)], entry=1) for s in sentences]
+        tokens, counts = [token for s in sentences for token in s], [len(s) for s in sentences]
+        together = backbone.prefill(backbone.embed(tokens), counts, entry=1, origin_N=origins(sentences))
+        assert_close(list(together), [torch.cat(part) for part in zip(*alone, strict=True)])
+        assert passed[-1] == len({tuple(s[: n + 1]) for s in sentences for n in range(len(s))})
