@@ -12,6 +12,7 @@ from language_rearrangement.envs import RearrangementVectorEnv
 from llarp.evaluation import results
 from llarp.evaluation.agents import Agent
 from llarp.evaluation.evaluate import evaluate
+from llarp.evaluation.sources import Source
 from llarp.evaluation.spec import AgentSpec
 from llarp.methods import tables
 from llarp.methods.settings import MethodSettings
@@ -62,13 +63,14 @@ class Experiment:
         make_agent: MakeAgent,
         about: Mapping[str, Any],
         max_steps: int = MAX_STEPS,
+        source: Source | None = None,
     ) -> Evaluation:
         """As `llarp eval` scores it, unless that is done. `about` goes into its `results.json`."""
         if not ((out := self.path / name) / "results.json").exists():
             self.console.print(f"Working on {name}.")
             settings = replace(settings, policy=name, out=str(out), gif_episodes=0, report_frames=0)
             spec = _Privileged(settings, make_agent, about, max_steps)
-            evaluate(settings, Ranks(), Console(quiet=True), spec)
+            evaluate(settings, Ranks(), Console(quiet=True), spec, source=source)
         return results.read_summary(out), results.read_records(out)
 
     def conclude(self, found: tables.Tables, notes: Sequence[str]) -> None:

@@ -1,11 +1,13 @@
 """The settings that every method has."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
 from language_rearrangement.errors import InputError, unknown
+from language_rearrangement.storage import user_path
 from llarp import schema
 from llarp.schema import setting
 from llarp.settings import DeviceSettings, WandbSettings, default_folder
@@ -35,12 +37,24 @@ class MethodSettings(DeviceSettings):
 _Settings = TypeVar("_Settings", bound=MethodSettings)
 
 
-def over_preset(kind: type[_Settings], method: str, words: Sequence[str]) -> _Settings:
+def over_preset(kind: type[_Settings], method: str, words: Sequence[str], mark: str) -> _Settings:
+    """The defaults are the preset `v1`, which `cpu` once was. The setting `mark` tells their runs apart."""
     given = schema.with_config_file(words)
     preset, chosen = schema.take_preset(given, schema.presets_in(Path(__file__).parent / method / "presets"))
-    settings = schema.build(kind, chosen | given)
-    settings.run.dir = settings.run.dir or default_folder(f"{method}-{preset}")
+    plain = schema.build(kind, given)
+    folder = plain.run.dir or default_folder(f"{method}-{preset}")
+    began_as_v1 = preset == "cpu" and mark not in given and _has_default(kind, folder, mark)
+    settings = plain if began_as_v1 or schema.is_whole(given) else schema.build(kind, chosen | given)
+    settings.run.dir = folder
     return settings
+
+
+def _has_default(kind: type[MethodSettings], folder: str, key: str) -> bool:
+    """Whether `folder` holds a run with the default value of `key`."""
+    with suppress(InputError):
+        if schema.is_whole(stored := schema.read_yaml(user_path(folder) / "config.yaml")):
+            return bool(schema.values(schema.build(kind, stored))[key] == schema.values(kind())[key])
+    return False
 
 
 def some_of(key: str, names: Sequence[str] | None, choices: Sequence[str]) -> list[str]:

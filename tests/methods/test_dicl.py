@@ -1,6 +1,7 @@
 import json
 import math
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -14,6 +15,7 @@ from tiny import saved_llama
 
 from language_rearrangement import InputError
 from llarp.methods.dicl import Forecast, Forecaster, accuracy, sac
+from llarp.methods.dicl.replay import Rewinding
 from llarp.methods.dicl.settings import SacSettings, parse
 from llarp.methods.dicl.trajectories import trajectories
 
@@ -148,6 +150,57 @@ def test_synthetic_transitions_are_real_steps_with_another_action_and_sac_update
     assert np.array_equal(asked[0][0][-1], made.observations[0, 0])
     assert model._n_updates == sac.train(plan, None, 0, "cpu")[0]._n_updates == 40
     assert [net.optimizer.param_groups[0]["lr"] for net in (model.actor, model.critic)] == [3e-4, 1e-3]
+
+
+def test_the_positive_control_has_the_pendulums_own_answer_to_each_other_action():
+    plan = SacSettings(
+        steps=60, block=20, real_start=20, synthetic_start=40, forecasts=3, context=5, draws=2, tests=1
+    )
+    model, returns = sac.train(plan, sac.simulated, 0, "cpu")
+    made = model.replay_buffer.synthetic
+    assert (made.size(), len(returns)) == (12, 2)
+    (cos, sin, speed), torque = made.observations[:12, 0].T, 2 * made.actions[:12, 0, 0]
+    next_speed = np.clip(speed + (15 * sin + 3 * torque) * 0.05, -8, 8)
+    assert made.next_observations[:12, 0, 2] == pytest.approx(next_speed, abs=1e-4)
+    cost = np.arctan2(sin, cos) ** 2 + 0.1 * speed**2 + 0.001 * torque**2
+    assert made.rewards[:12, 0] == pytest.approx(-cost, abs=1e-4)
+
+
+def test_going_back_in_mujoco_repeats_a_step_and_leaves_the_episode_alone():
+    env, plain = (
+        Rewinding(*(gymnasium.make("HalfCheetah-v5") for _ in "ab")),
+        gymnasium.make("HalfCheetah-v5"),
+    )
+    actions = np.random.default_rng(0).uniform(-1, 1, (4, 6))
+    for one in (env, plain):
+        one.reset(seed=1)
+    truth = [plain.step(action)[0] for action in actions]
+    for action in actions[:3]:
+        env.step(action)
+    assert env.instead(1, actions[1])[0] == pytest.approx(truth[1], abs=1e-6)
+    assert np.array_equal(env.step(actions[3])[0], truth[3])
+
+
+def test_a_sampled_path_goes_on_from_a_draw_of_the_first_step():
+    forecaster = Forecaster("random:tiny", precision="fp32").fit(WALK[:, :1])
+    paths = [forecaster.forecast(2, "sample", seed).probabilities for seed in (0, 0, 1)]
+    assert (np.array_equal(*paths[:2]), np.array_equal(paths[0][1], paths[2][1])) == (True, False)
+    bins = paths[0].shape[-1]
+    drawn = np.random.default_rng(0).choice(bins, 1, p=paths[0][0, 0]).item()
+    low, high = WALK[:, 0].min(), WALK[:, 0].max()
+    value = low + (high - low) * ((drawn + 0.5) * 10 / bins - 1.5) / 7
+    assert paths[0][1] == pytest.approx(forecaster.one_step_ahead([[value], [0]]).probabilities[1], abs=1e-5)
+
+
+def test_a_trained_policys_trajectories_are_kept_and_are_what_is_forecast(llarp, tmp_path):
+    words = "data.policy_steps=50", "data.paths=2", "run.only=value", "run.dir=run"
+    assert llarp("dicl", "preset=smoke", *words)[0] == 0
+    played = json.loads((tmp_path / "run/trajectories.json").read_text())["data"]
+    rewards = np.array([its[2] for its in played])
+    missed = np.abs(5 * rewards[:, 19] - rewards[:, 20:].sum(axis=1)) / np.abs(rewards.sum(axis=1))
+    rows = json.loads((tmp_path / "run/tables.json").read_text())["tables"]["Forecasts of returns"]
+    assert rows["last reward"]["relative error, %"][0] == pytest.approx(100 * missed.mean())
+    assert "vICL, sampled" in rows
 
 
 def test_each_condition_guesses_its_own_next_states_and_one_that_never_guesses_is_refused():

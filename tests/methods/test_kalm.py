@@ -1,3 +1,5 @@
+import dataclasses
+import itertools
 import json
 import math
 import random
@@ -13,6 +15,7 @@ from language_rearrangement import evaluation_episodes, training_episodes
 from language_rearrangement.catalogue import CATEGORIES, PLACE, RECEPTACLES
 from llarp.methods.kalm import imagination, offline
 from llarp.methods.kalm.comparison import new_goals
+from llarp.methods.kalm.networks import Pointer
 from llarp.methods.kalm.rollouts import Rollout, played, replayed
 from llarp.methods.kalm.settings import GroundingSettings, OfflineSettings
 from llarp.methods.kalm.symbols import SIZES
@@ -105,6 +108,8 @@ def test_a_grounded_model_imagines_the_rollout_of_each_goal_and_stops_at_it():
     imagination.ground(model, real * 2, TINY, random.Random(0), False, logged.append)
     assert imagination.imagine(model, [episode(), pear], most_steps=9) == real
     assert [len(rollout.skills) for rollout in imagination.imagine(model, [episode()], most_steps=2)] == [2]
+    astray = dataclasses.replace(MOVE, states=[*MOVE.states[:2], *MOVE.states[1:-1]])
+    assert [imagination.is_consistent(model, rollout) for rollout in (MOVE, astray)] == [True, False]
     for kind in ("state", "skill", "word"):
         assert logged[-1][f"grounding/{kind}_loss"] < logged[0][f"grounding/{kind}_loss"] / 2
 
@@ -135,6 +140,36 @@ def test_cloning_follows_the_majority_and_cql_the_delayed_reward(algorithm, chos
     assert network(torch.ones(1, 2), torch.tensor([s0])).argmax() == chosen
 
 
+def test_a_pointer_walks_to_an_object_in_a_place_where_it_never_saw_that_object():
+    places, names = ["sofa", "sink", "black table", "TV stand"], ["apple", "cup", "pear", "bowl"]
+
+    def embed(texts):
+        return np.eye(4, dtype="f")[[names.index(text) for text in texts]][:, None]
+
+    def fetching(name, where):
+        rollout = Rollout.at_start_of(task_of(episode(list(zip(names, where, strict=True)))))
+        return Rollout(name, rollout.states * 2, [SKILL[f"nav {where[names.index(name)]}"]], [0], True)
+
+    seen, unseen = [], []
+    for where in itertools.permutations(places):
+        for name in names:
+            (unseen if (name, where[0]) == ("apple", "sofa") else seen).append(fetching(name, where))
+    plan = OfflineSettings(network="pointer", updates=250, bc_batch=32, bc_rate=4e-3, annealed=True)
+    network = offline.train("bc", seen, embed, plan, 0, torch.device("cpu"))
+    states = torch.tensor([rollout.states[0] for rollout in unseen])
+    chosen = network(torch.from_numpy(embed(["apple"] * 6)), states, states).argmax(dim=1)
+    assert chosen.tolist() == [SKILL["nav sofa"]] * 6
+
+
+def test_a_pointers_scores_do_not_depend_on_the_longer_goals_in_its_batch():
+    torch.manual_seed(0)
+    goals, states = torch.randn(2, 5, 8), torch.tensor(MOVE.states[:2])
+    goals[0, 3:] = 0
+    network = Pointer(goals)
+    alone = network(goals[:1, :3], states[:1], states[:1])
+    torch.testing.assert_close(network(goals, states, states)[:1], alone)
+
+
 def test_the_command_keeps_imagined_goals_apart_and_labels_its_policies(llarp, tmp_path):
     words = "kalm", "preset=smoke", "run.dir=run", "data.new_splits=[context,novel_objects]"
     assert llarp(*words)[0] == 0
@@ -151,3 +186,12 @@ def test_the_command_keeps_imagined_goals_apart_and_labels_its_policies(llarp, t
     assert "Trained on" not in llarp("report", "run/bc-real-0")[1]
     code, printed = llarp(*words)
     assert (code, "Working on" in printed) == (0, False)
+
+
+def test_only_the_rollouts_that_the_model_confirms_join_the_consistent_source(llarp, monkeypatch):
+    verdicts, sizes, train = itertools.cycle([True, False, False]), [], offline.train
+    monkeypatch.setattr(imagination, "is_consistent", lambda *_: next(verdicts))
+    monkeypatch.setattr(offline, "train", lambda *given: sizes.append(len(given[1])) or train(*given))
+    code, printed = llarp("kalm", "preset=smoke", "data.consistent=true", "offline.network=pointer")
+    assert (code, "The 2 consistent ones" in printed) == (0, True)
+    assert sizes == [16, 16 + 6, 16 + 2, 16 + 6] * 2

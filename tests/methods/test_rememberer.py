@@ -1,18 +1,20 @@
 import json
 import re
+import signal
 import sys
 from contextlib import closing
 
 import numpy as np
 import pytest
 import torch
+from helpers import SKILL, episode, task_of
 from hypothesis import given
 from hypothesis import strategies as st
-from processes import started
+from processes import finish, started
 
 from language_rearrangement import SKILLS
 from llarp.methods.frozen import FrozenModel
-from llarp.methods.rememberer import prompt
+from llarp.methods.rememberer import agent, prompt
 from llarp.methods.rememberer.comparison import with_shuffled_values
 from llarp.methods.rememberer.deciders import Scoring, most_encouraged
 from llarp.methods.rememberer.memory import Memory, Record, Situation, Step, Store, Value
@@ -21,6 +23,17 @@ from llarp.methods.sentences import Sentences
 from llarp.models.loading import load_causal_model
 
 DIRECTIONS = {"x": (1, 0), "y": (0, 1), "mostly x": (0.8, 0.6)}
+DIES_IN_ITS_SIXTH_EPISODE = """
+import signal, sys, llarp
+from llarp.methods.rememberer.memory import Store
+write = Store.write
+def dying(store, memory, name, *outcome):
+    if name == "epoch 0, training/0/7":
+        signal.raise_signal(signal.SIGKILL)
+    write(store, memory, name, *outcome)
+Store.write = dying
+llarp.main(sys.argv[1:])
+"""
 
 
 def memory_of(*records, **settings):
@@ -124,6 +137,52 @@ def test_a_skills_score_is_the_stock_models_mean_log_likelihood_whatever_was_cac
     assert drawn == pytest.approx((torch.tensor(expected) / 0.2).softmax(0).numpy(), abs=0.03)
 
 
+def test_among_offers_a_score_is_the_whole_log_likelihood_and_nothing_else_is_chosen():
+    model, tokeniser = load_causal_model("random:tiny", torch.float32, "model")
+    scoring, parts = Scoring(FrozenModel("random:tiny", "model", "cpu", "fp32")), ["rules ", "this task"]
+    asked, offers, expected = tokeniser.start + tokeniser.encode("".join(parts)), (3, 20, 69), []
+    for skill in offers:
+        name = tokeniser.encode(f"{SKILLS[skill]} ->")
+        labels = torch.tensor([[-100] * len(asked) + name])
+        expected.append(-len(name) * model(torch.tensor([asked + name]), labels=labels).loss.item())
+    assert scoring.scores(parts, offers)[list(offers)] == pytest.approx(expected, abs=1e-3)
+    rng = np.random.default_rng(0)
+    assert set(scoring.decide([parts] * 200, [rng] * 200, 100, [offers] * 200)) == set(offers)
+
+
+def test_the_offers_and_the_stage_follow_a_move():
+    moves = iter(["nav black table", "pick apple", "nav sofa", "place sofa"])
+    start, near, holding, arrived = (
+        step.situation for step in agent.play(task_of(episode()), lambda _: SKILL[next(moves)])
+    )
+
+    def besides_walks(situation):
+        return {name for skill in situation.offers if not (name := str(SKILLS[skill])).startswith("nav")}
+
+    assert (besides_walks(near), besides_walks(arrived)) == ({"pick apple"}, {"place sofa"})
+    assert (SKILL["nav sofa"] in holding.offers, SKILL["nav sofa"] in arrived.offers) == (True, False)
+    assert [sorted(s.stage) for s in (start, holding)] == [["hand empty", "start"], ["hand full", "pick"]]
+    memory = Memory(MemorySettings(likeness="stage"), lambda texts: np.ones((len(texts), 1)))
+    assert memory.similarities([arrived], [start, near, arrived])[0] == pytest.approx([0.5, 0.5 + 1 / 6, 1])
+
+
+def test_copying_passes_over_a_nearer_record_whose_skill_is_not_on_offer():
+    memory = memory_of(record(at("a"), pick_cup=1), record(at("ab"), nav_sofa=1))
+    here = at("a")._replace(offers=(SKILL["nav sink"], SKILL["nav sofa"]))
+    assert agent.copying(memory)([here], []) == [SKILL["pick cup"]]
+    assert agent.copying(memory, offers=True)([here], []) == [SKILL["nav sofa"]]
+
+
+def test_a_narrow_study_tests_on_other_episodes_of_its_families_and_labels_its_control(llarp, tmp_path):
+    words = "families=[move]", "offers=true", "training.planned=3", "run.only=[planner,trained]"
+    assert llarp("rememberer", "preset=smoke", "run.dir=run", *words)[0] == 0
+    played = list(map(json.loads, (tmp_path / "run/planner/episodes.jsonl").read_text().splitlines()))
+    assert {e["family"] for e in played} == {"move"}
+    assert not {e["instruction"] for e in played} & {r.situation.task for r in stored(tmp_path / "run")[0]}
+    summary = json.loads((tmp_path / "run/planner/results.json").read_text())
+    assert (summary["learned_from"], summary["privileged"]) == ("imitation", True)
+
+
 @pytest.mark.parametrize(
     ("reply", "skill"),
     [
@@ -171,13 +230,10 @@ def test_a_killed_run_ends_with_the_memory_of_an_undisturbed_one(llarp, tmp_path
         "precision=fp32",
         "memory.n_steps=2",
     )
-    with started(tmp_path, sys.executable, "-m", "llarp", *words, "run.dir=killed") as job:
-        next(line for line in job.stdout if "training/0/4" in line)
-    assert (
-        3
-        <= len(stored(tmp_path / "killed")[1])
-        < len(llarp(*words, "run.dir=whole") and stored(tmp_path / "whole")[1])
-    )
+    with started(tmp_path, sys.executable, "-c", DIES_IN_ITS_SIXTH_EPISODE, *words, "run.dir=killed") as job:
+        assert finish(job)[0] == -signal.SIGKILL
+    assert llarp(*words, "run.dir=whole")[0] == 0
+    assert 1 + 5 == len(stored(tmp_path / "killed")[1]) < len(stored(tmp_path / "whole")[1])
     assert llarp(*words, "run.dir=killed")[0] == 0
     assert stored(tmp_path / "killed") == stored(tmp_path / "whole")
 

@@ -78,12 +78,18 @@ def distance_from_uniform(quantiles: Sequence[float]) -> float:
     return float(kstest(quantiles, "uniform").statistic)
 
 
-def return_errors(rewards_TN: Floats, context: int, make: MakeForecaster) -> dict[str, list[float]]:
+def return_errors(
+    rewards_TN: Floats, context: int, make: MakeForecaster, paths: int = 0
+) -> dict[str, list[float]]:
     """The relative error, in percent, of each of N returns when the rewards after `context` are forecast."""
     shown, later = rewards_TN[:context], rewards_TN[context:]
     # vICL takes each column alone, so the states would add nothing, and the trajectories stay apart.
-    guesses = {
-        "vICL": make(None).fit(shown).predict(len(later)).sum(axis=0),
+    forecaster = make(None).fit(shown)
+    guesses = {"vICL": forecaster.predict(len(later)).sum(axis=0)}
+    if paths:
+        sums = [forecaster.forecast(len(later), "sample", seed).mean.sum(axis=0) for seed in range(paths)]
+        guesses["vICL, sampled"] = np.mean(sums, axis=0)
+    guesses |= {
         "last reward": len(later) * shown[-1],
         "mean reward so far": len(later) * shown.mean(axis=0),
     }

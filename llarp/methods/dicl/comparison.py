@@ -14,8 +14,9 @@ from language_rearrangement.storage import user_path
 from llarp.devices import choose_device
 from llarp.methods.dicl import accuracy, plots, sac
 from llarp.methods.dicl.forecaster import Forecaster, numerals_of
-from llarp.methods.dicl.settings import DiclSettings
-from llarp.methods.dicl.trajectories import make_env, trajectories
+from llarp.methods.dicl.replay import Rewinding
+from llarp.methods.dicl.settings import DiclSettings, SacSettings
+from llarp.methods.dicl.trajectories import Trajectory, make_env, trajectories
 from llarp.methods.experiment import Experiment, begun
 from llarp.methods.tables import Rows, gap_between, mean_of
 
@@ -27,7 +28,8 @@ def compare(settings: DiclSettings, parts: Sequence[str], console: Console) -> N
     short = trajectories(data, data.context + data.horizon, seed) if "forecast" in parts else []
     long = trajectories(data, data.context + data.rest, seed) if "value" in parts else []
     if "sac" in parts:
-        make_env(settings.sac.env, "sac.env").close()
+        env = make_env(settings.sac.env, "sac.env")
+        (Rewinding(env, env) if settings.sac.simulated else env).close()
     longest = max((len(its.rewards_T) for its in short + long), default=0)
     numerals_of(settings.model, settings.device, settings.precision).check_room(longest)
 
@@ -35,6 +37,15 @@ def compare(settings: DiclSettings, parts: Sequence[str], console: Console) -> N
         if data.file and longest:
             with user_path(data.file).open("rb") as file:
                 experiment.rests_on("data.file", hashlib.file_digest(file, "sha256").hexdigest())
+        if data.policy_steps and longest and not data.file:
+            played = experiment.once("trajectories", partial(_of_a_trained_policy, settings))
+            short, long = (
+                [
+                    Trajectory(*(np.array(part[: len(gait.rewards_T)]) for part in its))
+                    for gait, its in zip(gaits, played, strict=False)
+                ]
+                for gaits in (short, long)
+            )
         tables, errors, quantiles, returns = {}, {}, {}, {}
         if short:
             score = partial(accuracy.state_scores, context=data.context, horizon=data.horizon, make=make)
@@ -45,15 +56,28 @@ def compare(settings: DiclSettings, parts: Sequence[str], console: Console) -> N
             tables["Forecasts of states"] = _forecast_rows(errors, quantiles)
         if long:
             rewards_TN = np.transpose([trajectory.rewards_T for trajectory in long])
-            missed = experiment.once("value", partial(accuracy.return_errors, rewards_TN, data.context, make))
+            missed = experiment.once(
+                "value", partial(accuracy.return_errors, rewards_TN, data.context, make, data.paths)
+            )
             tables["Forecasts of returns"] = _against("mean reward so far", missed, "relative error, %")
         if "sac" in parts:
             returns = _sac_returns(settings, make(None), experiment)
             areas = {name: [fmean(curve) for curve in curves] for name, curves in returns.items()}
-            tables["SAC"] = _against("SAC", areas, "mean return while training")
+            tables["SAC"] = _against(
+                "SAC", areas, f"mean return {'of tests' if settings.sac.tests else 'while training'}"
+            )
         if errors or returns:
             plots.draw(experiment.path / "plots.png", errors, quantiles, returns)
         experiment.conclude(tables, ["In brackets: 95% intervals over trajectories, or over seeds for SAC."])
+
+
+def _of_a_trained_policy(settings: DiclSettings) -> list[list[Any]]:
+    data, seed = settings.data, settings.run.seed
+    plan = SacSettings(env=data.env, steps=data.policy_steps, block=50, batch=128)
+    model = sac.train(plan, None, seed, str(choose_device(settings.device)))[0]
+    steps = data.context + max(data.horizon, data.rest)
+    played = trajectories(data, steps, seed, lambda state: model.predict(state, deterministic=True)[0])
+    return [[part.tolist() for part in trajectory] for trajectory in played]
 
 
 def _forecast_rows(errors: dict[str, Any], quantiles: dict[str, Any]) -> Rows:
@@ -80,6 +104,8 @@ def _sac_returns(
     settings: DiclSettings, forecaster: Forecaster, experiment: Experiment
 ) -> dict[str, list[list[float]]]:
     conditions = sac.conditions(forecaster, settings.sac.point)
+    if settings.sac.simulated:
+        conditions["simulated", "simulated for the other action"] = sac.simulated
 
     def train(key: str, successors: sac.Successors | None, seed: int) -> list[float]:
         returns = sac.train(settings.sac, successors, seed, str(choose_device(settings.device)))[1]

@@ -84,17 +84,22 @@ class Forecaster(BaseEstimator):  # type: ignore[misc]
         """The mean HF of `forecast`."""
         return self.forecast(horizon).mean
 
-    def forecast(self, horizon: int, feed: str = "mean") -> Forecast:
-        """The next steps. Each one's `mean` or `mode` is appended, as if it had happened."""
+    def forecast(self, horizon: int, feed: str = "mean", seed: int | None = None) -> Forecast:
+        """The next steps. Each one's `mean`, `mode` or a `sample` is appended, as if it had happened."""
         self._check_fitted()
         if horizon < 1:
             raise InputError(f"horizon must be at least 1, not {horizon}.")
-        if feed not in ("mean", "mode"):
-            raise unknown("feed", feed, ("mean", "mode"))
+        rng = np.random.default_rng(seed)
+        feeds: dict[str, Callable[[Floats], Tokens]] = {
+            "mean": lambda step_K1V: np.rint(step_K1V @ np.arange(step_K1V.shape[-1])).astype(np.int64),
+            "mode": lambda step_K1V: step_K1V.argmax(axis=-1),
+            "sample": lambda step_K1V: np.array([rng.choice(len(row), 1, p=row) for row in step_K1V[:, 0]]),
+        }
+        if feed not in feeds:
+            raise unknown("feed", feed, feeds)
         read, steps = self._context, [self._numerals.after(self._context)]
         while len(steps) < horizon:
-            mean_K1 = np.rint(steps[-1] @ np.arange(self._numerals.values)).astype(np.int64)
-            read = self._numerals.read(mean_K1 if feed == "mean" else steps[-1].argmax(axis=-1), read)
+            read = self._numerals.read(feeds[feed](steps[-1]), read)
             steps.append(self._numerals.after(read))
         return self._forecast(steps)
 

@@ -26,7 +26,7 @@ def draw(path: Path, errors: Curves, quantiles: Curves, returns: Curves) -> None
             panels[1].plot(ordered, np.linspace(0, 1, len(ordered)))
         panels[1].set(xlabel="forecast quantile, one step ahead", ylabel="share of true values below it")
     if returns:
-        _means(panels[-1], returns, xlabel="episode", ylabel="return while training")
+        _means(panels[-1], returns, xlabel="episode or test", ylabel="return")
     figure.savefig(picture := io.BytesIO(), format="png", dpi=90)
     storage.write_atomically(path, picture.getvalue())
 

@@ -5,6 +5,7 @@ Shapes: T real steps of an episode, H of them forecast, F features.
 
 from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,16 @@ import torch
 from stable_baselines3 import SAC
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.type_aliases import ReplayBufferSamples
 from stable_baselines3.common.utils import update_learning_rate
+from stable_baselines3.common.vec_env import DummyVecEnv
 
 from language_rearrangement import InputError
 from llarp.methods.dicl.forecaster import Floats, Forecaster
+from llarp.methods.dicl.replay import Rewinding
 from llarp.methods.dicl.settings import SacSettings
 from llarp.methods.dicl.trajectories import make_env
 
@@ -26,6 +30,12 @@ Successors = Callable[[Floats, Floats], Floats]
 """From the states TF so far and the true ones HF after them, a guess HF at each of those."""
 
 _ACTOR_RATE, _CRITIC_RATE = 3e-4, 1e-3
+_TEST_SEED = 2**31 + 1
+
+
+def simulated(shown: Floats, true: Floats) -> Floats:
+    """Marks the positive control, in which the simulator gives each other action's reward and next state."""
+    return true
 
 
 def conditions(forecaster: Forecaster, point: str) -> dict[tuple[str, str], Successors | None]:
@@ -59,8 +69,11 @@ class JoinedBuffer(ReplayBuffer):
 class Augment(BaseCallback):
     """After each block, adds (s, another action of the policy, r, guessed next s) for some of its steps."""
 
-    def __init__(self, settings: SacSettings, successors: Successors, seed: int) -> None:
+    def __init__(
+        self, settings: SacSettings, successors: Successors, seed: int, simulator: Rewinding | None = None
+    ) -> None:
         super().__init__()
+        self._simulator = simulator
         self._settings, self._successors, self._rng = settings, successors, np.random.default_rng(seed)
 
     def _on_step(self) -> bool:
@@ -80,11 +93,37 @@ class Augment(BaseCallback):
         steps = episode[shown - 1 : shown - 1 + settings.forecasts]
         guesses_HF = self._successors(real.observations[episode[:shown], 0], real.next_observations[steps, 0])
         # The policy has not changed during the block, so it can draw the second actions now.
-        others = model.policy.scale_action(model.predict(real.observations[steps, 0])[0])
-        for step, guess, action in zip(steps, guesses_HF, others, strict=True):
-            real.synthetic.add(
-                real.observations[step], guess[None], action, real.rewards[step], np.zeros(1), [{}]
-            )
+        for _ in range(settings.draws):
+            others = model.predict(real.observations[steps, 0])[0]
+            for step, guess, action in zip(steps, guesses_HF, others, strict=True):
+                guessed = guess, real.rewards[step], False
+                state, reward, ended = self._simulator.instead(step, action) if self._simulator else guessed
+                scaled = model.policy.scale_action(action)
+                real.synthetic.add(
+                    real.observations[step], state[None], scaled, reward, np.array([ended]), [{}]
+                )
+
+
+class _Tests(BaseCallback):
+    """The greedy policy's mean return on the same episodes, after each block's updates."""
+
+    def __init__(self, settings: SacSettings) -> None:
+        super().__init__()
+        self._settings = settings
+        self.returns: list[float] = []
+
+    def _on_step(self) -> bool:
+        return True
+
+    def _on_rollout_start(self) -> None:
+        if self.model.num_timesteps > self._settings.real_start:
+            self._on_training_end()
+
+    def _on_training_end(self) -> None:
+        name, count = self._settings.env, self._settings.tests
+        with closing(DummyVecEnv([lambda: Monitor(make_env(name, "sac.env"))] * count)) as envs:
+            envs.seed(_TEST_SEED)
+            self.returns.append(float(np.mean(evaluate_policy(self.model, envs, count)[0])))
 
 
 class _TwoRates(SAC):
@@ -98,23 +137,28 @@ class _TwoRates(SAC):
 def train(
     settings: SacSettings, successors: Successors | None, seed: int, device: str
 ) -> tuple[SAC, list[float]]:
-    """The agent, and the return of each episode that it trained on. Without `successors` it is plain SAC."""
-    with closing(Monitor(make_env(settings.env, "sac.env"))) as env:
+    """The agent, and the returns of its tests or else its own episodes. No `successors` is plain SAC."""
+    make = partial(make_env, settings.env, "sac.env")
+    simulator = Rewinding(make(), make()) if successors is simulated else None
+    with closing(Monitor(simulator or make())) as env:
         model: Any = _TwoRates(
             "MlpPolicy",
             env,
-            buffer_size=settings.steps + settings.block,
+            buffer_size=(settings.steps + settings.block) * settings.draws,
             learning_starts=settings.real_start,
             batch_size=settings.batch,
             train_freq=settings.block,
-            gradient_steps=settings.block,
+            gradient_steps=settings.block * settings.updates,
+            policy_kwargs={"net_arch": [settings.width] * 2},
             replay_buffer_class=JoinedBuffer,
             replay_buffer_kwargs={"alpha": settings.alpha},
             seed=seed,
             device=device,
         )
         model.set_logger(Logger(None, []))
-        model.learn(settings.steps, successors and Augment(settings, successors, seed))
+        tests = _Tests(settings)
+        callbacks = [successors and Augment(settings, successors, seed, simulator), settings.tests and tests]
+        model.learn(settings.steps, list(filter(None, callbacks)))
         if successors and not model.replay_buffer.synthetic.size():
             raise InputError("no episode was as long as sac.context and sac.forecasts together. Lower them.")
-        return model, env.get_episode_rewards()
+        return model, tests.returns or env.get_episode_rewards()

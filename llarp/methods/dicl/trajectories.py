@@ -2,6 +2,7 @@
 
 import zipfile
 import zlib
+from collections.abc import Callable
 from contextlib import closing
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from language_rearrangement.storage import user_path
 from llarp.methods.dicl.forecaster import Floats
 from llarp.methods.dicl.settings import DataSettings
 
+Policy = Callable[[Floats], Floats]
 MOST_BYTES = 1 << 30
 _PERIODS, _STRENGTH, _NOISE = (8, 24), 0.7, 0.1
 
@@ -39,32 +41,38 @@ def make_env(name: str, setting: str, **options: Any) -> gymnasium.Env[Any, Any]
     return env
 
 
-def trajectories(data: DataSettings, steps: int, seed: int) -> list[Trajectory]:
+def trajectories(data: DataSettings, steps: int, seed: int, policy: Policy | None = None) -> list[Trajectory]:
+    """Without a file or a `policy`, each is a gait of its own."""
     if data.file:
         return _read(data.file, data.trajectories, steps)
     # A robot that falls would end its trajectory before the forecast begins.
     falls = data.env.startswith(("Ant", "Hopper", "Humanoid-", "Walker2d"))
     options = {"terminate_when_unhealthy": False} if falls else {}
     with closing(make_env(data.env, "data.env", max_episode_steps=steps + 1, **options)) as env:
-        return [_play(env, steps, np.random.default_rng([seed, n])) for n in range(data.trajectories)]
+        rngs = (np.random.default_rng([seed, n]) for n in range(data.trajectories))
+        return [_play(env, steps, policy or _gait(env.action_space, steps, rng), rng) for rng in rngs]
 
 
-def _play(env: Any, steps: int, rng: np.random.Generator) -> Trajectory:
-    """A gait with no feedback: the actuators swing with one period, each in its own phase, with noise."""
-    low_U, high_U = env.action_space.low, env.action_space.high
-    phase_TU = 2 * np.pi * (np.arange(steps)[:, None] / rng.uniform(*_PERIODS) + rng.random(len(low_U)))
+def _gait(space: Any, steps: int, rng: np.random.Generator) -> Policy:
+    """With no feedback: the actuators swing with one period, each in its own phase, with noise."""
+    phase_TU = 2 * np.pi * (np.arange(steps)[:, None] / rng.uniform(*_PERIODS) + rng.random(len(space.low)))
     swing_TU = (_STRENGTH * np.sin(phase_TU) + rng.normal(0, _NOISE, phase_TU.shape)).clip(-1, 1)
-    actions_TU = low_U + (high_U - low_U) * (swing_TU + 1) / 2
-    states, rewards = [env.reset(seed=int(rng.integers(2**31)))[0]], []
-    for action in actions_TU:
-        state, reward, terminated, _, _ = env.step(action.astype(env.action_space.dtype))
+    actions = iter(space.low + (space.high - space.low) * (swing_TU + 1) / 2)
+    return lambda _: next(actions)
+
+
+def _play(env: Any, steps: int, policy: Policy, rng: np.random.Generator) -> Trajectory:
+    states, actions, rewards = [env.reset(seed=int(rng.integers(2**31)))[0]], [], []
+    for _ in range(steps):
+        actions.append(policy(states[-1]))
+        state, reward, terminated, _, _ = env.step(actions[-1].astype(env.action_space.dtype))
         states.append(state)
         rewards.append(reward)
         if terminated and len(rewards) < steps:
             raise InputError(
                 f"data.env ended after {len(rewards)} of {steps} steps. Give your own as data.file."
             )
-    return Trajectory(np.array(states[:-1], float), actions_TU, np.array(rewards, float))
+    return Trajectory(*(np.array(part, float) for part in (states[:-1], actions, rewards)))
 
 
 def _read(file: str, count: int, steps: int) -> list[Trajectory]:

@@ -25,7 +25,7 @@ from llarp.methods.sentences import Sentences
 from llarp.methods.tables import Rows, gap_between, mean_of, percent_of
 from llarp.settings import EvalSettings
 
-_LABELS = {"real": "real", "imagined": "real + imagined", "planner": "real + planner"}
+_IMAGINED = "imagined", "consistent"
 _TRAINING_SPLITS = "train", "new_scenes"
 _ROWS = 64
 
@@ -35,10 +35,9 @@ def compare(
 ) -> None:
     data, seed, device = settings.data, settings.run.seed, choose_device(settings.device)
     torch.manual_seed(seed)
-    embed, model = (
-        Sentences(settings.encoder),
-        WorldModel(settings.grounding) if "imagined" in sources else None,
-    )
+    sentences = Sentences(settings.encoder)
+    embed = sentences.by_token if settings.offline.network == "pointer" else sentences
+    model = WorldModel(settings.grounding) if set(sources) & set(_IMAGINED) else None
     with begun(settings, console) as experiment:
         console.print(f"Playing {data.real:,} real rollouts.")
         real = [played(episode, data.random_share) for episode in training_episodes(data.real, seed)]
@@ -50,8 +49,13 @@ def compare(
                 "imagined", partial(_imagine, model.to(device), real, goals, settings, experiment)
             )
             with blame(str(experiment.path / "imagined.json")):
-                added["imagined"] = [Rollout(**r | {"states": list(map(tuple, r["states"]))}) for r in stored]
-                tables["Imagined rollouts, %"] = _replay_rows(goals, added["imagined"])
+                kept = [n for n, r in enumerate(stored) if r.pop("consistent", False)]
+                imagined = [Rollout(**r | {"states": list(map(tuple, r["states"]))}) for r in stored]
+                added |= {"imagined": imagined, "consistent": [imagined[n] for n in kept]}
+                tables["Imagined rollouts, %"] = _replay_rows(goals, imagined)
+            if kept:
+                title = f"The {len(kept):,} consistent ones, %"
+                tables[title] = _replay_rows([goals[n] for n in kept], added["consistent"])
         if "planner" in sources:
             added["planner"] = list(map(played, goals))
 
@@ -75,7 +79,7 @@ def compare(
         ):
             about = {
                 "model": f"{settings.grounding.model}, layers={settings.grounding.layers}"
-                if source == "imagined"
+                if source in _IMAGINED
                 else None,
                 "learned_from": "imitation" if algorithm == "bc" else "imitation and reward",
                 "training": [] if source == "real" else [{"evaluation_splits": new_splits}],
@@ -117,7 +121,11 @@ def _imagine(
 
     in_bf16 = choose_reading_dtype(settings.precision, model.device) == torch.bfloat16
     imagination.ground(model, real, settings.grounding, random.Random(settings.run.seed), in_bf16, log)
-    return list(map(asdict, imagination.imagine(model, goals, settings.data.steps)))
+    return [
+        asdict(rollout)
+        | ({"consistent": imagination.is_consistent(model, rollout)} if settings.data.consistent else {})
+        for rollout in imagination.imagine(model, goals, settings.data.steps)
+    ]
 
 
 def _replay_rows(goals: Sequence[Episode], imagined: Sequence[Rollout]) -> Rows:
@@ -156,4 +164,4 @@ def _success_rows(scored: Mapping[tuple[str, str], Sequence[Evaluation]], new_sp
 
 
 def _label(algorithm: str, source: str) -> str:
-    return f"{algorithm.upper()}: {_LABELS[source]}"
+    return f"{algorithm.upper()}: real" + ("" if source == "real" else f" + {source}")

@@ -3,11 +3,13 @@
 import random
 from collections.abc import Callable, Mapping, Sequence
 
+import numpy as np
 import torch
 
 from language_rearrangement import Episode
 from language_rearrangement.errors import RunError
 from language_rearrangement.worlds.builtin.world import start_task
+from llarp.devices import send
 from llarp.methods.kalm.rollouts import Rollout
 from llarp.methods.kalm.settings import GroundingSettings
 from llarp.methods.kalm.world_model import TASKS, Item, WorldModel
@@ -57,6 +59,21 @@ def imagine(model: WorldModel, episodes: Sequence[Episode], most_steps: int) -> 
     """From each real first state, the likeliest skills and states, until the goal checker fires."""
     batches = (episodes[start : start + _ROWS] for start in range(0, len(episodes), _ROWS))
     return [rollout for batch in batches for rollout in _imagine(model, batch, most_steps)]
+
+
+@torch.no_grad()
+def is_consistent(model: WorldModel, rollout: Rollout) -> bool:
+    """Whether the model, asked about each step alone and about the end alone, foresees the same states."""
+    questions = [model.posed("dynamics", rollout, step) for step in range(len(rollout.skills))]
+    questions.append(model.posed("consequence", rollout, 0))
+    lengths = [len(items) - 1 for items in questions]
+    hidden_ND = model.backbone.forward(
+        model.embed([item for items in questions for item in items[:-1]]),
+        lengths,
+        wanted=send(np.cumsum(lengths) - 1, model.device),
+    )
+    answers = model.state_logits(hidden_ND, [*rollout.states[:-1], rollout.states[0]]).argmax(dim=-1)
+    return list(map(tuple, answers.tolist())) == [items[-1].value for items in questions]
 
 
 @torch.no_grad()

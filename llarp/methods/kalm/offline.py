@@ -7,22 +7,20 @@ import copy
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import cross_entropy, smooth_l1_loss
 
-from language_rearrangement import SKILLS
 from language_rearrangement.envs import RearrangementVectorEnv
 from language_rearrangement.errors import RunError
 from llarp.evaluation.agents import Turn
+from llarp.methods.kalm.networks import Network, Pointer, Scorer
 from llarp.methods.kalm.rollouts import Rollout
 from llarp.methods.kalm.settings import OfflineSettings
-from llarp.methods.kalm.symbols import OFFSETS, SIZES, symbols_of
-from llarp.methods.sentences import Sentences
+from llarp.methods.kalm.symbols import Symbols, symbols_of
+from llarp.methods.sentences import Embed
 
 ALGORITHMS = "bc", "cql"
-_WIDTH = 256
 _REWARD_SCALE = 0.1
 
 
@@ -34,30 +32,6 @@ class Transitions(NamedTuple):
     rewards_N: Tensor
     next_states_NF: Tensor
     ended_N: Tensor
-
-
-class Network(nn.Module):
-    """An MLP on the one-hot state and the standardised goal."""
-
-    mean_G: Tensor
-    spread: Tensor
-
-    def __init__(self, goals_NG: Tensor) -> None:
-        super().__init__()
-        self.register_buffer("mean_G", goals_NG.mean(dim=0))
-        self.register_buffer("spread", (goals_NG - self.mean_G).std() + 1e-3)
-        first = nn.Linear(sum(SIZES) + goals_NG.shape[1], _WIDTH)
-        self.layers = nn.Sequential(
-            first, nn.ReLU(), nn.Linear(_WIDTH, _WIDTH), nn.ReLU(), nn.Linear(_WIDTH, len(SKILLS))
-        )
-        self.register_buffer("offsets_F", torch.from_numpy(OFFSETS))
-
-    def forward(self, goals_NG: Tensor, states_NF: Tensor) -> Tensor:
-        one_hot = goals_NG.new_zeros(len(goals_NG), sum(SIZES)).scatter_(
-            1, states_NF + self.get_buffer("offsets_F"), 1
-        )
-        scores_NA: Tensor = self.layers(torch.cat([one_hot, (goals_NG - self.mean_G) / self.spread], dim=1))
-        return scores_NA
 
 
 def transitions_of(rollouts: Sequence[Rollout]) -> Transitions:
@@ -83,17 +57,18 @@ def cql_loss(
 def train(
     algorithm: str,
     rollouts: Sequence[Rollout],
-    embed: Sentences,
+    embed: Embed,
     settings: OfflineSettings,
     seed: int,
     device: torch.device,
-) -> Network:
-
+) -> Scorer:
+    """`embed` gives a vector for each goal, or for each of its tokens if the network is a pointer."""
     torch.manual_seed(seed)
     goals_NG = torch.from_numpy(embed([rollout.goal for rollout in rollouts])).to(device)
+    first_NF = torch.tensor([rollout.states[0] for rollout in rollouts], device=device)
     data = Transitions(*(part.to(device) for part in transitions_of(rollouts)))
     data = data._replace(rewards_N=_REWARD_SCALE * data.rewards_N)
-    network = Network(goals_NG).to(device)
+    network = (Pointer if settings.network == "pointer" else Network)(goals_NG).to(device)
     target = copy.deepcopy(network)
     rate, size = (
         (settings.bc_rate, settings.bc_batch)
@@ -102,10 +77,12 @@ def train(
     )
     optimiser = torch.optim.Adam(network.parameters(), rate, fused=True)
     for update in range(settings.updates):
+        if settings.annealed:
+            optimiser.param_groups[0]["lr"] = rate * (1 - update / settings.updates)
         chosen = torch.randint(len(data.goal_N), (size,)).to(device)
         batch = Transitions(*(part[chosen] for part in data))
-        goals = goals_NG[batch.goal_N]
-        scores_NA = network(goals, batch.states_NF)
+        goals, first = goals_NG[batch.goal_N], first_NF[batch.goal_N]
+        scores_NA = network(goals, batch.states_NF, first)
         if algorithm == "bc":
             loss = cross_entropy(scores_NA, batch.skills_N)
         else:
@@ -113,8 +90,8 @@ def train(
                 target.load_state_dict(network.state_dict())
             with torch.no_grad():
                 next_q_NA, next_target_q_NA = (
-                    network(goals, batch.next_states_NF),
-                    target(goals, batch.next_states_NF),
+                    network(goals, batch.next_states_NF, first),
+                    target(goals, batch.next_states_NF, first),
                 )
             loss = cql_loss(
                 scores_NA, next_q_NA, next_target_q_NA, batch, settings.gamma, settings.cql_weight
@@ -130,12 +107,18 @@ def train(
 class OfflineAgent:
     """Takes the skill with the highest score."""
 
-    def __init__(self, network: Network, embed: Sentences, env: RearrangementVectorEnv) -> None:
+    def __init__(self, network: Scorer, embed: Embed, env: RearrangementVectorEnv) -> None:
         self._network, self._embed, self._env = network, embed, env
+        self._first: dict[int, Symbols] = {}
 
     @torch.no_grad()
     def act(self, turn: Turn) -> list[int]:
         tasks = [self._env.tasks[row] for row in turn.previous_skills]
         goals_NG = torch.from_numpy(self._embed([task.episode.instruction for task in tasks]))
-        states_NF = torch.from_numpy(np.array([symbols_of(task.rules, task.state) for task in tasks]))
-        return list(self._network(goals_NG, states_NF).argmax(dim=1).tolist())
+        states = [symbols_of(task.rules, task.state) for task in tasks]
+        self._first = {
+            row: state if previous is None else self._first[row]
+            for (row, previous), state in zip(turn.previous_skills.items(), states, strict=True)
+        }
+        scores_NA = self._network(goals_NG, torch.tensor(states), torch.tensor(list(self._first.values())))
+        return list(scores_NA.argmax(dim=1).tolist())

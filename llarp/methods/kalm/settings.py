@@ -1,4 +1,4 @@
-"""The settings of `llarp kalm`. The defaults are the preset `cpu`."""
+"""The settings of `llarp kalm`. The defaults are the preset `v1`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -8,7 +8,7 @@ from llarp.methods.settings import SENTENCE_ENCODER, MethodSettings, TestSetting
 from llarp.schema import MOST_SIZE, setting
 from llarp.settings import SMALL_MODEL
 
-SOURCES = "real", "imagined", "planner"
+SOURCES = "real", "imagined", "consistent", "planner"
 TEST_SPLITS = [s for s in AGGREGATES["total"] if s not in ("spatial_relationships", "multiple_objects")]
 """A state has no geometry, and no second object of a category."""
 NEW_GOALS = "rephrasing", "novel_objects", "multiple_rearrangements"
@@ -20,6 +20,7 @@ class DataSettings:
     random_share: float = setting(0.1, "of those are random, and the rest the planner's", least=0, most=1)
     new: int = setting(1500, "rollouts for new goals", least=1, most=1_000_000)
     new_splits: list[str] | None = setting(None, f"of those goals; by default {', '.join(NEW_GOALS)}")
+    consistent: bool = setting(False, "also compare with only the imagined rollouts that the model confirms")
     steps: int = setting(16, "most skills in an imagined rollout", least=1, most=MAX_STEPS)
 
 
@@ -36,8 +37,10 @@ class GroundingSettings:
 
 @dataclass(kw_only=True)
 class OfflineSettings:
+    network: str = setting("mlp", "the paper's, or one that points at objects", choices=("mlp", "pointer"))
     seeds: int = setting(3, "policies for each algorithm and source of data", least=1)
     updates: int = setting(2000, "of each", least=1)
+    annealed: bool = setting(False, "lower the learning rates linearly to zero")
     bc_rate: float = setting(1e-3, "behaviour cloning's learning rate", least=0)
     bc_batch: int = setting(100, "its transitions in an update", least=1, most=MOST_SIZE)
     cql_rate: float = setting(1e-3, "CQL's learning rate", least=0)
@@ -57,4 +60,4 @@ class KalmSettings(MethodSettings):
 
 
 def parse(words: Sequence[str]) -> KalmSettings:
-    return over_preset(KalmSettings, "kalm", words)
+    return over_preset(KalmSettings, "kalm", words, "offline.network")

@@ -22,7 +22,7 @@ SIZES = (
 OFFSETS = np.cumsum([0, *SIZES[:-1]])
 """Where each field begins in a one-hot vector of all of them."""
 _IN_HAND, _ELSEWHERE = len(RECEPTACLES), len(RECEPTACLES) + 1
-_FIRST_DOOR, _FIRST_OBJECT = 2, 2 + len(MARKERS)
+_FIRST_DOOR, FIRST_OBJECT = 2, 2 + len(MARKERS)
 
 
 def symbols_of(rules: Rules, state: State) -> Symbols:
@@ -45,7 +45,7 @@ def state_of(rules: Rules, before: State, symbols: Symbols) -> State:
     for marker, is_open in zip(MARKERS, symbols[_FIRST_DOOR:], strict=False):
         if is_open != state.is_open(marker):
             state = rules.set_door(state, marker, opened=bool(is_open))
-    for obj, place, was in zip(objects, symbols[_FIRST_OBJECT:], known[_FIRST_OBJECT:], strict=True):
+    for obj, place, was in zip(objects, symbols[FIRST_OBJECT:], known[FIRST_OBJECT:], strict=True):
         if obj is not None and place != was and place < _IN_HAND:
             state = rules.put(state, obj, RECEPTACLES[place])
     return state._replace(

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from language_rearrangement import text
+from language_rearrangement import SKILLS, text
 from language_rearrangement.envs import RearrangementVectorEnv
 from language_rearrangement.task import Task
 from llarp.evaluation.agents import Turn
@@ -20,14 +20,23 @@ Choose = Callable[[Sequence[Situation], Sequence[np.random.Generator]], list[int
 
 def situation_of(task: Task, before: Situation | None) -> Situation:
     history = (*before.history, text.feedback(task)) if before else ()
-    return Situation(task.episode.instruction, text.surroundings(task), text.facts(task), history)
+    offers = tuple(s for s in range(len(SKILLS)) if task.rules.apply(task.state, s) not in (None, task.state))
+    return Situation(task.episode.instruction, text.surroundings(task), text.facts(task), history, offers)
 
 
-def asking(decider: Decider, recall: Recall, discouraging: bool = True, temperature: float = 0) -> Choose:
+def asking(
+    decider: Decider,
+    recall: Recall,
+    discouraging: bool = True,
+    temperature: float = 0,
+    *,
+    offers: bool = False,
+) -> Choose:
     return lambda situations, rngs: decider.decide(
         [prompt.parts(recall(situation), situation, discouraging) for situation in situations],
         rngs,
         temperature,
+        [situation.offers for situation in situations] if offers else None,
     )
 
 
@@ -35,9 +44,14 @@ def recalling(memory: Memory, count: int) -> Recall:
     return partial(memory.nearest, count=count)
 
 
-def copying(memory: Memory) -> Choose:
-    """The nearest record's best skill, with no language model."""
-    return lambda situations, _: [prompt.NAMES.index(memory.nearest(s, 1)[0].best) for s in situations]
+def copying(memory: Memory, *, offers: bool = False) -> Choose:
+    """The nearest record's best skill, with no language model. `offers` passes over those not on offer."""
+
+    def copied(situation: Situation) -> int:
+        best = [prompt.NAMES.index(record.best) for record in memory.nearest(situation, len(memory.records))]
+        return next((skill for skill in best if offers and skill in situation.offers), best[0])
+
+    return lambda situations, _: list(map(copied, situations))
 
 
 def play(task: Task, choose: Callable[[Situation], int]) -> list[Step]:

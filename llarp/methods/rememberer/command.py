@@ -9,7 +9,7 @@ from rich.table import Table
 from language_rearrangement import SPLITS, InputError
 from language_rearrangement.storage import user_path
 from llarp.methods.rememberer.memory import FILE, Store
-from llarp.methods.rememberer.settings import CONDITIONS, RemembererSettings
+from llarp.methods.rememberer.settings import CONDITIONS, CONTROL, RemembererSettings
 from llarp.methods.settings import some_of
 from llarp.terminal import cell
 
@@ -19,7 +19,9 @@ def run(settings: RemembererSettings, console: Console) -> None:
         return _inspect(settings, console)
     if settings.like:
         raise InputError("like is for `llarp rememberer inspect`.")
-    conditions = some_of("run.only", settings.run.only, CONDITIONS)
+    conditions = some_of(
+        "run.only", settings.run.only, CONDITIONS + (CONTROL,) * bool(settings.training.planned)
+    )
     splits = ["new_scenes"] if settings.splits is None else some_of("splits", settings.splits, list(SPLITS))
     from llarp.methods.rememberer.comparison import compare  # Slow to import, so the checks above come first.
 

@@ -14,17 +14,18 @@ from language_rearrangement import Episode, training_episodes
 from language_rearrangement.worlds.builtin.world import start_task
 from llarp.baselines.endpoint import Endpoint
 from llarp.evaluation.report import comparison, page
+from llarp.evaluation.sources import Source
 from llarp.methods.experiment import Experiment, begun
 from llarp.methods.frozen import FrozenModel
 from llarp.methods.rememberer import agent
 from llarp.methods.rememberer.deciders import Decider, Scoring, Writing
-from llarp.methods.rememberer.memory import FILE, Embed, Memory, Record, Store
-from llarp.methods.rememberer.settings import RemembererSettings
-from llarp.methods.sentences import Sentences
+from llarp.methods.rememberer.memory import FILE, Memory, Record, Store
+from llarp.methods.rememberer.settings import CONTROL, RemembererSettings
+from llarp.methods.sentences import Embed, Sentences
 from llarp.methods.tables import Figure, Rows, gap_between, mean_of, percent_of
 from llarp.settings import SMALL_MODEL, EvalSettings
 
-_ROWS = 8
+_ROWS, _TEST_SEEDS = 8, 2**32
 
 
 def compare(
@@ -37,7 +38,8 @@ def compare(
         else Scoring(FrozenModel(model, "agent.model", settings.device, settings.precision))
     )
     embed = Sentences(settings.encoder)
-    episodes = list(training_episodes(plan.demonstrations + plan.tasks, settings.run.seed))
+    families, count = settings.families, plan.demonstrations + plan.tasks
+    episodes = list(training_episodes(count, settings.run.seed, families=families))
     initial = _demonstrated(settings, embed, episodes[: plan.demonstrations])
     # The first step of each demonstration comes first, so that the fixed examples are of different tasks.
     fixed = sorted(initial.records.values(), key=lambda record: len(record.situation.history))[:examples]
@@ -50,25 +52,30 @@ def compare(
         shuffled = Memory(
             settings.memory, embed, with_shuffled_values(list(trained.records.values()), settings.run.seed)
         )
+        asking = partial(agent.asking, decider, offers=settings.offers)
         choosers = {
-            "fixed": agent.asking(decider, lambda _: fixed),
-            "initial": agent.asking(decider, agent.recalling(initial, examples)),
-            "trained": agent.asking(decider, agent.recalling(trained, examples)),
-            "no_discouraged": agent.asking(decider, agent.recalling(trained, examples), discouraging=False),
-            "shuffled": agent.asking(decider, agent.recalling(shuffled, examples)),
-            "nearest": agent.copying(trained),
+            "fixed": asking(lambda _: fixed),
+            "initial": asking(agent.recalling(initial, examples)),
+            "trained": asking(agent.recalling(trained, examples)),
+            "no_discouraged": asking(agent.recalling(trained, examples), discouraging=False),
+            "shuffled": asking(agent.recalling(shuffled, examples)),
+            "nearest": agent.copying(trained, offers=settings.offers),
         }
+        if CONTROL in conditions:
+            planned = training_episodes(plan.planned, settings.run.seed, families=families)
+            choosers[CONTROL] = asking(agent.recalling(_demonstrated(settings, embed, planned), examples))
+        source = _narrow_test(settings) if families and settings.splits is None else None
         test = EvalSettings(splits=splits, count=settings.test.count, seed=settings.test.seed, num_envs=_ROWS)
         played = {}
         for name in conditions:
             about = {
                 "model": None if name == "nearest" else model,
                 "learned_from": "imitation"
-                if name in ("fixed", "initial") or not steps
+                if name in ("fixed", "initial", CONTROL) or not steps
                 else "imitation and reward",
             }
             make_agent = partial(agent.RemembererAgent, choosers[name], decider)
-            played[name] = experiment.evaluation(name, test, make_agent, about, settings.steps)
+            played[name] = experiment.evaluation(name, test, make_agent, about, settings.steps, source)
         page.write_page(
             experiment.path / "report.html", [comparison.method_of(n, [e]) for n, e in played.items()]
         )
@@ -89,6 +96,16 @@ def with_shuffled_values(records: Sequence[Record], seed: int) -> list[Record]:
     return [
         Record(r.situation, {skill: v._replace(q=qs.pop()) for skill, v in r.values.items()}) for r in records
     ]
+
+
+def _narrow_test(settings: RemembererSettings) -> Source:
+    """Other episodes of the families that are trained on: no run.seed reaches their seed."""
+    episodes = training_episodes(
+        settings.test.count, _TEST_SEEDS + settings.test.seed, families=settings.families
+    )
+    return Source(
+        list(episodes), f"{', '.join(settings.families or ())}, seed {settings.test.seed}", "generated"
+    )
 
 
 def _demonstrated(settings: RemembererSettings, embed: Embed, episodes: Sequence[Episode]) -> Memory:
@@ -116,6 +133,7 @@ def _train(
             decider,
             agent.recalling(memory, settings.memory.examples),
             temperature=settings.training.temperature,
+            offers=settings.offers,
         )
         for epoch, (number, episode) in product(range(settings.training.epochs), enumerate(episodes)):
             if (name := f"epoch {epoch}, {episode.id}") in done or (

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Protocol
 
 import numpy as np
@@ -18,6 +19,8 @@ _READ_BYTES, _SCORE_BYTES = 1 << 30, 1 << 26
 _ASKING = f"Finish the last line as in the examples: skills, each with{ARROW} and its value. Say no more."
 
 Prompt = Sequence[str]
+Offers = Sequence[tuple[int, ...]] | None
+"""For each prompt, the skills to choose among."""
 
 
 class Decider(Protocol):
@@ -25,45 +28,57 @@ class Decider(Protocol):
     def counts(self) -> Counter[str]: ...
 
     def decide(
-        self, prompts: Sequence[Prompt], rngs: Sequence[np.random.Generator], temperature: float
+        self,
+        prompts: Sequence[Prompt],
+        rngs: Sequence[np.random.Generator],
+        temperature: float,
+        offers: Offers = None,
     ) -> list[int]:
         """A skill for each prompt. At temperature 0 it is the best one."""
 
 
 class Scoring:
-    """A skill's score is the mean log-likelihood of its tokens, and of the arrow that ends its name."""
+    """A skill's score is the log-likelihood of its tokens, and of the arrow that ends its name.
+
+    Among all skills it is their mean, and among offers their sum.
+    """
 
     def __init__(self, model: FrozenModel) -> None:
         self._model = model
         self._spellings = [tuple(model.tokeniser.encode_after_word(f" {name}{ARROW}")) for name in NAMES]
-        self._beginnings = sorted({tokens[:n] for tokens in self._spellings for n in range(len(tokens))})
         self._read: LRUCache[Read] = LRUCache(_READ_BYTES)
         self._scores: LRUCache[NDArray[np.float64]] = LRUCache(_SCORE_BYTES)
         self.counts: Counter[str] = Counter()
 
     def decide(
-        self, prompts: Sequence[Prompt], rngs: Sequence[np.random.Generator], temperature: float
+        self,
+        prompts: Sequence[Prompt],
+        rngs: Sequence[np.random.Generator],
+        temperature: float,
+        offers: Offers = None,
     ) -> list[int]:
-        scores = self._scores.fetch(
-            [tuple(p) for p in prompts], lambda new: [self.scores(prompts[n]) for n in new]
-        )
+        asked = [(tuple(prompt), offers[n] if offers else ()) for n, prompt in enumerate(prompts)]
+        scores = self._scores.fetch(asked, lambda new: [self.scores(*asked[n]) for n in new])
         # The largest of scores plus Gumbel noise is a draw from their softmax.
         return [
             int(np.argmax(s + rng.gumbel(0, temperature, len(s))))
             for s, rng in zip(scores, rngs, strict=True)
         ]
 
-    def scores(self, prompt: Prompt) -> NDArray[np.float64]:
+    def scores(self, prompt: Prompt, offers: Sequence[int] = ()) -> NDArray[np.float64]:
         model, read = self._model, self._reading(prompt)
-        hidden_ND = model.branch(read, [(read.length, tokens) for tokens in self._beginnings[1:]])[0]
+        spellings = {skill: self._spellings[skill] for skill in offers or range(len(NAMES))}
+        beginnings = sorted({tokens[:n] for tokens in spellings.values() for n in range(len(tokens))})
+        hidden_ND = model.branch(read, [(read.length, tokens) for tokens in beginnings[1:]])[0]
         rows = [
             *model.log_likelihoods(read.hidden_BND[0, -1:]).cpu(),
             *model.log_likelihoods(hidden_ND).cpu(),
         ]
-        after = dict(zip(self._beginnings, rows, strict=True))
-        return np.array(
-            [np.mean([float(after[s[:n]][token]) for n, token in enumerate(s)]) for s in self._spellings]
-        )
+        after, scores = dict(zip(beginnings, rows, strict=True)), np.full(len(NAMES), -np.inf)
+        for skill, tokens in spellings.items():
+            whole = sum(float(after[tokens[:n]][token]) for n, token in enumerate(tokens))
+            scores[skill] = whole if offers else whole / len(tokens)
+        return scores
 
     def _reading(self, prompt: Prompt) -> Read:
         """The rules and the examples are kept, since the next step seldom changes them."""
@@ -87,10 +102,18 @@ class Writing:
         return self._counts + self._chat.counts
 
     def decide(
-        self, prompts: Sequence[Prompt], rngs: Sequence[np.random.Generator], temperature: float
+        self,
+        prompts: Sequence[Prompt],
+        rngs: Sequence[np.random.Generator],
+        temperature: float,
+        offers: Offers = None,
     ) -> list[int]:
+        lists = [f" Choose among: {', '.join(NAMES[s] for s in its)}." for its in offers or ()]
         replies = self._chat.answer(
-            [Question([("system", p[0] + _ASKING), ("user", "".join(p[1:]))]) for p in prompts]
+            [
+                Question([("system", p[0] + _ASKING + listed), ("user", "".join(p[1:]))])
+                for p, listed in zip_longest(prompts, lists, fillvalue="")
+            ]
         )
         skills = []
         for reply, rng in zip(replies, rngs, strict=True):

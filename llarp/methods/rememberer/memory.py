@@ -2,7 +2,7 @@
 
 import json
 import sqlite3
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,10 +13,9 @@ from numpy.typing import NDArray
 
 from language_rearrangement.errors import InputError, RunError, blame
 from llarp.methods.rememberer.settings import MemorySettings
+from llarp.methods.sentences import Embed
 
 FILE, FORMAT_VERSION = "memory.sqlite", 1
-Embed = Callable[[Sequence[str]], NDArray[np.float32]]
-"""Sentences to vectors of length 1."""
 _TABLES = f"""
 BEGIN;
 CREATE TABLE records (task TEXT, observation TEXT, facts TEXT, history TEXT, PRIMARY KEY (task, observation));
@@ -33,6 +32,14 @@ class Situation(NamedTuple):
     facts: frozenset[str]
     history: tuple[str, ...]
     """Each skill so far, with its feedback."""
+    offers: tuple[int, ...] = ()
+    """The skills that would change something. A record does not keep them."""
+
+    @property
+    def stage(self) -> frozenset[str]:
+        """Whether the hand is empty, and the last skill's verb. It stands for the paper's type of page."""
+        hand = "hand empty" if "holding nothing" in self.facts else "hand full"
+        return frozenset([hand, self.history[-1].split()[0] if self.history else "start"])
 
 
 class Step(NamedTuple):
@@ -75,10 +82,11 @@ class Memory:
         return [records[n] for n in order[:count]]
 
     def similarities(self, some: Sequence[Situation], others: Sequence[Situation]) -> NDArray[Any]:
-        """Half the cosine of their tasks, and half the Jaccard overlap of their facts."""
-        facts = sorted({fact for situation in (*some, *others) for fact in situation.facts})
-        mine, theirs = (
-            np.array([[f in s.facts for f in facts] for s in side], float) for side in (some, others)
+        """Half the cosine of their tasks, and half the Jaccard overlap of their facts, or of their stages."""
+        sets = [s.stage if self._settings.likeness == "stage" else s.facts for s in (*some, *others)]
+        known = sorted(frozenset().union(*sets))
+        mine, theirs = np.split(
+            np.array([[item in its for item in known] for its in sets], float), [len(some)]
         )
         shared = mine @ theirs.T
         jaccard = shared / (mine.sum(axis=1)[:, None] + theirs.sum(axis=1) - shared)
@@ -88,6 +96,7 @@ class Memory:
     def learn(self, episode: Sequence[Step]) -> None:
         targets = [self._target(episode[start:]) for start in range(len(episode))]
         for (situation, skill, reward), target in zip(episode, targets, strict=True):
+            situation = situation._replace(offers=())
             record = self.records.setdefault(situation[:2], Record(situation))
             record.situation = min(record.situation, situation, key=lambda reached: len(reached.history))
             q, visits, reward_sum = record.values.get(skill, Value())
