@@ -174,7 +174,7 @@ class Actor(released.ActorMembers):
             {
                 "features": features,
                 "previous_skill": send(previous, device),
-                "holding": send(np.asarray(holding, bool).reshape(-1)[rows], device),
+                "holding": send(np.array([bool(holding[row]) for row in rows]), device),
             }
         )
         if "action_mask" in observation or "forbidden" in self.policy.store.columns:

@@ -38,7 +38,7 @@ def mirror(folder: Path) -> None:
 
     threading.Thread(target=wait_for_the_end, daemon=True).start()
     run, last, steps = _open_run(folder), False, 0
-    done = run.starting_step if run.resumed else 0
+    done = run.step if run.resumed else 0
     with (folder / "metrics.jsonl").open("rb") as metrics:
         unread = b""
         while not last:

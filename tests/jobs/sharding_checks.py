@@ -63,6 +63,7 @@ def compared(settings, ranks):
     return {
         "error": float((got - expected).norm() / expected.norm()),
         "share": held_bytes(sharded.language.model.layers) / whole,
+        "layers": len(plain.language.model.layers),
         "peak_share": max(peaks) / whole,
     }
 

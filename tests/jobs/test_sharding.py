@@ -30,7 +30,8 @@ def test_ranks_with_unequal_episodes_give_the_gradient_of_one_unsharded_process(
 
 def test_each_rank_holds_half_of_the_layers_weights_and_never_more_than_one_layer_whole(folder):
     for case in findings(folder):
-        assert (case["share"], case["peak_share"]) == pytest.approx((1 / 2, 1 / 2 + 1 / 8))
+        half_a_layer = 1 / 2 / case["layers"]
+        assert (case["share"], case["peak_share"]) == pytest.approx((1 / 2, 1 / 2 + half_a_layer))
 
 
 def test_a_sharded_run_trains_and_scores_as_its_policy_does_unsharded(folder, llarp):

@@ -62,7 +62,7 @@ def test_two_ranks_and_a_restart_make_one_offline_run_with_everything_in_it(llar
     assert [{key: row[key] for key in line} for row, line in zip(rows, lines, strict=True)] == lines
     assert [row["_step"] for row in rows] == [line["steps"] for line in lines]
     assert {"kl", "clip_fraction", "explained_variance", "invalid_rate", "collect_seconds"} <= set(rows[0])
-    assert (rows[0]["losses/loss"], rows[0]["speed/seconds"]) == (lines[0]["loss"], lines[0]["seconds"])
+    assert (rows[0]["losses/loss"], rows[0]["speed/seconds"]) == (lines[0]["loss"], rows[0]["seconds"])
     hidden = {r.metric.name for r in offline_records(tmp_path / "run")[1] if r.metric.options.hidden}
     assert {key for row in rows for key in row if not re.search("/|^_", key)} - hidden == {"steps"}
     validated = [row for row in rows if "validation/context" in row]
