@@ -60,6 +60,7 @@ class PolicyProbe:
     def __init__(self, policy: Policy) -> None:
         self.watch = Stopwatch(policy.verbs_AV.device)
         self.counts: Counter[str] = Counter()
+        self._is_inside = False
         model = policy.language.model
         if not all(hasattr(model, part) for part in ("layers", "rotary_emb", "norm")):
             raise InputError(f"the benchmark cannot time a {model.config.model_type} model's layers.")
@@ -74,7 +75,10 @@ class PolicyProbe:
     def _entering_language(self, _module: nn.Module, inputs: tuple[Tensor, ...]) -> None:
         if torch.compiler.is_compiling():
             return
-        self.watch.start("language")
+        # With late entry, early and late layers are two calls, and only the second reaches the norm.
+        if not self._is_inside:
+            self.watch.start("language")
+        self._is_inside = True
         self.counts["tokens"] += inputs[0].shape[:-1].numel() * (1 + inputs[0].requires_grad)
         if inputs[0].requires_grad:
             inputs[0].register_hook(lambda _: self.watch.stop("language"))
@@ -83,6 +87,7 @@ class PolicyProbe:
         if torch.compiler.is_compiling():
             return
         self.watch.stop("language")
+        self._is_inside = False
         if hidden.requires_grad:
             hidden.register_hook(lambda _: self.watch.start("language"))
 
