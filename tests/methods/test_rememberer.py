@@ -81,6 +81,18 @@ def test_retrieval_weighs_task_and_facts_equally_and_ties_go_to_visits():
     assert [r.situation.observation for r in memory.nearest(at("ab"), 4)] == ["a", "bc", "c", "ab"]
 
 
+def test_records_of_little_value_are_recalled_last_if_that_is_asked_for():
+    known = record(at("ab"), go=3.9), record(at("a"), go=4, stay=-1), record(at("c"), go=9)
+    for least, expected in ((None, ["ab", "a", "c"]), (4, ["a", "c", "ab"])):
+        recalled = agent.recalling(memory_of(*known, least_value=least), 3)(at("ab"))
+        assert [r.situation.observation for r in recalled] == expected
+
+
+def test_distinct_examples_are_the_nearest_for_each_skill():
+    memory = memory_of(record(at("ab"), go=1), record(at("a"), go=9), record(at("c"), stay=1), distinct=True)
+    assert [r.situation.observation for r in memory.recalled(at("ab"), 2)] == ["ab", "c"]
+
+
 def test_overflow_drops_the_worst_skill_and_the_rarer_of_two_twins_and_the_shortest_history_stays():
     memory = memory_of(record(at("abc"), go=1), record(at("z", "y"), go=1), keys=2, skills=2)
     for history, skill, reward in (("123", "good", 1), ("1", "bad", -1), ("12", "fair", 0)):
@@ -100,6 +112,10 @@ def test_the_prompt_has_the_closest_example_last_with_its_advice():
         "Discouraged: pick cup -> -0.2\n"
     )
     assert asked == "###\nTask: y\nSo far: nothing.\nc\nEncouraged:"
+    assert (
+        prompt.parts([], at("c", "y", "12"), True, brief=True)[-1]
+        == "###\nSo far: 1; 2.\nTask: y\nEncouraged:"
+    )
     assert "Discouraged: pick cup -> 0.0" in first
     assert "Discouraged" not in "".join(prompt.parts([close, far], at("c"), discouraging=False))
     ((stand_in, value),) = prompt.advice(far)[0].items()

@@ -31,9 +31,10 @@ def asking(
     temperature: float = 0,
     *,
     offers: bool = False,
+    brief: bool = False,
 ) -> Choose:
     return lambda situations, rngs: decider.decide(
-        [prompt.parts(recall(situation), situation, discouraging) for situation in situations],
+        [prompt.parts(recall(situation), situation, discouraging, brief) for situation in situations],
         rngs,
         temperature,
         [situation.offers for situation in situations] if offers else None,
@@ -41,14 +42,14 @@ def asking(
 
 
 def recalling(memory: Memory, count: int) -> Recall:
-    return partial(memory.nearest, count=count)
+    return partial(memory.recalled, count=count)
 
 
 def copying(memory: Memory, *, offers: bool = False) -> Choose:
     """The nearest record's best skill, with no language model. `offers` passes over those not on offer."""
 
     def copied(situation: Situation) -> int:
-        best = [prompt.NAMES.index(record.best) for record in memory.nearest(situation, len(memory.records))]
+        best = [prompt.NAMES.index(record.best) for record in memory.recalled(situation, len(memory.records))]
         return next((skill for skill in best if offers and skill in situation.offers), best[0])
 
     return lambda situations, _: list(map(copied, situations))

@@ -23,7 +23,7 @@ from llarp.methods.rememberer.memory import FILE, Memory, Record, Store
 from llarp.methods.rememberer.settings import CONTROL, RemembererSettings
 from llarp.methods.sentences import Embed, Sentences
 from llarp.methods.tables import Figure, Rows, gap_between, mean_of, percent_of
-from llarp.settings import SMALL_MODEL, EvalSettings
+from llarp.settings import EvalSettings
 
 _ROWS, _TEST_SEEDS = 8, 2**32
 
@@ -31,7 +31,8 @@ _ROWS, _TEST_SEEDS = 8, 2**32
 def compare(
     settings: RemembererSettings, conditions: Sequence[str], splits: list[str], console: Console
 ) -> None:
-    model, plan, examples = settings.agent.model or SMALL_MODEL, settings.training, settings.memory.examples
+    model = settings.agent.model or settings.default_model
+    plan, examples = settings.training, settings.memory.examples
     decider: Decider = (
         Writing(Endpoint(settings.agent))
         if settings.agent.endpoint
@@ -52,7 +53,7 @@ def compare(
         shuffled = Memory(
             settings.memory, embed, with_shuffled_values(list(trained.records.values()), settings.run.seed)
         )
-        asking = partial(agent.asking, decider, offers=settings.offers)
+        asking = partial(agent.asking, decider, offers=settings.offers, brief=settings.brief)
         choosers = {
             "fixed": asking(lambda _: fixed),
             "initial": asking(agent.recalling(initial, examples)),
@@ -134,6 +135,7 @@ def _train(
             agent.recalling(memory, settings.memory.examples),
             temperature=settings.training.temperature,
             offers=settings.offers,
+            brief=settings.brief,
         )
         for epoch, (number, episode) in product(range(settings.training.epochs), enumerate(episodes)):
             if (name := f"epoch {epoch}, {episode.id}") in done or (

@@ -81,6 +81,15 @@ class Memory:
         order = sorted(range(len(records)), key=lambda n: (-likeness[n], -records[n].visits))
         return [records[n] for n in order[:count]]
 
+    def recalled(self, situation: Situation, count: int) -> list[Record]:
+        """The nearest, but those whose best skill is worth less than `least_value` come last."""
+        least, records = self._settings.least_value, self.nearest(situation, len(self.records))
+        records.sort(key=lambda record: least is not None and record.values[record.best].q < least)
+        if self._settings.distinct:
+            by_skill: dict[str, Record] = {}
+            records = [record for record in records if by_skill.setdefault(record.best, record) is record]
+        return records[:count]
+
     def similarities(self, some: Sequence[Situation], others: Sequence[Situation]) -> NDArray[Any]:
         """Half the cosine of their tasks, and half the Jaccard overlap of their facts, or of their stages."""
         sets = [s.stage if self._settings.likeness == "stage" else s.facts for s in (*some, *others)]

@@ -26,20 +26,25 @@ def advice(record: Record) -> tuple[Advice, Advice]:
     return encouraged, discouraged or {rng.choice(untried): 0.0}
 
 
-def parts(examples: Sequence[Record], situation: Situation, discouraging: bool) -> list[str]:
+def parts(
+    examples: Sequence[Record], situation: Situation, discouraging: bool, brief: bool = False
+) -> list[str]:
     """The prompt, in the pieces that later prompts may share. `examples` has the closest first."""
     worked = []
     for record in reversed(examples):
         encouraged, discouraged = advice(record)
         against = f"Discouraged: {listed(discouraged)}\n" if discouraging else ""
-        worked.append(f"{_shown(record.situation)}{CUE} {listed(encouraged)}\n{against}")
-    return [RULES, *worked, _shown(situation) + CUE]
+        worked.append(f"{_shown(record.situation, brief)}{CUE} {listed(encouraged)}\n{against}")
+    return [RULES, *worked, _shown(situation, brief) + CUE]
 
 
 def listed(values: Advice) -> str:
     return ", ".join(f"{skill}{ARROW} {value:.1f}" for skill, value in values.items())
 
 
-def _shown(situation: Situation) -> str:
+def _shown(situation: Situation, brief: bool) -> str:
     recent = "; ".join(situation.history[-_RECALLED_SKILLS:]) or "nothing"
+    if brief:
+        # A small model copies whatever names stand closest to its answer.
+        return f"###\nSo far: {recent}.\nTask: {situation.task}\n"
     return f"###\nTask: {situation.task}\nSo far: {recent}.\n{situation.observation}\n"

@@ -7,7 +7,7 @@ from language_rearrangement import MAX_STEPS
 from llarp import schema
 from llarp.methods.settings import SENTENCE_ENCODER, MethodSettings, TestSettings, over_preset
 from llarp.schema import setting
-from llarp.settings import ChatSettings
+from llarp.settings import SMALL_MODEL, ChatSettings
 
 CONDITIONS = "fixed", "initial", "trained", "no_discouraged", "shuffled", "nearest"
 CONTROL = "planner"
@@ -20,6 +20,8 @@ class MemorySettings:
     gamma: float = setting(1.0, "discount", least=0, most=1)
     n_steps: int | None = setting(None, "rewards before the table's own estimate; null for all", least=1)
     likeness: str = setting("facts", "of two observations", choices=("facts", "stage"))
+    least_value: float | None = setting(None, "prefer records whose best Q is at least this; null for any")
+    distinct: bool = setting(False, "recall only the first record with each best skill")
     examples: int = setting(2, "records in a prompt", least=1, most=64)
 
 
@@ -40,7 +42,9 @@ class RemembererSettings(MethodSettings):
     splits: list[str] | None = setting(None, "to test on, such as [train,context]; new_scenes by default")
     families: list[str] | None = setting(None, "to train on and, without splits, to test on; all by default")
     offers: bool = setting(False, "choose only among the skills that would change something")
+    brief: bool = setting(False, "prompts leave out the observation, and end with the task")
     steps: int = setting(15, "most skills in an episode", least=1, most=MAX_STEPS)
+    default_model: str = setting(SMALL_MODEL, "runs here, unless agent.model names another")
     agent: ChatSettings = field(default_factory=ChatSettings)
     memory: MemorySettings = field(default_factory=MemorySettings)
     training: TrainingSettings = field(default_factory=TrainingSettings)
