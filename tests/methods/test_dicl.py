@@ -152,6 +152,26 @@ def test_synthetic_transitions_are_real_steps_with_another_action_and_sac_update
     assert [net.optimizer.param_groups[0]["lr"] for net in (model.actor, model.critic)] == [3e-4, 1e-3]
 
 
+def test_forecasts_across_episodes_are_of_the_latest_steps_and_keep_each_fall():
+    plan = SacSettings(
+        env="Hopper-v5", steps=100, block=100, synthetic_start=0, forecasts=80, context=5, across=True
+    )
+    real = sac.train(plan, lambda shown, true: true, 0, "cpu")[0].replay_buffer
+    made, fell = real.synthetic, real.dones[19:99, 0] == 1
+    assert (made.size(), fell.any()) == (80, True)
+    assert np.array_equal(made.observations[:80], real.observations[19:99])
+    assert np.array_equal(made.dones[:80, 0], fell)
+    assert np.array_equal(made.next_observations[:80][~fell], real.next_observations[19:99][~fell])
+
+
+def test_a_step_that_the_time_limit_ended_gets_no_synthetic_transition():
+    plan = SacSettings(steps=210, block=210, synthetic_start=0, forecasts=20, context=5, across=True)
+    real = sac.train(plan, lambda shown, true: true, 0, "cpu")[0].replay_buffer
+    kept = [step for step in range(189, 209) if step != 199]
+    assert real.synthetic.size() == len(kept)
+    assert np.array_equal(real.synthetic.next_observations[:19], real.next_observations[kept])
+
+
 def test_the_positive_control_has_the_pendulums_own_answer_to_each_other_action():
     plan = SacSettings(
         steps=60, block=20, real_start=20, synthetic_start=40, forecasts=3, context=5, draws=2, tests=1

@@ -1,9 +1,12 @@
+import importlib
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+import yaml
 
+from llarp import schema
 from llarp.methods import tables
 
 PACKAGE = Path(__file__).parents[2] / "llarp"
@@ -72,3 +75,15 @@ def test_another_commands_folder_is_left_alone(llarp, tmp_path):
         code, printed = llarp(command, "preset=smoke", "run.dir=run")
         assert (code, "no run of this command" in printed) == (2, True)
     assert {path: path.read_bytes() for path in tmp_path.glob("run/*")} == before
+
+
+@pytest.mark.parametrize("method", ["rememberer", "kalm", "dicl"])
+def test_a_run_begun_with_the_first_releases_preset_cpu_keeps_its_settings(tmp_path, monkeypatch, method):
+    monkeypatch.chdir(tmp_path)
+    parse, folder = importlib.import_module(f"llarp.methods.{method}.settings").parse, f"runs/{method}-cpu"
+    then, today = (schema.values(parse([f"preset={name}", f"run.dir={folder}"])) for name in ("v1", "cpu"))
+    assert then != today
+    Path(folder).mkdir(parents=True)
+    for stored in (then, today):
+        Path(folder, "config.yaml").write_text(yaml.safe_dump(stored))
+        assert schema.values(parse([])) == schema.values(parse([f"config={folder}/config.yaml"])) == stored

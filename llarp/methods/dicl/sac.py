@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from stable_baselines3 import SAC
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
@@ -82,26 +83,33 @@ class Augment(BaseCallback):
     def _on_rollout_end(self) -> None:
         model: Any = self.model
         settings, real = self._settings, model.replay_buffer
-        block = np.arange(real.pos - settings.block, real.pos)
-        episode = max(np.split(block, np.flatnonzero(real.dones[block, 0]) + 1), key=len)
-        if (
-            model.num_timesteps < settings.synthetic_start
-            or len(episode) < settings.context + settings.forecasts
-        ):
+        stretch, least = self._stretch(real), settings.context + settings.forecasts
+        if model.num_timesteps < settings.synthetic_start or len(stretch) < least:
             return
-        shown = int(self._rng.integers(settings.context, len(episode) - settings.forecasts + 1))
-        steps = episode[shown - 1 : shown - 1 + settings.forecasts]
-        guesses_HF = self._successors(real.observations[episode[:shown], 0], real.next_observations[steps, 0])
+        shown = int(self._rng.integers(settings.context, len(stretch) - settings.forecasts + 1))
+        steps = stretch[shown - 1 : shown - 1 + settings.forecasts]
+        guesses_HF = self._successors(real.observations[stretch[:shown], 0], real.observations[steps + 1, 0])
         # The policy has not changed during the block, so it can draw the second actions now.
         for _ in range(settings.draws):
             others = model.predict(real.observations[steps, 0])[0]
             for step, guess, action in zip(steps, guesses_HF, others, strict=True):
-                guessed = guess, real.rewards[step], False
+                # The series goes on with a new episode, which is no next state to bootstrap from.
+                if real.timeouts[step, 0]:
+                    continue
+                guessed = guess, real.rewards[step], real.dones[step, 0]
                 state, reward, ended = self._simulator.instead(step, action) if self._simulator else guessed
                 scaled = model.policy.scale_action(action)
                 real.synthetic.add(
                     real.observations[step], state[None], scaled, reward, np.array([ended]), [{}]
                 )
+
+    def _stretch(self, real: ReplayBuffer) -> NDArray[np.int64]:
+        """The consecutive steps that may be shown and forecast."""
+        settings = self._settings
+        if settings.across:
+            return np.arange(max(real.pos - settings.context - settings.forecasts, 0), real.pos)
+        block = np.arange(real.pos - settings.block, real.pos)
+        return max(np.split(block, np.flatnonzero(real.dones[block, 0]) + 1), key=len)
 
 
 class _Tests(BaseCallback):

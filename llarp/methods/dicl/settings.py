@@ -45,6 +45,7 @@ class SacSettings:
     draws: int = setting(1, "other actions for each of those", least=1, most=100)
     simulated: bool = setting(False, "add the positive control, in which the simulator takes those actions")
     context: int = setting(50, "least steps of an episode that come before them", least=2)
+    across: bool = setting(False, "forecast the latest steps, even across the ends of short episodes")
     point: str = setting("mode", "what to take from a forecast", choices=("mean", "mode"))
 
 

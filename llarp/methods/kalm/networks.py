@@ -6,7 +6,7 @@ C categories, P places of an object, A skills.
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import one_hot
+from torch.nn.functional import linear, one_hot
 
 from language_rearrangement import SKILLS
 from language_rearrangement.catalogue import CATEGORIES, SKILL_INDEX
@@ -28,9 +28,6 @@ class Scorer(nn.Module):
         self.register_buffer("mean_G", examples_NG.mean(dim=0))
         self.register_buffer("spread", (examples_NG - self.mean_G).std() + 1e-3)
 
-    def standardised(self, goals: Tensor) -> Tensor:
-        return (goals - self.mean_G) / self.spread
-
 
 class Network(Scorer):
     """The paper's: an MLP on the one-hot state and one embedding of the goal."""
@@ -40,7 +37,8 @@ class Network(Scorer):
         self.layers = _mlp(sum(SIZES) + goals_NG.shape[1], len(SKILLS))
 
     def forward(self, goals_NG: Tensor, states_NF: Tensor, first_NF: Tensor | None = None) -> Tensor:
-        scores_NA: Tensor = self.layers(torch.cat([_one_hot(states_NF), self.standardised(goals_NG)], dim=1))
+        goals_NG = (goals_NG - self.mean_G) / self.spread
+        scores_NA: Tensor = self.layers(torch.cat([_one_hot(states_NF), goals_NG], dim=1))
         return scores_NA
 
 
@@ -61,9 +59,11 @@ class Pointer(Scorer):
         self.layers = _mlp(_SLOTS * (_SLOT_WIDTH + 2 * SIZES[-1]) + robot, len(SKILLS) + _SLOTS)
 
     def forward(self, goals_NTG: Tensor, states_NF: Tensor, first_NF: Tensor) -> Tensor:
-        is_word_NT = goals_NTG.any(dim=2)
+        is_word_NT = torch.linalg.vector_norm(goals_NTG, dim=2) > 0
         length = int(is_word_NT.sum(dim=1).max())
-        words_NTD = self.words(self.standardised(goals_NTG[:, :length]))
+        # Standardising the weights is the same as standardising every token, and much cheaper.
+        weight_DG = self.words.weight / self.spread
+        words_NTD = linear(goals_NTG[:, :length], weight_DG, self.words.bias - weight_DG @ self.mean_G)
         heeded = self.attention(self.order(words_NTD)[0]).masked_fill(
             ~is_word_NT[:, :length, None], -torch.inf
         )
