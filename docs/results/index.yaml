@@ -14,6 +14,10 @@ benchmark:
     curve: llarp
     folders: llarp-?
     command: llarp train preset=llarp run.seed=SEED run.dir=runs/llarp-SEED
+  - name: "`llarp`, by GRPO"
+    curve: llarp, GRPO
+    folders: llarp_grpo-?
+    command: llarp train preset=llarp algorithm=grpo run.seed=SEED run.dir=runs/llarp_grpo-SEED
   - name: "`llarp`, blind"
     folders: llarp_blind-?
     command: llarp train preset=llarp policy.blind=true run.dir=runs/llarp_blind-0
