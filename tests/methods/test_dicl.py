@@ -172,7 +172,7 @@ def test_a_step_that_the_time_limit_ended_gets_no_synthetic_transition():
     assert np.array_equal(real.synthetic.next_observations[:19], real.next_observations[kept])
 
 
-def test_the_positive_control_has_the_pendulums_own_answer_to_each_other_action():
+def test_the_simulated_control_has_the_pendulums_own_answer_to_each_other_action():
     plan = SacSettings(
         steps=60, block=20, real_start=20, synthetic_start=40, forecasts=3, context=5, draws=2, tests=1
     )

@@ -35,7 +35,7 @@ _TEST_SEED = 2**31 + 1
 
 
 def simulated(shown: Floats, true: Floats) -> Floats:
-    """Marks the positive control, in which the simulator gives each other action's reward and next state."""
+    """Marks the control in which the simulator gives each other action's reward and next state."""
     return true
 
 

@@ -43,7 +43,7 @@ class SacSettings:
     alpha: float = setting(0.05, "synthetic transitions for each real one in an update", least=0, most=1)
     forecasts: int = setting(16, "synthetic transitions made from each block", least=1, most=MOST_SIZE)
     draws: int = setting(1, "other actions for each of those", least=1, most=100)
-    simulated: bool = setting(False, "add the positive control, in which the simulator takes those actions")
+    simulated: bool = setting(False, "add a control in which the simulator takes those actions")
     context: int = setting(50, "least steps of an episode that come before them", least=2)
     across: bool = setting(False, "forecast the latest steps, even across the ends of short episodes")
     point: str = setting("mode", "what to take from a forecast", choices=("mean", "mode"))

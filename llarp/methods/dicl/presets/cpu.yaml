@@ -5,7 +5,7 @@ data:
 # With few real steps and many updates, SAC's critic overfits, and so more transitions can help.
 sac:
   env: Hopper-v5
-  seeds: 8
+  seeds: 6
   steps: 700
   block: 50
   updates: 16
