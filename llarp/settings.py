@@ -138,6 +138,9 @@ class TaskSettings:
     pool: int | None = setting(
         1000, "train on this many episodes, each of which is read once; null for all", least=1, most=10**12
     )
+    arrangements: int = setting(
+        1, "ways to lay out the objects of each generated one, at no cost in reading", least=1, most=10**6
+    )
     require_stop: bool = setting(False, "the harder setting: call `stop`, and make no invalid move")
     forgiven: int = setting(
         0, "with that, mistakes that a training episode survives at first; in the last third, none", least=0

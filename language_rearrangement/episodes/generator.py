@@ -60,12 +60,19 @@ class Generated(LazyEpisodes):
         return self._begin(index)[2]
 
     def _make(self, index: int) -> Episode:
+        return self.arranged(index, 0)
+
+    def arranged(self, index: int, arrangement: int) -> Episode:
+        """From 1 on, an arrangement has the episode's sentence and goal, but other spots and clutter."""
         rng, family, scene_name = self._begin(index)
         scene = self._scenes.named(scene_name)
         sketch = self._families[family].sketch(Draw(rng, self._split.categories, scene.geometry))
         wording = rng.choice(self._families[family].wordings)
+        name = f"{self._prefix}/{index}"
+        if arrangement:
+            rng = random.Random(name := f"{name}.{arrangement}")
         return Episode(
-            id=f"{self._prefix}/{index}",
+            id=name,
             split=self._name,
             family=family,
             instruction=sketch.sentence(wording),
@@ -81,6 +88,23 @@ class Generated(LazyEpisodes):
         rng, split = random.Random(f"{self._prefix}/{index}"), self._split
         (family,) = rng.choices(list(split.families), list(split.families.values()))
         return rng, family, rng.choice(self._scenes.held_out if split.new_layout else self._scenes.training)
+
+
+class Rearranged(LazyEpisodes):
+    """All of `episodes` as they are, and then again in each further arrangement."""
+
+    def __init__(self, episodes: Generated, arrangements: int) -> None:
+        self._episodes, self._arrangements = episodes, arrangements
+
+    def __len__(self) -> int:
+        return len(self._episodes) * self._arrangements
+
+    def scene_of(self, index: int) -> str:
+        return self._episodes.scene_of(index % len(self._episodes))
+
+    def _make(self, index: int) -> Episode:
+        arrangement, index = divmod(index, len(self._episodes))
+        return self._episodes.arranged(index, arrangement)
 
 
 def _furnish(rng: random.Random, sketch: Sketch, scene: Scene) -> tuple[PlacedObject, ...]:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from rich.console import Console
 
 from language_rearrangement import SPLITS, Episode, InputError, training_episodes
-from language_rearrangement.episodes.generator import TRAINING_EPISODES
+from language_rearrangement.episodes.generator import TRAINING_EPISODES, Generated, Rearranged
 from language_rearrangement.episodes.reading import read_training_episodes, training_file
 from language_rearrangement.episodes.record import Subset, scene_of
 from language_rearrangement.episodes.splits import TRAINING_FAMILIES
@@ -140,7 +140,9 @@ def _run_in(
         contents=lambda: _contents(settings),
     )
     with ExitStack() as stack:
-        batches = training_envs(settings, episodes, world, findings.takes_wide_seeds)
+        batches = training_envs(
+            settings, _in_arrangements(settings, episodes), world, findings.takes_wide_seeds
+        )
         envs = [stack.enter_context(closing(env)) for env in batches]
         policy, stop = train(settings, envs, hooks, folder, ranks, console)
     metrics = json.loads(ranks.on_first(lambda: json.dumps(folder.read_log()).encode()))
@@ -226,6 +228,11 @@ def _episodes(settings: TrainSettings, world: World, console: Console) -> Sequen
         episodes = Subset(episodes, task.pool)
     world.survey({scene_of(episodes, index) for index in range(len(episodes))})
     return episodes
+
+
+def _in_arrangements(settings: TrainSettings, episodes: Sequence[Episode]) -> Sequence[Episode]:
+    """Stored episodes stay as they are."""
+    return Rearranged(episodes, settings.task.arrangements) if isinstance(episodes, Generated) else episodes
 
 
 def _evaluation_splits(path: str, episodes: Sequence[Episode]) -> list[str]:

@@ -12,17 +12,19 @@ from typing import Any
 
 import numpy as np
 import torch
+from einops import rearrange
 from torch import Tensor, nn
-from torch.nn.functional import binary_cross_entropy_with_logits, one_hot, pad
+from torch.nn.functional import binary_cross_entropy_with_logits, max_pool2d, one_hot, pad
 
 from llarp.devices import send
 from llarp.models.vision import COLOURS
 from llarp.policy import history
 from llarp.policy.extension import Extension
 from llarp.policy.spans import Spans
+from llarp.policy.steps import Steps
 from llarp.ranks import Ranks
 
-_WIDTH, _PASSES, _BATCH, _MOST_EXAMPLES, _PATCHES_OF_A_CHANGE = 128, 16, 512, 60_000, 3
+_WIDTH, _PASSES, _BATCH, _MOST_EXAMPLES, _PATCHES_OF_A_CHANGE = 128, 16, 512, 60_000, 6
 _NOTICEABLE = 0.1
 """Of a patch's change in colour, in the encoder's units."""
 _LOCAL = 0.25
@@ -41,6 +43,7 @@ class Validity(Extension):
 
     learning_rate_scale = 8.0
     verb_A: Tensor
+    around_P9: Tensor
     patches_EC: Tensor
     labels_EL: Tensor
     """The labels that each of the newest examples may have."""
@@ -52,17 +55,19 @@ class Validity(Extension):
     def __init__(self, policy: Any) -> None:
         super().__init__()
         (patches, features), (skills, verbs) = policy.vision.shape, policy.verbs_AV.shape
+        side, features = math.isqrt(patches), 2 * features
         self.scorer = nn.Sequential(nn.Linear(features, _WIDTH), nn.ReLU(), nn.Linear(_WIDTH, skills))
         self.by_verb_3V, self.by_skill_A = (
             nn.Parameter(torch.zeros(3, verbs)),
             nn.Parameter(torch.zeros(skills)),
         )
-        self.by_height = nn.Parameter(torch.zeros(math.isqrt(patches), verbs))
+        self.by_height = nn.Parameter(torch.zeros(side, verbs))
         # These two are measured, and no gradient reaches them. As parameters they are saved with the policy.
         self.moments_2C = nn.Parameter(torch.stack([torch.zeros(features), torch.ones(features)]))
         self.examples_A = nn.Parameter(torch.zeros(skills))
         for name, buffer in {
             "verb_A": policy.verbs_AV.argmax(dim=1),
+            "around_P9": _neighbours(side),
             "patches_EC": torch.zeros(0, features),
             "labels_EL": torch.zeros(0, skills + 1, dtype=torch.bool),
             "worked_V2": torch.zeros(verbs, 2),
@@ -73,7 +78,7 @@ class Validity(Extension):
 
     def observe(self, spans: Spans) -> dict[str, Tensor]:
         steps, skills = spans.steps, len(self.verb_A)
-        score_NA, patch_NA = self._scores(steps["features"])[..., :-1].max(dim=1)
+        score_NA, patch_NA = self._scores(_in_surroundings(steps["features"]))[..., :-1].max(dim=1)
         chances_NA = self._odds(score_NA, patch_NA).sigmoid()
         last_NA = history.last_skill(steps, skills)
         before_NAA = history.carried(
@@ -134,15 +139,20 @@ class Validity(Extension):
         # Nearly every patch that is drawn at random shows nothing.
         drawn_N = send(rng.integers(count, size=len(skill_N)), skill_N.device)
         patches = (
-            steps.part("features", shown_E, where[shown_E, rank_E]),
-            steps.part("features", failed_E, steps["best_patch"][failed_E, skill_N[failed_E]]),
-            steps.part("features", every_N, drawn_N),
+            self._patches(steps, shown_E, where[shown_E, rank_E]),
+            self._patches(steps, failed_E, steps["best_patch"][failed_E, skill_N[failed_E]]),
+            self._patches(steps, every_N, drawn_N),
         )
         tried_NL, nothing_NL = (one_hot(x, labels).bool() for x in (skill_N, 0 * skill_N + labels - 1))
         self.patches_EC = torch.cat([self.patches_EC, *patches])[-_MOST_EXAMPLES:]
         self.labels_EL = torch.cat([self.labels_EL, tried_NL[shown_E], ~tried_NL[failed_E], nothing_NL])
         self.labels_EL = self.labels_EL[-_MOST_EXAMPLES:]
         return tried_NL[shown_E, :-1].sum(dim=0, dtype=torch.float32)
+
+    def _patches(self, steps: Steps, step_E: Tensor, patch_E: Tensor) -> Tensor:
+        """What `_in_surroundings` gives for one patch of each step."""
+        around_E9C = steps.part("features", step_E[:, None], self.around_P9[patch_E])
+        return torch.cat([steps.part("features", step_E, patch_E), around_E9C.amax(dim=1)], dim=1)
 
     def _local_changes(self, spans: Spans, every_N: Tensor) -> Tensor:
         """How much each patch NP changed in colour, where that tells what a skill acted on; otherwise 0."""
@@ -174,3 +184,16 @@ class Validity(Extension):
         chosen = send(rng.integers(len(self.patches_EC), size=_BATCH), self.patches_EC.device)
         scores_EL = self._scores(self.patches_EC[chosen])
         return -scores_EL.masked_fill(~self.labels_EL[chosen], -torch.inf).logsumexp(dim=1).mean()
+
+
+def _in_surroundings(patches_NPC: Tensor) -> Tensor:
+    """A patch's features, then the greatest among it and its neighbours: an object spans several."""
+    maps = rearrange(patches_NPC, "n (h w) c -> n c h w", h=math.isqrt(patches_NPC.shape[1]))
+    around_NPC = rearrange(max_pool2d(maps, 3, stride=1, padding=1), "n c h w -> n (h w) c")
+    return torch.cat([patches_NPC, around_NPC], dim=2)
+
+
+def _neighbours(side: int) -> Tensor:
+    """The 3 by 3 patches around each. Those beyond the frame's edge repeat the edge."""
+    near_S3 = (torch.arange(side)[:, None] + torch.arange(-1, 2)).clamp(0, side - 1)
+    return (side * near_S3[:, None, :, None] + near_S3[None, :, None, :]).reshape(side**2, 9)

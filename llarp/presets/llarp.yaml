@@ -4,6 +4,7 @@ run:
   validate_every: 0
 task:
   pool: 1000
+  arrangements: 1000
   patience: 18
 policy:
   language: HuggingFaceTB/SmolLM2-360M-Instruct

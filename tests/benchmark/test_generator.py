@@ -20,6 +20,7 @@ from language_rearrangement.catalogue import (
     TRAINING_CATEGORIES,
 )
 from language_rearrangement.episodes.families import wordings
+from language_rearrangement.episodes.generator import Rearranged
 from language_rearrangement.geometry import PLACE_REACH
 
 HEAVY = {"move", "fetch", "take_off", "bring_two", "swap"}
@@ -186,3 +187,16 @@ def test_every_apartment_is_distinct_and_can_be_walked():
             assert apartment.room.min_z < pose.z < apartment.room.max_z
         for one, other in combinations(bodies, 2):
             assert floor.distance_to([one], *floor.outline(other)).min() > 0
+
+
+def test_an_arrangement_keeps_the_task_and_moves_the_objects():
+    pool = training_episodes(12)
+    episodes = Rearranged(pool, 3)
+    assert (len(episodes), episodes[:12]) == (36, list(pool))
+    assert len({e.id for e in episodes}) == len({e.objects for e in episodes}) == 36
+    for index, episode in enumerate(episodes):
+        first = pool[index % 12]
+        assert (episode.instruction, episode.goal) == (first.instruction, first.goal)
+        assert episodes.scene_of(index) == episode.scene == first.scene
+        solve(task := task_of(episode))
+        assert task.success

@@ -15,7 +15,8 @@ from tiny import SMOKE, TIED, rollouts, tiny_env, tiny_policy, whole
 from torch.testing import assert_close
 
 import llarp
-from language_rearrangement import SKILLS
+from language_rearrangement import SKILLS, training_episodes
+from language_rearrangement.worlds.builtin import BuiltinWorld
 from llarp import Actor, InputError, Policy
 from llarp.models.attention import origins
 from llarp.models.backbone import Backbone
@@ -179,6 +180,32 @@ def test_validity_is_learned_from_the_policys_own_tries_and_an_unknown_skill_get
     chances = Spans.latest(list(actor.trajectories.values())).steps["chances"].numpy()
     assert ((chances[:, :3] > 0.5) == env.there).mean() > 0.95
     assert (np.ptp(chances[:, 3]), last < first / 2) == (0, True)
+
+
+def test_a_patch_is_learned_from_and_judged_with_the_same_surroundings():
+    policy, seen = tiny_policy(env := tiny_env(2), **TIED), env.reset(seed=0)[0]
+    noise = np.random.default_rng(0).integers(256, size=seen["image"].shape, dtype=np.uint8)
+    (actor := Actor(policy, 2)).observe(seen | {"image": noise}, {0: None, 1: None})
+    steps = Spans.latest(list(actor.trajectories.values())).steps
+    grid = steps["features"][1].unflatten(0, (4, 4))
+    around = [
+        grid[max(y - 1, 0) : y + 2, max(x - 1, 0) : x + 2].amax(dim=(0, 1)) for y, x in np.ndindex(4, 4)
+    ]
+    expected = torch.cat([grid.flatten(0, 1), torch.stack(around)], dim=1)
+    assert_close(validity._in_surroundings(steps["features"])[1], expected)
+    assert_close(policy.validity._patches(steps, torch.ones(16, dtype=int), torch.arange(16)), expected)
+
+
+def test_arrangements_give_new_scenes_for_the_instructions_of_the_pool(monkeypatch):
+    played, load = [], BuiltinWorld.load
+    monkeypatch.setattr(
+        BuiltinWorld,
+        "load",
+        lambda world, rows: played.extend(e for e, _ in rows.values()) or load(world, rows),
+    )
+    llarp.train(RUN | {"run.total_steps": 1, "task.pool": 2, "task.arrangements": 1000})
+    assert {episode.instruction for episode in played} == {e.instruction for e in training_episodes(2)}
+    assert len({episode.objects for episode in played}) >= 8
 
 
 class Signs:

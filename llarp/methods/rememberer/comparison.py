@@ -1,7 +1,7 @@
 """Trains the memory, and then plays the same held-out episodes with it and with each control."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import partial
 from itertools import product
@@ -47,13 +47,11 @@ def compare(
 
     with begun(settings, console) as experiment:
         experiment.rests_on("agent.endpoint", "used" if settings.agent.endpoint else "not used")
-        trained, steps = _train(
-            settings, decider, embed, initial, episodes[plan.demonstrations :], experiment
-        )
+        asking = partial(agent.asking, decider, offers=settings.offers, brief=settings.brief)
+        trained, steps = _train(settings, asking, embed, initial, episodes[plan.demonstrations :], experiment)
         shuffled = Memory(
             settings.memory, embed, with_shuffled_values(list(trained.records.values()), settings.run.seed)
         )
-        asking = partial(agent.asking, decider, offers=settings.offers, brief=settings.brief)
         choosers = {
             "fixed": asking(lambda _: fixed),
             "initial": asking(agent.recalling(initial, examples)),
@@ -118,7 +116,7 @@ def _demonstrated(settings: RemembererSettings, embed: Embed, episodes: Sequence
 
 def _train(
     settings: RemembererSettings,
-    decider: Decider,
+    asking: Callable[..., agent.Choose],
     embed: Embed,
     initial: Memory,
     episodes: Sequence[Episode],
@@ -130,12 +128,8 @@ def _train(
             store.write(initial, "demonstrations", True, 0)
         records, done = store.read()
         memory = Memory(settings.memory, embed, records)
-        choose = agent.asking(
-            decider,
-            agent.recalling(memory, settings.memory.examples),
-            temperature=settings.training.temperature,
-            offers=settings.offers,
-            brief=settings.brief,
+        choose = asking(
+            agent.recalling(memory, settings.memory.examples), temperature=settings.training.temperature
         )
         for epoch, (number, episode) in product(range(settings.training.epochs), enumerate(episodes)):
             if (name := f"epoch {epoch}, {episode.id}") in done or (

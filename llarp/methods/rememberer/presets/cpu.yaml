@@ -15,5 +15,3 @@ training:
   planned: 100
   tasks: 40
   epochs: 1
-test:
-  count: 50
