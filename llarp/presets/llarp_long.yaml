@@ -1,4 +1,4 @@
-# The preset llarp with a model five times as large. Sized for an hour on two cores.
+# The preset llarp with a model five times as large, and more steps. Sized for an hour on two cores.
 preset: llarp
 run:
   total_steps: 100_000
