@@ -162,6 +162,7 @@ class Policy(nn.Module, released.PolicyMembers):
     def prepare(self, instructions: Callable[[], Iterable[str]], console: Console, start: float = 0) -> None:
         """Work ahead on the instructions that are to come."""
         if self.language.is_late:
+            console.print("Reading the instructions ahead. On a CPU this can take minutes.")
             self.language.read_ahead(instructions())
         for extension in self.extensions.values():
             extension.prepare(instructions(), console, start)

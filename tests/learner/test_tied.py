@@ -11,6 +11,7 @@ import torch
 from families import WORDS, saved, tiny_model
 from processes import metrics as logged
 from processes import weights
+from rich.console import Console
 from tiny import SMOKE, TIED, rollouts, tiny_env, tiny_policy, whole
 from torch.testing import assert_close
 
@@ -334,6 +335,14 @@ def test_late_entry_keeps_a_model_in_the_precision_that_it_was_published_in_and_
     expected = model.model(torch.tensor([language.tokens(text)])).last_hidden_state[0]
     got = language.read([text])[0].hidden_TD
     assert_close(got, torch.nn.functional.layer_norm(expected, got.shape[1:]), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("step_layers", "reads"), [(1, True), (None, False)])
+def test_a_policy_that_reads_ahead_says_so_before_the_wait(step_layers, reads):
+    policy, console, said = tiny_policy(tiny_env(1), step_layers=step_layers), Console(record=True), []
+    policy.prepare(lambda: said.append(console.export_text()) or ["Bring a pear."], console)
+    assert len(list(policy.language.cache.items())) == reads
+    assert any("Reading the instructions" in text for text in said) == reads
 
 
 @pytest.mark.parametrize("fused", [True, False])
