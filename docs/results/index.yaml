@@ -3,6 +3,14 @@ habitat:
   - name: "`llarp`, trained in the built-in world"
     folders: llarp-in-habitat-?
     command: llarp eval policy=runs/llarp-SEED world=habitat episodes=data/datasets
+  - name: "`llarp`, blind, trained there too"
+    folders: llarp_blind-in-habitat-?
+    command: llarp eval policy=runs/llarp_blind-0 world=habitat episodes=data/datasets
+  - name: "`llarp`, continued in Habitat"
+    folders: llarp_tuned-?
+    command: >-
+      llarp train preset=llarp run.seed=1 run.start_from=runs/llarp-1 world=habitat run.total_steps=20000
+      ppo.learning_rate=5e-4 run.evaluate_on=data/datasets run.dir=runs/llarp_tuned-1
   - name: "`cpu`, trained in Habitat"
     folders: habitat-0
     command: llarp train world=habitat run.evaluate_on=data/datasets run.dir=runs/habitat
