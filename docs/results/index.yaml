@@ -3,7 +3,7 @@ habitat:
   - name: "`llarp`, trained in the built-in world"
     folders: llarp-in-habitat-?
     command: llarp eval policy=runs/llarp-SEED world=habitat episodes=data/datasets
-  - name: "`llarp`, blind, trained there too"
+  - name: "`llarp`, blind, trained in the built-in world"
     folders: llarp_blind-in-habitat-?
     command: llarp eval policy=runs/llarp_blind-0 world=habitat episodes=data/datasets
   - name: "`llarp`, continued in Habitat"
