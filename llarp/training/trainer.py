@@ -214,7 +214,9 @@ def _first_weights(policy: Policy, start_from: str | None, ranks: Ranks) -> list
         if start_from:
             saved = saved_policy.read(start_from)
             if saved.skills != policy.skills:
-                raise InputError(f"the policy in {start_from} was trained with other skills than these.")
+                only_stop = set(saved.skills) ^ set(policy.skills) == {("stop", "")}
+                cause = " Only task.require_stop=true has `stop`: keep that as it was." if only_stop else ""
+                raise InputError(f"the policy in {start_from} was trained with other skills.{cause}")
             policy.load_saved(saved)
 
     ranks.on_first(load)
