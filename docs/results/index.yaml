@@ -91,6 +91,44 @@ benchmark:
   - name: "`random`"
     folders: random
     command: llarp eval policy=random
+ladder:
+  - name: "`llarp_mlp`"
+    folders: ladder0-?
+    command: >-
+      llarp train preset=llarp_mlp run.total_steps=72000 run.dir=runs/ladder0-0
+  - name: "+ `llarp`'s training settings"
+    folders: ladder1-?
+    command: >-
+      llarp train preset=llarp policy.language=HuggingFaceTB/SmolLM2-135M-Instruct policy.validity=false policy.history=false
+      policy.preamble=null policy.prompt={instruction} policy.head=flat policy.layers=4 policy.step_layers=null
+      run.dir=runs/ladder1-0
+  - name: "+ late entry"
+    folders: ladder2-?
+    command: >-
+      llarp train preset=llarp policy.language=HuggingFaceTB/SmolLM2-135M-Instruct policy.validity=false policy.history=false
+      policy.preamble=null policy.prompt={instruction} policy.head=flat run.dir=runs/ladder2-0
+  - name: "+ the tied decoder"
+    folders: ladder3-?
+    command: >-
+      llarp train preset=llarp policy.language=HuggingFaceTB/SmolLM2-135M-Instruct policy.validity=false policy.history=false
+      policy.preamble=null policy.prompt={instruction} run.dir=runs/ladder3-0
+  - name: "+ the few-shot prompt"
+    folders: ladder4-?
+    command: >-
+      llarp train preset=llarp policy.language=HuggingFaceTB/SmolLM2-135M-Instruct policy.validity=false policy.history=false
+      run.dir=runs/ladder4-0
+  - name: "+ history features"
+    folders: ladder5-?
+    command: >-
+      llarp train preset=llarp policy.language=HuggingFaceTB/SmolLM2-135M-Instruct policy.validity=false
+      run.dir=runs/ladder5-0
+  - name: "+ learned validity"
+    folders: ladder6-?
+    command: >-
+      llarp train preset=llarp policy.language=HuggingFaceTB/SmolLM2-135M-Instruct run.dir=runs/ladder6-0
+  - name: "+ the 360M model, which is `llarp`"
+    folders: llarp-?
+    command: llarp train preset=llarp run.seed=SEED run.dir=runs/llarp-SEED
 harder:
   - name: "`llarp_harder`"
     folders: llarp_harder-?
