@@ -7,7 +7,7 @@ from pathlib import Path
 
 class Simulator:
     def __init__(self, frames, greeting):
-        self.frames, self.greeting = frames, greeting
+        self.frames, self.greeting, self.loaded = frames, greeting, []
         print("chatter on standard output")
 
     def echo(self, text):
@@ -15,6 +15,14 @@ class Simulator:
 
     def paint(self, at, value):
         self.frames[at] = value
+
+    def draw(self, scene, size, at):
+        """Paints a pixel with how many scenes this process has loaded, and the scene's number."""
+        if self.loaded[-1:] != [scene]:
+            self.loaded.append(scene)
+        if len(self.frames) < at + 3:
+            self.frames.resize(self.frames.size())
+        self.frames[at : at + 3] = bytes([*divmod(len(self.loaded), 256), int(scene)])
 
     def fail(self):
         raise KeyError("no such receptacle")

@@ -8,26 +8,31 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import is_running, wait_until
 
 from language_rearrangement.worlds.habitat import worker
 from language_rearrangement.worlds.habitat.pool import Launch, WorkerError, WorkerPool
+from language_rearrangement.worlds.habitat.simulators import Simulators
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Habitat's workers need Linux")
 BACKEND = Path(__file__).with_name("faulty_backend.py")
 ECHO = "echo", {"text": "é\n"}
 
 
-def pool_of(workers, timeout=60):
-    launch = Launch(
+def launch(timeout=60):
+    return Launch(
         python=sys.executable,
         backend=BACKEND,
         arguments={"greeting": "hi"},
         directory=Path(),
         timeout=timeout,
     )
-    return closing(WorkerPool(launch, workers, frame_bytes=4, restarts=2))
+
+
+def pool_of(workers, timeout=60):
+    return closing(WorkerPool(launch(timeout), workers, frame_bytes=4, restarts=2))
 
 
 def process_ids(pool, workers):
@@ -76,6 +81,18 @@ def test_a_hung_worker_is_killed_and_its_replacement_is_asked_anew(tmp_path, cap
         assert pool.run([0], lambda _, is_new: [ECHO if is_new else hang])[0][0][0] == "hi"
         assert not is_running(int((tmp_path / "hung").read_text()))
     assert "gave no answer for 3 s" in caplog.text
+
+
+def test_a_worker_is_renewed_after_a_thousand_scenes_without_a_lost_frame_or_a_restart(caplog):
+    frames, loads = np.zeros((2, 1, 1, 3), np.uint8), []
+    with closing(Simulators(launch(), None, count=2, restarts=0)) as simulators:
+        for step in range(2005):
+            simulators.draw({0: {"scene": str(step % 7)}, 1: {"scene": str(step // 900)}}, 2, frames)
+            high, low, scenes = frames[:, 0, 0].T.astype(int)
+            assert scenes.tolist() == [step % 7, step // 900]
+            loads.append((256 * high + low).tolist())
+    assert loads == [[step % 1000 + 1, step // 900 + 1] for step in range(2005)]
+    assert not caplog.text
 
 
 def test_restarts_are_bounded():

@@ -157,6 +157,10 @@ class WorkerPool:
                     lost[index] = cause
         return {index: results[index] for index in chosen}
 
+    def retire(self, index: int) -> None:
+        """End a sound worker. The next call starts another, which does not count as a restart."""
+        self._workers.pop(index).stop()
+
     def close(self) -> None:
         for worker in self._workers.values():
             worker.stop()

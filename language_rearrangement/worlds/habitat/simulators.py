@@ -1,8 +1,10 @@
 """Habitat's simulators, and what they have found out about the scenes. Several worlds can share them."""
 
 import json
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,8 @@ from language_rearrangement.worlds.habitat.pool import Call, Launch, WorkerError
 from language_rearrangement.worlds.habitat.survey import START_SPOTS, Survey, parse_survey
 
 _SCENES_PER_CALL = 16
+_LOADS_PER_WORKER = 1000
+"""habitat-sim never frees a scene that it leaves, so a long run would fill the memory with them."""
 
 
 class Simulators:
@@ -26,6 +30,8 @@ class Simulators:
         self._pool: WorkerPool | None = None
         self._scenes: dict[int, str] = {}
         """The scene that each worker is in."""
+        self._loads = Counter[int]()
+        """How many scenes each worker has loaded since it started."""
         self._surveys: dict[str, Survey] = {}
 
     def surveys(self, scenes: Collection[str]) -> dict[str, Survey]:
@@ -60,7 +66,7 @@ class Simulators:
         """They start again if they are needed again."""
         if self._pool is not None:
             self._pool.close()
-        self._pool, self._scenes = None, {}
+        self._pool, self._scenes, self._loads = None, {}, Counter()
 
     def _stored_answers(self, paths: set[str]) -> dict[str, Any]:
         file = self._launch.directory / "surveys.json"
@@ -93,7 +99,13 @@ class Simulators:
         return self._pool
 
     def _run(self, shares: Mapping[int, list[Call]]) -> dict[int, list[Any]]:
-        self._scenes |= {worker: calls[-1][1]["scene"] for worker, calls in shares.items()}
+        for worker, calls in shares.items():
+            if self._loads[worker] >= _LOADS_PER_WORKER:
+                self._started().retire(worker)
+                del self._scenes[worker], self._loads[worker]
+            scenes = [arguments["scene"] for _, arguments in calls]
+            self._loads[worker] += sum(a != b for a, b in pairwise([self._scenes.get(worker), *scenes]))
+            self._scenes[worker] = scenes[-1]
         try:
             return self._started().run(shares, lambda worker, _: shares[worker])
         except WorkerError as error:
