@@ -11,6 +11,11 @@ habitat:
     command: >-
       llarp train preset=llarp run.seed=1 run.start_from=runs/llarp-1 world=habitat run.total_steps=20000
       ppo.learning_rate=5e-4 run.evaluate_on=data/datasets run.dir=runs/llarp_tuned-1
+  - name: "`llarp_long`, trained in the built-in world"
+    folders: llarp_long-in-habitat-?
+    command: >-
+      llarp train preset=llarp_long run.seed=SEED run.dir=runs/llarp_long-SEED;
+      llarp eval policy=runs/llarp_long-SEED world=habitat episodes=data/datasets
   - name: "`cpu`, trained in Habitat"
     folders: habitat-0
     command: llarp train world=habitat run.evaluate_on=data/datasets run.dir=runs/habitat
@@ -22,6 +27,9 @@ benchmark:
     curve: llarp
     folders: llarp-?
     command: llarp train preset=llarp run.seed=SEED run.dir=runs/llarp-SEED
+  - name: "`llarp_long`"
+    folders: llarp_long-?
+    command: llarp train preset=llarp_long run.seed=SEED run.dir=runs/llarp_long-SEED
   - name: "`llarp`, by GRPO"
     curve: llarp, GRPO
     folders: llarp_grpo-?
