@@ -36,7 +36,7 @@ benchmark:
     command: llarp train preset=llarp algorithm=grpo run.seed=SEED run.dir=runs/llarp_grpo-SEED
   - name: "`llarp`, blind"
     folders: llarp_blind-?
-    command: llarp train preset=llarp policy.blind=true run.dir=runs/llarp_blind-0
+    command: llarp train preset=llarp policy.blind=true run.seed=SEED run.dir=runs/llarp_blind-SEED
   - name: "`llarp`, random layers"
     folders: llarp_random-?
     command: llarp train preset=llarp policy.pretrained=embeddings run.dir=runs/llarp_random-0
