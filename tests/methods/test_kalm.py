@@ -11,15 +11,16 @@ from helpers import SKILL, episode, task_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from language_rearrangement import evaluation_episodes, training_episodes
+from language_rearrangement import SKILLS, evaluation_episodes, training_episodes
 from language_rearrangement.catalogue import CATEGORIES, PLACE, RECEPTACLES
 from llarp.methods.kalm import imagination, offline
 from llarp.methods.kalm.comparison import new_goals
+from llarp.methods.kalm.naming import NamingWorldModel
 from llarp.methods.kalm.networks import Pointer
 from llarp.methods.kalm.rollouts import Rollout, played, replayed
 from llarp.methods.kalm.settings import GroundingSettings, OfflineSettings
-from llarp.methods.kalm.symbols import SIZES
-from llarp.methods.kalm.world_model import TASKS, WorldModel
+from llarp.methods.kalm.symbols import FIRST_OBJECT, HELD, SIZES
+from llarp.methods.kalm.world_model import TASKS, Item, WorldModel
 
 TINY = GroundingSettings(
     model="random:tiny", layers=None, train_embeddings=True, epochs=160, learning_rate=1e-2
@@ -28,9 +29,9 @@ APPLE = 7 + CATEGORIES.index("apple")
 MOVE = played(episode())
 
 
-def tiny_model():
+def tiny_model(kind=WorldModel):
     torch.manual_seed(0)
-    return WorldModel(TINY)
+    return kind(TINY)
 
 
 def test_symbols_follow_a_move():
@@ -102,16 +103,55 @@ def test_the_loss_of_a_model_that_knows_nothing_by_hand():
     )
 
 
-def test_a_grounded_model_imagines_the_rollout_of_each_goal_and_stops_at_it():
+@pytest.mark.parametrize("kind", [WorldModel, NamingWorldModel])
+def test_a_grounded_model_imagines_the_rollout_of_each_goal_and_stops_at_it(kind):
     pear = episode([("apple", "sink")], instruction="The other apple too, and do be quick about it.", seed=1)
-    model, real, logged = tiny_model(), [MOVE, played(pear)], []
+    model, real, logged = tiny_model(kind), [MOVE, played(pear)], []
     imagination.ground(model, real * 2, TINY, random.Random(0), False, logged.append)
     assert imagination.imagine(model, [episode(), pear], most_steps=9) == real
     assert [len(rollout.skills) for rollout in imagination.imagine(model, [episode()], most_steps=2)] == [2]
     astray = dataclasses.replace(MOVE, states=[*MOVE.states[:2], *MOVE.states[1:-1]])
     assert [imagination.is_consistent(model, rollout) for rollout in (MOVE, astray)] == [True, False]
-    for kind in ("state", "skill", "word"):
-        assert logged[-1][f"grounding/{kind}_loss"] < logged[0][f"grounding/{kind}_loss"] / 2
+    for loss in ("grounding/state_loss", "grounding/skill_loss", "grounding/word_loss"):
+        assert logged[-1][loss] < logged[0][loss] / 2
+
+
+@pytest.mark.parametrize(
+    ("rate", "head_rate", "moved"),
+    [(0, 1e-2, {"heads"}), (1e-2, 0, {"layers"}), (1e-2, None, {"heads", "layers"}), (0, None, set())],
+)
+def test_the_heads_learn_at_their_own_rate_or_else_at_the_models(rate, head_rate, moved):
+    model, plan = tiny_model(), dataclasses.replace(TINY, epochs=1, learning_rate=rate, head_rate=head_rate)
+    first = {name: weight.clone() for name, weight in model.named_parameters()}
+    imagination.ground(model, [MOVE] * 4, plan, random.Random(0), False, lambda _: None)
+    changed = [name for name, weight in model.named_parameters() if not weight.equal(first[name])]
+    assert {"layers" if name.startswith("whole.") else "heads" for name in changed} == moved
+
+
+@settings(max_examples=15)
+@given(st.permutations(range(len(CATEGORIES))), st.integers(0, len(MOVE.skills) - 1))
+def test_naming_heads_tell_categories_apart_by_their_names_alone(order, step):
+    """Category `order[n]` becomes category n, name and all, and every chance follows it."""
+    model, state, skill = tiny_model(NamingWorldModel), MOVE.states[step], MOVE.skills[step]
+    for head in (model.informed, model.state_out, model.staying):
+        torch.nn.init.normal_(head.weight, std=0.1)
+    picks, hands = [SKILL[f"pick {name}"] for name in CATEGORIES], [*order, len(CATEGORIES)]
+    skills = [picks[order[picks.index(n)]] if n in picks else n for n in range(len(SKILLS))]
+    fields = [*range(FIRST_OBJECT), *(FIRST_OBJECT + n for n in order)]
+
+    @torch.no_grad()
+    def chances(state, skill):
+        items = [Item("state", state), Item("skill", skill)]
+        hidden = model.backbone.forward(model.embed(items), [2])
+        return model.skill_logits(hidden[:1], [state])[0], model.state_logits(hidden[1:], [state])[0]
+
+    of_skills, of_fields = chances(state, skill)
+    of_fields[HELD] = of_fields[HELD, hands]
+    renamed = [state[n] for n in fields]
+    renamed[HELD] = hands.index(state[HELD])
+    model.names_CD = model.names_CD[order]
+    found = chances(tuple(renamed), skills.index(skill))
+    torch.testing.assert_close(found, (of_skills[skills], of_fields[fields]), atol=1e-4, rtol=1e-4)
 
 
 def test_the_cql_loss_by_hand():
@@ -192,6 +232,7 @@ def test_only_the_rollouts_that_the_model_confirms_join_the_consistent_source(ll
     verdicts, sizes, train = itertools.cycle([True, False, False]), [], offline.train
     monkeypatch.setattr(imagination, "is_consistent", lambda *_: next(verdicts))
     monkeypatch.setattr(offline, "train", lambda *given: sizes.append(len(given[1])) or train(*given))
-    code, printed = llarp("kalm", "preset=smoke", "data.consistent=true", "offline.network=pointer")
+    words = "data.consistent=true", "offline.network=pointer", "grounding.heads=names"
+    code, printed = llarp("kalm", "preset=smoke", *words)
     assert (code, "The 2 consistent ones" in printed) == (0, True)
     assert sizes == [16, 16 + 6, 16 + 2, 16 + 6] * 2

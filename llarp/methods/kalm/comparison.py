@@ -18,6 +18,7 @@ from llarp.devices import choose_device, choose_reading_dtype
 from llarp.evaluation.report import comparison, page
 from llarp.methods.experiment import Evaluation, Experiment, begun
 from llarp.methods.kalm import imagination, offline
+from llarp.methods.kalm.naming import NamingWorldModel
 from llarp.methods.kalm.rollouts import Rollout, played, replayed
 from llarp.methods.kalm.settings import TEST_SPLITS, KalmSettings
 from llarp.methods.kalm.world_model import WorldModel
@@ -37,7 +38,8 @@ def compare(
     torch.manual_seed(seed)
     sentences = Sentences(settings.encoder)
     embed = sentences.by_token if settings.offline.network == "pointer" else sentences
-    model = WorldModel(settings.grounding) if set(sources) & set(_IMAGINED) else None
+    kind = NamingWorldModel if settings.grounding.heads == "names" else WorldModel
+    model = kind(settings.grounding) if set(sources) & set(_IMAGINED) else None
     with begun(settings, console) as experiment:
         console.print(f"Playing {data.real:,} real rollouts.")
         real = [played(episode, data.random_share) for episode in training_episodes(data.real, seed)]

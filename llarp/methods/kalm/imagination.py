@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -34,7 +35,13 @@ def ground(
     ]
     batches = [order[start : start + settings.batch] for start in range(0, len(order), settings.batch)]
     weights = [weight for weight in model.parameters() if weight.requires_grad]
-    optimiser = torch.optim.AdamW(weights, settings.learning_rate, weight_decay=0, fused=True)
+    pretrained = set(model.whole.parameters())
+    head_rate = settings.learning_rate if settings.head_rate is None else settings.head_rate
+    groups: list[dict[str, Any]] = [
+        {"params": [weight for weight in weights if weight in pretrained]},
+        {"params": [weight for weight in weights if weight not in pretrained], "lr": head_rate},
+    ]
+    optimiser = torch.optim.AdamW(groups, settings.learning_rate, weight_decay=0, fused=True)
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimiser, lambda n: min((n + 1) / _WARM_UP, 1 - n / len(batches))
     )
@@ -94,7 +101,7 @@ def _imagine(model: WorldModel, episodes: Sequence[Episode], most_steps: int) ->
         hidden_RD = backbone.decode(
             cache, rows, model.embed([Item("state", state) for state in before])[:, None]
         )
-        skills = model.skill_out(hidden_RD).argmax(dim=-1).tolist()
+        skills = model.skill_logits(hidden_RD, before).argmax(dim=-1).tolist()
         hidden_RD = backbone.decode(
             cache, rows, model.embed([Item("skill", skill) for skill in skills])[:, None]
         )

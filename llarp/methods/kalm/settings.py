@@ -28,11 +28,15 @@ class DataSettings:
 class GroundingSettings:
     model: str = setting(SMALL_MODEL, "LLaMA-architecture model: hub id, folder, or random:SHAPE")
     layers: int | None = setting(3, "how many of its first layers to use; null for all", least=1)
+    heads: str = setting(
+        "fields", "the paper's, or ones that know objects by name", choices=("fields", "names")
+    )
     pretrained: bool = setting(True, "false is a control: its layers start random")
     train_embeddings: bool = setting(False, "also train its word embeddings")
     epochs: int = setting(3, "passes, each of which poses every rollout as one of the four tasks", least=1)
     batch: int = setting(16, "rollouts in an update", least=1, most=MOST_SIZE)
     learning_rate: float = setting(1e-3, "of AdamW, lowered linearly to zero", least=0)
+    head_rate: float | None = setting(None, "that of the new weights; null for the same", least=0)
 
 
 @dataclass(kw_only=True)

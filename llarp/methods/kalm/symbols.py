@@ -22,7 +22,7 @@ SIZES = (
 OFFSETS = np.cumsum([0, *SIZES[:-1]])
 """Where each field begins in a one-hot vector of all of them."""
 _IN_HAND, _ELSEWHERE = len(RECEPTACLES), len(RECEPTACLES) + 1
-_FIRST_DOOR, FIRST_OBJECT = 2, 2 + len(MARKERS)
+HELD, _FIRST_DOOR, FIRST_OBJECT = 1, 2, 2 + len(MARKERS)
 
 
 def symbols_of(rules: Rules, state: State) -> Symbols:
@@ -49,7 +49,7 @@ def state_of(rules: Rules, before: State, symbols: Symbols) -> State:
         if obj is not None and place != was and place < _IN_HAND:
             state = rules.put(state, obj, RECEPTACLES[place])
     return state._replace(
-        pose=[*rules.geometry.standing, before.pose][symbols[0]], held=[*objects, None][symbols[1]]
+        pose=[*rules.geometry.standing, before.pose][symbols[0]], held=[*objects, None][symbols[HELD]]
     )
 
 

@@ -1,9 +1,9 @@
 """A language model in which a state or a skill takes one position, and its four grounding tasks.
 
-Shapes: N positions, D model width, F fields of a state, V values of the largest field.
+Shapes: N positions, D model width, A skills, F fields of a state, V values of the largest field.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -48,8 +48,8 @@ class WorldModel(nn.Module):
         self.backbone = Backbone.checked(self.whole, settings.model)
         words_VD = self.whole.get_input_embeddings().weight.detach()
         width, spread = words_VD.shape[1], float(words_VD.std())
-        # A skill starts as the mean of its name's words, going in and coming out.
-        names_AD = torch.stack([words_VD[self._words(f" {skill}")].mean(dim=0) for skill in SKILLS])
+        # A skill starts as its name, going in and coming out.
+        names_AD = self._names(map(str, SKILLS))
         self.skill_in = nn.Embedding.from_pretrained(names_AD.clone(), freeze=False)
         self.skill_out = nn.Linear(width, len(SKILLS))
         self.skill_out.weight.data = names_AD - names_AD.mean(dim=0)
@@ -94,13 +94,17 @@ class WorldModel(nn.Module):
         embedded_ND: Tensor = words_VD.new_zeros(len(items), words_VD.shape[1])
         for kind, table in (
             ("word", self.whole.get_input_embeddings()),
-            ("skill", self.skill_in),
-            ("state", self.state_in),
+            ("skill", self._embed_skills),
+            ("state", self._embed_states),
         ):
             if places := [n for n, item in enumerate(items) if item.kind == kind]:
-                values = np.array([items[n].value for n in places]) + (OFFSETS if kind == "state" else 0)
-                embedded_ND[places] = table(send(values, self.device))
+                embedded_ND[places] = table(send(np.array([items[n].value for n in places]), self.device))
         return embedded_ND
+
+    def skill_logits(self, hidden_ND: Tensor, before: Sequence[int | Symbols]) -> Tensor:
+        """`before` has the state in which each skill is chosen."""
+        logits_NA: Tensor = self.skill_out(hidden_ND)
+        return logits_NA
 
     def state_logits(self, hidden_ND: Tensor, before: Sequence[int | Symbols]) -> Tensor:
         """NFV. Most fields stay as they were `before`, so each has a learned bonus for that."""
@@ -121,18 +125,31 @@ class WorldModel(nn.Module):
             wanted=send(np.array(targets) - 1, self.device),
         )
         losses = {}
-        for kind, head in (("word", self.backbone.logits), ("skill", self.skill_out), ("state", None)):
+        for kind, head in (("word", None), ("skill", self.skill_logits), ("state", self.state_logits)):
             if rows := [row for row, n in enumerate(targets) if items[n].kind == kind]:
                 if head:
-                    logits = head(hidden_ND[rows])
-                else:
                     before = [_latest_state(items, targets[row]) for row in rows]
-                    logits = self.state_logits(hidden_ND[rows], before).flatten(0, 1)
+                    logits = head(hidden_ND[rows], before).flatten(0, -2)
+                else:
+                    logits = self.backbone.logits(hidden_ND[rows])
                 truth = send(np.array([items[targets[row]].value for row in rows]), self.device).flatten()
                 losses[kind] = cross_entropy(logits.float(), truth, reduction="sum") / len(rows)
         return losses | {
             "total": torch.stack([_LOSS_WEIGHTS[kind] * loss for kind, loss in losses.items()]).sum()
         }
+
+    def _embed_skills(self, skills_N: Tensor) -> Tensor:
+        embedded_ND: Tensor = self.skill_in(skills_N)
+        return embedded_ND
+
+    def _embed_states(self, states_NF: Tensor) -> Tensor:
+        embedded_ND: Tensor = self.state_in(states_NF + send(OFFSETS, self.device))
+        return embedded_ND
+
+    def _names(self, names: Iterable[str]) -> Tensor:
+        """The mean embedding of each name's words."""
+        words_VD = self.whole.get_input_embeddings().weight.detach()
+        return torch.stack([words_VD[self._words(f" {name}")].mean(dim=0) for name in names])
 
     def _text(self, text: str) -> list[Item]:
         return list(map(_word, self._tokeniser.start + self._tokeniser.encode(text)))
