@@ -16,6 +16,11 @@ habitat:
     command: >-
       llarp train preset=llarp_long run.seed=SEED run.dir=runs/llarp_long-SEED;
       llarp eval policy=runs/llarp_long-SEED world=habitat episodes=data/datasets
+  - name: "`llarp_long`, continued in Habitat"
+    folders: llarp_long_tuned-?
+    command: >-
+      llarp train preset=llarp_long run.seed=1 run.start_from=runs/llarp_long-1 world=habitat run.total_steps=20000
+      ppo.learning_rate=5e-4 run.evaluate_on=data/datasets run.dir=runs/llarp_long_tuned-1
   - name: "`cpu`, trained in Habitat"
     folders: habitat-0
     command: llarp train world=habitat run.evaluate_on=data/datasets run.dir=runs/habitat
