@@ -47,7 +47,7 @@ benchmark:
     command: llarp train preset=llarp policy.pretrained=embeddings run.dir=runs/llarp_random-0
   - name: "`llarp`, first six layers"
     folders: llarp_first-?
-    command: llarp train preset=llarp policy.layers=6 run.dir=runs/llarp_first-0
+    command: llarp train preset=llarp policy.layers=6 run.seed=SEED run.dir=runs/llarp_first-SEED
   - name: "`llarp_mlp`"
     curve: llarp_mlp
     folders: llarp_mlp
