@@ -1,7 +1,7 @@
 """A world model that knows objects by name alone, so that what it learns of one holds for any other.
 
 Shapes: N positions, D model width, C categories, P places of an object, A skills, F fields of a state,
-V values of the largest field.
+V values of the largest field, S values of all fields.
 """
 
 from collections.abc import Sequence
@@ -11,13 +11,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import one_hot, pad
 
-from language_rearrangement.catalogue import CATEGORIES, SKILL_INDEX
+from language_rearrangement.catalogue import CATEGORIES
 from llarp.devices import send
 from llarp.methods.kalm.settings import GroundingSettings
-from llarp.methods.kalm.symbols import FIRST_OBJECT, HELD, OFFSETS, SIZES, Symbols
+from llarp.methods.kalm.symbols import FIRST_OBJECT, HELD, OFFSETS, PICKS, SIZES, Symbols
 from llarp.methods.kalm.world_model import WorldModel
 
-_PICKS = slice(SKILL_INDEX["pick", 0], SKILL_INDEX["pick", 0] + len(CATEGORIES))
 _LOOKUP_WIDTH = 256
 _LEAST_CHANCE = 1e-9
 
@@ -35,7 +34,7 @@ class NamingWorldModel(WorldModel):
         super().__init__(settings)
         self.register_buffer("names_CD", self._names(CATEGORIES))
         width = self.names_CD.shape[1]
-        self.skill_in.weight.data[_PICKS.start] = self._names(["pick"])[0]
+        self.skill_in.weight.data[PICKS.start] = self._names(["pick"])[0]
         # Only the robot's fields are summed, so each starts louder.
         self.state_in.weight.data *= (len(SIZES) / FIRST_OBJECT) ** 0.5
         self.words = nn.Linear(width, _LOOKUP_WIDTH)
@@ -45,16 +44,16 @@ class NamingWorldModel(WorldModel):
         nn.init.zeros_(self.informed.weight)
 
     def skill_logits(self, hidden_ND: Tensor, before: Sequence[int | Symbols]) -> Tensor:
-        named_NC, hidden_ND = self._look_up(hidden_ND, before)
+        named_NC, hidden_ND = self._look_up(hidden_ND, send(np.array(before), self.device))
         logits_NA = super().skill_logits(hidden_ND, before).float()
-        picks_NC = logits_NA[:, _PICKS.start, None] + named_NC
-        return torch.cat([logits_NA[:, : _PICKS.start], picks_NC, logits_NA[:, _PICKS.stop :]], dim=1)
+        picks_NC = logits_NA[:, PICKS.start, None] + named_NC
+        return logits_NA.slice_scatter(picks_NC, 1, PICKS.start, PICKS.stop)
 
     def state_logits(self, hidden_ND: Tensor, before: Sequence[int | Symbols]) -> Tensor:
-        named_NC, hidden_ND = self._look_up(hidden_ND, before)
-        logits_NFV = super().state_logits(hidden_ND, before).float()
-        outputs_NS, before_NF = self.state_out(hidden_ND).float(), send(np.array(before), self.device)
-        staying_NF = self.staying(hidden_ND).float()
+        before_NF = send(np.array(before), self.device)
+        named_NC, hidden_ND = self._look_up(hidden_ND, before_NF)
+        outputs_NS, staying_NF = self.state_out(hidden_ND).float(), self.staying(hidden_ND).float()
+        logits_NFV = self._by_field(outputs_NS, staying_NF, before_NF)
 
         hand_N2 = outputs_NS[:, OFFSETS[HELD] : OFFSETS[HELD] + 2]
         held_NV = torch.cat([hand_N2[:, :1] + named_NC, hand_N2[:, 1:]], dim=1)
@@ -68,9 +67,8 @@ class NamingWorldModel(WorldModel):
         logits_NFV[:, FIRST_OBJECT:, : SIZES[-1]] = (chance_NCP + _LEAST_CHANCE).log()
         return logits_NFV
 
-    def _look_up(self, hidden_ND: Tensor, before: Sequence[int | Symbols]) -> tuple[Tensor, Tensor]:
+    def _look_up(self, hidden_ND: Tensor, before_NF: Tensor) -> tuple[Tensor, Tensor]:
         """Each category's log-probability, and the hidden states once told where that object is."""
-        before_NF = send(np.array(before), self.device)
         scores_NC = (hidden_ND @ (self.names_CD - self.names_CD.mean(dim=0)).T).float()
         named_NC = scores_NC.log_softmax(dim=1)
         found_NP = (named_NC.exp()[..., None] * one_hot(before_NF[:, FIRST_OBJECT:], SIZES[-1])).sum(dim=1)
@@ -78,9 +76,9 @@ class NamingWorldModel(WorldModel):
         return named_NC, hidden_ND + self.informed((self.words(hidden_ND) + self.found(seen)).relu())
 
     def _embed_skills(self, skills_N: Tensor) -> Tensor:
-        is_pick_N = (skills_N >= _PICKS.start) & (skills_N < _PICKS.stop)
-        names_AD = pad(self.names_CD, (0, 0, _PICKS.start, self.skill_in.num_embeddings - _PICKS.stop))
-        return super()._embed_skills(skills_N.masked_fill(is_pick_N, _PICKS.start)) + names_AD[skills_N]
+        is_pick_N = (skills_N >= PICKS.start) & (skills_N < PICKS.stop)
+        names_AD = pad(self.names_CD, (0, 0, PICKS.start, self.skill_in.num_embeddings - PICKS.stop))
+        return super()._embed_skills(skills_N.masked_fill(is_pick_N, PICKS.start)) + names_AD[skills_N]
 
     def _embed_states(self, states_NF: Tensor) -> Tensor:
         """The robot, the doors and the name of what is held. Objects' places come in through the lookup."""

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from torch.nn.functional import linear, one_hot
 
 from language_rearrangement import SKILLS
-from language_rearrangement.catalogue import CATEGORIES, SKILL_INDEX
-from llarp.methods.kalm.symbols import FIRST_OBJECT, OFFSETS, SIZES
+from language_rearrangement.catalogue import CATEGORIES
+from llarp.methods.kalm.symbols import FIRST_OBJECT, OFFSETS, PICKS, SIZES
 
 _WIDTH, _SLOTS, _SLOT_WIDTH = 256, 4, 64
 _LOUD = 3
@@ -75,8 +75,7 @@ class Pointer(Scorer):
         seen = [said_NKD.flatten(1), _LOUD * found_NKP.flatten(1), _one_hot(states_NF[:, :FIRST_OBJECT])]
         scores_NA, picking_NK = self.layers(torch.cat(seen, dim=1)).split([len(SKILLS), _SLOTS], dim=1)
         picks_NC = (picking_NK[..., None] + (pointed_NKC + 1e-6).log()).logsumexp(dim=1)
-        first = SKILL_INDEX["pick", 0]
-        return torch.cat([scores_NA[:, :first], picks_NC, scores_NA[:, first + len(CATEGORIES) :]], dim=1)
+        return scores_NA.slice_scatter(picks_NC, 1, PICKS.start, PICKS.stop)
 
 
 def _mlp(inputs: int, outputs: int) -> nn.Sequential:

@@ -8,7 +8,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from language_rearrangement.catalogue import CATEGORIES, MARKERS, PLACE_NAMES, RECEPTACLES
+from language_rearrangement.catalogue import CATEGORIES, MARKERS, PLACE_NAMES, RECEPTACLES, SKILL_INDEX
 from language_rearrangement.geometry import Point
 from language_rearrangement.rules import Rules, State
 
@@ -23,6 +23,8 @@ OFFSETS = np.cumsum([0, *SIZES[:-1]])
 """Where each field begins in a one-hot vector of all of them."""
 _IN_HAND, _ELSEWHERE = len(RECEPTACLES), len(RECEPTACLES) + 1
 HELD, _FIRST_DOOR, FIRST_OBJECT = 1, 2, 2 + len(MARKERS)
+PICKS = slice(SKILL_INDEX["pick", 0], SKILL_INDEX["pick", 0] + len(CATEGORIES))
+"""The skills that pick, in the order of the categories."""
 
 
 def symbols_of(rules: Rules, state: State) -> Symbols:

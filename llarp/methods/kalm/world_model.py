@@ -1,6 +1,7 @@
 """A language model in which a state or a skill takes one position, and its four grounding tasks.
 
-Shapes: N positions, D model width, A skills, F fields of a state, V values of the largest field.
+Shapes: N positions, D model width, A skills, F fields of a state, V values of the largest field,
+S values of all fields.
 """
 
 from collections.abc import Iterable, Sequence
@@ -10,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, one_hot
 
 from language_rearrangement import SKILLS
 from llarp.devices import send
@@ -108,12 +109,8 @@ class WorldModel(nn.Module):
 
     def state_logits(self, hidden_ND: Tensor, before: Sequence[int | Symbols]) -> Tensor:
         """NFV. Most fields stay as they were `before`, so each has a learned bonus for that."""
-        value_V, device = np.arange(max(SIZES)), self.device
-        exists_FV = value_V < np.array(SIZES)[:, None]
-        output_FV = send((OFFSETS[:, None] + value_V) * exists_FV, device)
-        bonus_NFV = send(np.array(before)[..., None] == value_V, device) * self.staying(hidden_ND)[..., None]
-        logits_NFV: Tensor = self.state_out(hidden_ND)[:, output_FV] + bonus_NFV
-        return logits_NFV.masked_fill(send(~exists_FV, device), -torch.inf)
+        before_NF = send(np.array(before), self.device)
+        return self._by_field(self.state_out(hidden_ND), self.staying(hidden_ND), before_NF)
 
     def losses(self, sequences: Sequence[Sequence[Item]]) -> dict[str, Tensor]:
         """Each kind of target's mean cross-entropy, and the weighted `total`. A state sums its fields."""
@@ -137,6 +134,13 @@ class WorldModel(nn.Module):
         return losses | {
             "total": torch.stack([_LOSS_WEIGHTS[kind] * loss for kind, loss in losses.items()]).sum()
         }
+
+    def _by_field(self, outputs_NS: Tensor, staying_NF: Tensor, before_NF: Tensor) -> Tensor:
+        value_V = np.arange(max(SIZES))
+        exists_FV = value_V < np.array(SIZES)[:, None]
+        output_FV = send((OFFSETS[:, None] + value_V) * exists_FV, self.device)
+        logits_NFV = outputs_NS[:, output_FV] + one_hot(before_NF, max(SIZES)) * staying_NF[..., None]
+        return logits_NFV.masked_fill(send(~exists_FV, self.device), -torch.inf)
 
     def _embed_skills(self, skills_N: Tensor) -> Tensor:
         embedded_ND: Tensor = self.skill_in(skills_N)
