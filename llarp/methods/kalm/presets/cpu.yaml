@@ -1,6 +1,12 @@
-# The first layers of SmolLM2-135M, and policies that point at objects, on two cores.
+# SmolLM2-135M with heads that name objects, and policies that point at them, on two cores.
 data:
   consistent: true
+grounding:
+  layers: null
+  heads: names
+  epochs: 1
+  learning_rate: 2.0e-4
+  head_rate: 1.0e-3
 offline:
   network: pointer
   annealed: true
