@@ -44,7 +44,7 @@ benchmark:
     command: llarp train preset=llarp policy.blind=true run.seed=SEED run.dir=runs/llarp_blind-SEED
   - name: "`llarp`, random layers"
     folders: llarp_random-?
-    command: llarp train preset=llarp policy.pretrained=embeddings run.dir=runs/llarp_random-0
+    command: llarp train preset=llarp policy.pretrained=embeddings run.seed=SEED run.dir=runs/llarp_random-SEED
   - name: "`llarp`, first six layers"
     folders: llarp_first-?
     command: llarp train preset=llarp policy.layers=6 run.seed=SEED run.dir=runs/llarp_first-SEED
