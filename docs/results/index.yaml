@@ -146,13 +146,13 @@ harder:
   - name: "`llarp_harder`"
     folders: llarp_harder-?
     command: >-
-      llarp train preset=llarp_harder run.eval_episodes=0 run.dir=runs/llarp_harder-0;
-      llarp eval policy=runs/llarp_harder-0 splits=[train] count=500
+      llarp train preset=llarp_harder run.eval_episodes=0 run.seed=SEED run.dir=runs/llarp_harder-SEED;
+      llarp eval policy=runs/llarp_harder-SEED splits=[train] count=500
   - name: "`llarp_harder`, blind"
     folders: llarp_harder_blind-?
     command: >-
-      llarp train preset=llarp_harder policy.blind=true run.eval_episodes=0 run.dir=runs/llarp_harder_blind-0;
-      llarp eval policy=runs/llarp_harder_blind-0 splits=[train] count=500
+      llarp train preset=llarp_harder policy.blind=true run.eval_episodes=0 run.seed=SEED run.dir=runs/llarp_harder_blind-SEED;
+      llarp eval policy=runs/llarp_harder_blind-SEED splits=[train] count=500
   - name: "`llarp_harder`, twice the steps, γ 0.92"
     folders: llarp_harder_longer-?
     command: >-
