@@ -158,6 +158,11 @@ harder:
     command: >-
       llarp train preset=llarp_harder run.total_steps=144000 ppo.gamma=0.92 run.eval_episodes=0 run.dir=runs/llarp_harder_longer-0;
       llarp eval policy=runs/llarp_harder_longer-0 splits=[train] count=500
+  - name: "`llarp_harder`, twice the steps, γ 0.92, blind"
+    folders: llarp_harder_longer_blind-?
+    command: >-
+      llarp train preset=llarp_harder run.total_steps=144000 ppo.gamma=0.92 precision=fp32 policy.blind=true run.eval_episodes=0
+      run.dir=runs/llarp_harder_longer_blind-0; llarp eval policy=runs/llarp_harder_longer_blind-0 splits=[train] count=500
 babyai:
   - name: "`llarp_babyai`"
     curve: GoToLocal, llarp_babyai
