@@ -31,6 +31,12 @@ def mean_of(samples: Sequence[float]) -> Figure:
     return Figure(fmean(samples), fmean(samples) - half, fmean(samples) + half)
 
 
+def mean_percent(shares: Sequence[float]) -> Figure:
+    """Of shares from 0 to 1. Student's interval knows no bounds, so it is cut at 0 and 100."""
+    value, low, high = mean_of([100 * share for share in shares])
+    return Figure(value) if low is None or high is None else Figure(value, max(low, 0.0), min(high, 100.0))
+
+
 def gap_between(samples: Sequence[float], others: Sequence[float]) -> Figure:
     """Of paired samples."""
     return mean_of([one - other for one, other in zip(samples, others, strict=True)])

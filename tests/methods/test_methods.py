@@ -39,6 +39,12 @@ def test_intervals_by_hand():
     ]
 
 
+def test_the_interval_of_a_percentage_stays_between_0_and_100():
+    assert tables.mean_percent([0.98, 0.99, 1]) == pytest.approx((99, 96.516, 100), abs=1e-3)
+    assert tables.mean_percent([0, 0.01, 0.02]) == pytest.approx((1, 0, 3.484), abs=1e-3)
+    assert tables.mean_percent([0.5]) == (50, None, None)
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [
