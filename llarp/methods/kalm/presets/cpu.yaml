@@ -9,6 +9,7 @@ grounding:
   head_rate: 1.0e-3
 offline:
   network: pointer
+  seeds: 1
   annealed: true
   updates: 3000
   bc_rate: 4.0e-3
