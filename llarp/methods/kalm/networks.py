@@ -75,7 +75,7 @@ class Pointer(Scorer):
         seen = [said_NKD.flatten(1), _LOUD * found_NKP.flatten(1), _one_hot(states_NF[:, :FIRST_OBJECT])]
         scores_NA, picking_NK = self.layers(torch.cat(seen, dim=1)).split([len(SKILLS), _SLOTS], dim=1)
         picks_NC = (picking_NK[..., None] + (pointed_NKC + 1e-6).log()).logsumexp(dim=1)
-        return scores_NA.slice_scatter(picks_NC, 1, PICKS.start, PICKS.stop)
+        return torch.slice_scatter(scores_NA, picks_NC, 1, PICKS.start, PICKS.stop)
 
 
 def _mlp(inputs: int, outputs: int) -> nn.Sequential:
