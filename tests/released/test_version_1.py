@@ -74,7 +74,12 @@ def test_a_methods_finished_folder_gives_its_tables_again(llarp, tmp_path, metho
     shutil.copytree(V1 / method, tmp_path / method)
     (tables := tmp_path / method / "tables.json").unlink()
     assert llarp(method, f"config={method}/config.yaml")[0] == 0
-    assert json.loads(tables.read_text())["tables"] == stored_json(f"{method}/tables.json")["tables"]
+    expected = stored_json(f"{method}/tables.json")["tables"]
+    if method == "kalm":
+        # Version 1 let these two percentages' intervals run below 0 and past 100.
+        for column in ("legal steps", "states foreseen"):
+            expected["Imagined rollouts, %"]["multiple_rearrangements"][column][1:] = [0, 100]
+    assert json.loads(tables.read_text())["tables"] == expected
     assert metrics(tmp_path / method) == metrics(V1 / method), "no part is done again"
 
 
