@@ -1,4 +1,4 @@
-"""All that is worth measuring on a card, within eight minutes and with no network. `make gpu` runs it.
+"""All that is worth measuring on a card, within nine minutes and with no network. `make gpu` runs it.
 
 python benchmarks/gpu.py FOLDER [--rehearse] [key=value ...]
 
@@ -50,6 +50,15 @@ LEARNING = [
     "wandb.mode=disabled",
     "device=cuda",
 ]
+SEMLANG = [
+    "preset=semlang",
+    "world=builtin",
+    "episodes=null",
+    "policy.language=random:7b",
+    "policy.vision=random:vit_large_patch14_clip_336",
+    "ppo.wait_for_share=1",
+    "device=cuda",
+]
 TINY = [
     "policy.language=random:tiny",
     "policy.image_size=32",
@@ -62,9 +71,10 @@ TINY = [
 
 
 def stages(scratch: Path, rehearses: bool, more: list[str]) -> list[tuple[str, int, list[str]]]:
-    """Each one's name, its most seconds, and its arguments. The seconds add up to 470."""
+    """Each one's name, its most seconds, and its arguments. The seconds add up to 550."""
     learning = [*LEARNING, *TINY * rehearses]
     paper = [*PAPER, *[*TINY, "policy.vision=random:test_vit"] * rehearses, *more]
+    semlang = [*SEMLANG, *[*TINY, "policy.vision=random:test_vit", "ppo.rollout_steps=4"] * rehearses]
     bench = ["-m", "llarp", "bench", "train", "repeats=1"]
     speed = [str(ROOT / "benchmarks/speed.py")]
     late = "policy.step_layers=1" if rehearses else "policy.step_layers=6"
@@ -75,6 +85,7 @@ def stages(scratch: Path, rehearses: bool, more: list[str]) -> list[tuple[str, i
         ("compiled", 115, [*speed, str(scratch / "compiled.json"), *paper, "compile=true"]),
         ("learning", 45, ["-m", "llarp", "train", *learning, f"run.dir={scratch / 'run'}"]),
         ("late_entry", 45, [*speed, str(scratch / "late_entry.json"), *paper, late]),
+        ("semlang", 80, [*speed, str(scratch / "semlang.json"), *semlang]),
     ]
 
 

@@ -11,6 +11,7 @@ from language_rearrangement.envs import RearrangementVectorEnv
 from llarp import Actor, Policy
 from llarp.common.ranks import Ranks
 from llarp.config.parsing import train_settings
+from llarp.envs.protocol import interface_of
 from llarp.policy.spans import Spans
 from llarp.rl.collection import Collector, collect
 from llarp.rl.ppo import PPO
@@ -78,7 +79,10 @@ def tiny_policy(env, shaken=True, **settings):
     torch.manual_seed(0)
     precision = "fp32" if settings.get("step_layers") else "auto"
     policy = Policy(
-        dataclasses.replace(SMOKE.policy, **settings), env.metadata["skills"], precision=precision
+        dataclasses.replace(SMOKE.policy, **settings),
+        env.metadata["skills"],
+        interface=interface_of(env),
+        precision=precision,
     )
     if shaken:
         for weight in policy.trained_parameters().values():

@@ -16,6 +16,7 @@ from transformers import DynamicCache
 
 from language_rearrangement import MAX_STEPS
 from llarp.common.devices import fused_attention, to_device
+from llarp.envs.protocol import Action
 from llarp.models.loading import CACHE_ARGUMENT
 from llarp.models.onednn import use_stock_kernels
 from llarp.models.stock_layers import twin
@@ -131,9 +132,10 @@ class PlainActor(Actor):
     def observe(
         self,
         observation: Mapping[str, Any],
-        previous_skills: Mapping[int, int | None],
+        previous_skills: Mapping[int, Action | None],
         frame_since: object = None,
         training_seeds: Sequence[int] | None = None,
+        scores: bool = True,
     ) -> Decision:
         rows = list(previous_skills)
         policy = self.policy
@@ -152,7 +154,7 @@ class PlainActor(Actor):
         self._last = list(policy.decide(hidden[:, -1], tokens_BSD, spans))
         return self.refresh_cache(rows)
 
-    def refresh_cache(self, rows: Sequence[int]) -> Decision:
+    def refresh_cache(self, rows: Sequence[int], scores: bool = True) -> Decision:
         """It goes on with the cache of the old weights, which costs nothing."""
         return Decision(*(part[rows] for part in self._last))
 
@@ -167,7 +169,7 @@ class PlainActor(Actor):
             # The reference implementation has no reply, so the baseline computes it in our way.
             for instruction, ours in zip(read, self.policy.language.instructions(texts), strict=True):
                 instruction.reply = ours.reply
-        self._begin(rows, texts, read, training_seeds)
+        self._begin(rows, texts, read, training_seeds and [training_seeds[row] for row in rows])
         if self._stock is None:
             self._stock = fresh
             self._real_BT = real

@@ -24,7 +24,7 @@ from llarp.training.learner import Learner
 MakeEnvs = Callable[[TrainSettings, Sequence[Episode]], Any]
 
 _MOST_POOL = 5000
-_NEVER = Goal("OR", ())
+NEVER = Goal("OR", ())
 
 
 def compare(settings: BenchSettings, make_envs: MakeEnvs) -> dict[str, Any]:
@@ -35,6 +35,8 @@ def compare(settings: BenchSettings, make_envs: MakeEnvs) -> dict[str, Any]:
     settings = dataclasses.replace(settings, task=TaskSettings(patience=None), policy=unread)
     if settings.policy.core != "transformer" or settings.env or settings.run.imitation_steps:
         raise InputError("the benchmark compares PPO on transformer policies, on Language Rearrangement.")
+    if settings.policy.head == "words" or settings.policy.vision == "own" or settings.policy.step_prompt:
+        raise InputError("the reference implementation has no words among its steps. Run: llarp bench words")
     skills = [(skill.verb, skill.argument) for skill in SKILLS]
     policies = {}
     for name, kind in (("ours", Policy), ("baseline", PlainPolicy)):
@@ -84,7 +86,7 @@ def compare(settings: BenchSettings, make_envs: MakeEnvs) -> dict[str, Any]:
         }
 
     races = {
-        "full_episodes": race([dataclasses.replace(episode, goal=_NEVER) for episode in pool], short=False),
+        "full_episodes": race([dataclasses.replace(episode, goal=NEVER) for episode in pool], short=False),
         "short_episodes": race(pool, short=True),
     }
     speedups = {

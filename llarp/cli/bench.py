@@ -13,7 +13,7 @@ from rich.table import Table
 
 from language_rearrangement import InputError, storage
 from language_rearrangement.storage import user_path
-from llarp.bench import host, training, worlds
+from llarp.bench import host, training, words, worlds
 from llarp.common.devices import choose_device
 from llarp.config.settings import BenchSettings
 from llarp.envs.rearrangement import make_world, training_envs
@@ -32,7 +32,9 @@ def run(settings: BenchSettings, console: Console) -> None:
     device = choose_device(settings.device)
     if device.type == "cuda":
         torch.cuda.set_device(device)
-    figures = {"train": _training, "sim": _worlds, "host": _host}[settings.what](settings, console)
+    figures = {"train": _training, "sim": _worlds, "host": _host, "words": _words}[settings.what](
+        settings, console
+    )
     machine = {
         "gpu": torch.cuda.get_device_name(device) if device.type == "cuda" else None,
         "cpu": torch.cpu.get_capabilities().get("cpu_name", platform.machine()),
@@ -70,6 +72,17 @@ def _training(settings: BenchSettings, console: Console) -> dict[str, Any]:
         console.print(
             f"speedup_{kind}: {figures[f'speedup_{kind}']:.2f} (turns: {min(turns):.2f} to {max(turns):.2f})"
         )
+    return figures
+
+
+def _words(settings: BenchSettings, console: Console) -> dict[str, Any]:
+    figures = words.compare(settings, training_envs)
+    table = Table("episodes", "words", "tied", "generate", "words / tied", "words / generate", box=box.SIMPLE)
+    table.title = "steps a second"
+    for name, rates in zip(("32 steps", "the planner's"), figures.values(), strict=True):
+        ratios = (rates["words"] / rates[other] for other in ("tied", "generate"))
+        table.add_row(name, *(f"{figure:.2f}" for figure in (*rates.values(), *ratios)))
+    console.print(table)
     return figures
 
 

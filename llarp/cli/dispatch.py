@@ -34,6 +34,7 @@ COMMANDS = {
         parsing.train_settings,
     ),
     "eval": _Command("Score a policy or a named agent.", parsing.eval_settings),
+    "record": _Command("Write the episodes of any agent as a Minari dataset.", parsing.record_settings),
     "episodes": _Command(
         "Check episodes or a task file, convert them, or export their scenes.", parsing.episodes_settings
     ),

@@ -20,7 +20,9 @@ from language_rearrangement.worlds.habitat import WorkerError, installation
 from language_rearrangement.worlds.habitat.export import export_apartments
 from llarp.config.settings import DownloadSettings, TrainSettings
 from llarp.envs.contract import examine
+from llarp.envs.making import names_in
 from llarp.envs.rearrangement import make_world
+from llarp.models.settings import OWN
 
 
 def run(settings: TrainSettings, console: Console) -> int:
@@ -95,15 +97,24 @@ def _vision_model(settings: TrainSettings) -> str:
     import torch
 
     from llarp.models.vision import Vision
+    from llarp.models.vlm import Vlm
     from llarp.policy.parts import vision_output
 
+    if settings.policy.vision == OWN:
+        vlm = Vlm(settings.policy.language, None, settings.policy.image_size)
+        return f"that of {vlm.name}, {vlm.tokens_a_side**2} tokens a frame"
     vision = Vision(settings.policy, torch.float32, vision_output(settings.policy))
     return f"{settings.policy.vision}, {vision.shape[-1]} features"
 
 
 def _episodes(settings: TrainSettings) -> str:
     if settings.env:
-        return " ".join(examine(settings.env, settings.env_kwargs).notes) or settings.env
+        return (
+            " ".join(
+                note for name in names_in(settings.env) for note in examine(name, settings.env_kwargs).notes
+            )
+            or settings.env
+        )
     if settings.episodes and not user_path(settings.episodes).exists():
         raise InputError(
             f"there is no {settings.episodes}. Give episodes=FILE, or episodes=null to generate them."

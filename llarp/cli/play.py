@@ -109,10 +109,12 @@ class _Game:
             rngs = {0: np.random.default_rng(self._settings.seed if typed else episode.seed)}
             start = [animation.Shot(observation["image"][0], sentence, "start", lingers=True)]
             while not ended:
-                skill = None
+                skill: int | None = None
                 choices = ""
                 if agent:
-                    (skill,) = agent.act(Turn(observation, {0: previous}, rngs))
+                    (action,) = agent.act(Turn(observation, {0: previous}, rngs))
+                    assert isinstance(action, int)
+                    skill = action
                     choices = (
                         "  [" + ", ".join(f"{names[s]} {share:.0%}" for s, share in agent.choices[0]) + "]"
                     )

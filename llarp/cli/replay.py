@@ -1,6 +1,7 @@
 """`llarp replay`."""
 
 import dataclasses
+import json
 from contextlib import closing
 from functools import partial
 from typing import Any
@@ -16,10 +17,11 @@ from llarp.common.terminal import cell
 from llarp.config.settings import ReplaySettings
 from llarp.envs.contract import examine
 from llarp.envs.gymnasium_batch import Trial
-from llarp.envs.protocol import Env
+from llarp.envs.making import names_in
+from llarp.envs.protocol import Action, Env, interface_of
 from llarp.envs.rearrangement import make_world
 from llarp.evaluation import animation, results, stored_env
-from llarp.evaluation.agents import skill_names
+from llarp.evaluation.agents import as_batch, names_on_offer, skill_names
 from llarp.evaluation.evaluate import environment
 from llarp.evaluation.lookup import episode_with
 from llarp.evaluation.runner import Case, Played
@@ -40,7 +42,7 @@ def run(settings: ReplaySettings, console: Console) -> None:
     its_env = summary.get("env") or (None if record["scene"] else summary["world"].rpartition(":")[2])
     stored = {"env": its_env, "env_kwargs": summary.get("env_kwargs")}
     env, keywords = stored_env.chosen(settings.env, settings.env_kwargs, stored, str(folder))
-    if env and not examine(env, keywords).follows_seed:
+    if env and not all(examine(name, keywords).follows_seed for name in names_in(env)):
         raise InputError(f"{env} does not follow its seed, so its episodes cannot be played again.")
     where = "habitat" if "habitat" in summary["world"].lower() and not env else "builtin"
     settings = dataclasses.replace(settings, world=where, env=env, env_kwargs=keywords)
@@ -49,33 +51,40 @@ def run(settings: ReplaySettings, console: Console) -> None:
         make_env = partial(environment, settings, world, {"require_stop": summary["require_stop"]})
         case = _case(record, summary, world)
         with closing(make_env([case], 1, 16, "none")) as checking:
-            names = skill_names(checking)
-            skills = list(map(names.index, record["skills"]))
-            if not _comes_out_the_same(checking, skills, record):
+            skills = _played_again(checking, record, has_success=summary["measure"] == "success")
+            if skills is None:
                 raise InputError(
                     "the episode does not come out as it did. Its file or its world has changed."
                 )
         texts = {"0": record["instruction"], **record.get("later_instructions", {})}
-        played = Played(case, skills, record["valid"], success=record["success"], instructions=texts)
-        film = list(animation.shots([played], make_env, names))
+        played = Played(
+            case, skills, record["valid"], record["rewards"], record["success"], instructions=texts
+        )
+        played.names = record["skills"]
+        played.cause = record.get("cause")
+        film = list(animation.shots([played], make_env))
     out = video.write(film)
     console.print(*map(cell, results.story(record)), f"Wrote {out}.", sep="\n")
 
 
-def _comes_out_the_same(env: Env, skills: list[int], record: dict[str, Any]) -> bool:
-    """In its instruction, in each step's validity and reward, and in its verdict."""
+def _played_again(env: Env, record: dict[str, Any], has_success: bool) -> list[Action] | None:
+    """Its actions, or None if it differs in its instruction, a step's validity or reward, or its verdict."""
     observation, info = env.reset()
     if observation["instruction"][0] != record["instruction"]:
-        return False
+        return None
+    interface = interface_of(env)
+    skills: list[Action] = []
     has_ended = False
-    for skill, was_valid, reward in zip(skills, record["valid"], record["rewards"], strict=True):
-        if has_ended:
-            return False
-        _, rewards, terminated, truncated, info = env.step(np.array([skill]))
+    for name, was_valid, reward in zip(record["skills"], record["valid"], record["rewards"], strict=True):
+        names = names_on_offer(skill_names(env), observation, 0)
+        if has_ended or not (interface.action_width or name in names):
+            return None
+        skills.append(json.loads(name) if interface.action_width else names.index(name))
+        observation, rewards, terminated, truncated, info = env.step(as_batch({0: skills[-1]}, 1, interface))
         if info["valid"][0] != was_valid or not np.isclose(rewards[0], reward):
-            return False
+            return None
         has_ended = terminated[0] or truncated[0]
-    return bool(info["success"][0] == record["success"])
+    return skills if not has_success or info["success"][0] == record["success"] else None
 
 
 def _case(record: dict[str, Any], summary: dict[str, Any], world: World) -> Case:

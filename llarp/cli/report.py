@@ -45,14 +45,17 @@ def run(settings: ReportSettings, console: Console) -> None:
     first = compared[0]
     for method in compared:
         table = Table(box=box.SIMPLE, title=cell(method["name"]), padding=(0, 0, 0, 1))
-        for name in ("split", "success", "sd", "eff."):
+        has_success = method["measure"] == "success"
+        scale = 100 if has_success else 1
+        for name in ("split", method["measure"], "sd", *["eff."] * has_success):
             table.add_column(name, no_wrap=name != "split")
         if method is not first:
             table.add_column(cell(f"against {first['name']}"), no_wrap=True)
         for name, score in method["scores"].items():
-            spread = "" if score["seed_sd"] is None else f"{100 * score['seed_sd']:.1f}"
+            spread = "" if score["seed_sd"] is None else f"{scale * score['seed_sd']:.1f}"
             gap = [_interval(method["differences"].get(name), "+.1f")] if method is not first else []
-            table.add_row(cell(name), _interval(score, ".1f"), spread, f"{score['efficiency']:.2f}", *gap)
+            efficiency = [f"{score['efficiency']:.2f}"] if has_success else []
+            table.add_row(cell(name), _interval(score, ".1f"), spread, *efficiency, *gap)
         console.print(table, cell(" ".join(method["notes"])))
     console.print(f"Wrote {out}.")
 
@@ -68,7 +71,7 @@ def _is_ours(path: Path) -> bool:
     mark = tables.MARK.encode()
     # A paper that has pasted a table in has the mark further down.
     return (
-        content.startswith(tables.CSV_HEADING.encode())
+        content.startswith(tuple(tables.csv_heading(measure).encode() for measure in ("success", "return")))
         or mark in content[: None if path.suffix.lower() in _FIGURES else 50]
     )
 
@@ -76,6 +79,5 @@ def _is_ours(path: Path) -> bool:
 def _interval(score: dict[str, Any] | None, form: str) -> str:
     if score is None:
         return ""
-    return "{} ({} to {})".format(
-        *(format(100 * share, form) for share in (score["success"], *score["ci95"]))
-    )
+    scale, mean = (100, score["success"]) if "success" in score else (1, score["return"])
+    return "{} ({} to {})".format(*(format(scale * x, form) for x in (mean, *score["ci95"])))

@@ -19,6 +19,8 @@ from language_rearrangement.worlds import World
 from llarp.common.memory import check_fits
 from llarp.common.ranks import Ranks
 from llarp.config.settings import EvalSettings, MachineSettings, TrainSettings
+from llarp.demonstrations.dataset import Dataset
+from llarp.demonstrations.playback import Playback
 from llarp.envs.rearrangement import (
     check_alone_with_env,
     examined,
@@ -91,6 +93,7 @@ def _run_in(
         final, count=settings.run.validation_episodes, seed=1, gif_episodes=3, report_frames=0
     )
     # Episodes that cannot be played are refused now, and not after training.
+    dataset = _dataset(settings)
     findings = examined(settings, console)
     episodes = () if settings.env else _episodes(settings, world, console)
     validates = 0 < settings.run.validate_every <= settings.run.total_steps
@@ -131,19 +134,22 @@ def _run_in(
         validation_instructions=[episode.instruction for episode in validation.episodes]
         if validation
         else (),
-        trained_on=_trained_on(settings, world, len(episodes), seen),
+        trained_on=_with_demonstrations(_trained_on(settings, world, len(episodes), seen), dataset),
         begun=begun,
         validate=validate,
         callbacks=callbacks,
-        digests=lambda: _digests(settings),
+        digests=lambda: _digests(settings) | ({"run.demonstrations": dataset.digest} if dataset else {}),
     )
     with ExitStack() as stack:
         batches = training_envs(settings, _in_arrangements(settings, episodes), world, findings)
         envs = [stack.enter_context(closing(env)) for env in batches]
-        trainer = Trainer(settings, envs, hooks, folder, ranks, console)
+        playback = (
+            Playback(dataset, envs[0], settings.ppo.num_envs, settings.policy.image_size) if dataset else None
+        )
+        trainer = Trainer(settings, envs, hooks, folder, ranks, console, playback)
         stop = trainer.train()
     policy = trainer.policy
-    del trainer  # With it go the episodes in flight, before the evaluation begins its own.
+    del trainer, playback  # With it go the episodes in flight, before the evaluation begins its own.
     metrics = json.loads(ranks.on_first(lambda: json.dumps(folder.read_log()).encode()))
     if stop > 0:
         console.print(f"Saved on signal {stop}. The same command resumes.")
@@ -157,6 +163,28 @@ def _run_in(
         ranks.on_first(lambda: policy.save_pretrained(folder.policy))
         metrics[-1:] = [last | results.scores(summary, "eval") for last in metrics[-1:]]
     return Outcome(policy, metrics, 0)
+
+
+def _dataset(settings: TrainSettings) -> Dataset | None:
+    if not settings.run.demonstrations:
+        if settings.ppo.demonstration_weight:
+            raise InputError("ppo.demonstration_weight needs run.demonstrations.")
+        return None
+    if not (settings.run.imitation_steps or settings.ppo.demonstration_weight):
+        raise InputError(
+            "say how to learn from run.demonstrations: first, with run.imitation_steps, or beside the objective, "
+            "with ppo.demonstration_weight."
+        )
+    return Dataset(settings.run.demonstrations)
+
+
+def _with_demonstrations(trained_on: dict[str, Any], dataset: Dataset | None) -> dict[str, Any]:
+    if dataset is None:
+        return trained_on
+    about = dataset.about()
+    for key in ("families", "evaluation_splits"):
+        trained_on[key] = list(dict.fromkeys([*(trained_on[key] or ()), *about.pop(key)]))
+    return trained_on | {"demonstrations": about}
 
 
 def _digests(settings: TrainSettings) -> dict[str, str]:
@@ -190,6 +218,7 @@ def _check_alone_with_env(settings: TrainSettings) -> None:
         **{"task.families": settings.task.families, "task.require_stop": settings.task.require_stop},
         **{
             "run.imitation_steps": settings.run.imitation_steps
+            and not settings.run.demonstrations
             and not wrapped_world(str(settings.env), settings.env_kwargs)
         },
     )

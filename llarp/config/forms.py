@@ -7,6 +7,7 @@ from types import NoneType, UnionType
 from typing import Any, Union, get_args, get_origin
 
 from language_rearrangement import textfiles
+from language_rearrangement.errors import InputError
 from language_rearrangement.textfiles import Entry
 
 FLAG = object()
@@ -62,6 +63,17 @@ def meant(value: object, key: str, kind: Any) -> object:
     if wanted is bool and isinstance(value, str | int):
         return _truth(str(value).strip())
     return value
+
+
+def listed(value: object, key: str) -> list[str]:
+    """The names in a value that is written as a list, and otherwise none."""
+    value = _plain(value)
+    if not (isinstance(value, list | tuple) or (isinstance(value, str) and value.startswith("["))):
+        return []
+    try:
+        return list(map(str, _items(value)))
+    except ValueError as error:
+        raise InputError(f"{key} cannot be {value!r:.200}: {error}") from error
 
 
 def untyped(value: object, home: str) -> object:

@@ -9,7 +9,7 @@ from typing import TypeVar
 from language_rearrangement.catalogue import MAX_STEPS
 from language_rearrangement.errors import InputError
 from language_rearrangement.storage import user_path
-from llarp.config import plugins, presets, schema, words
+from llarp.config import forms, implied, plugins, presets, schema, words
 from llarp.config.settings import (
     BenchSettings,
     DownloadSettings,
@@ -18,6 +18,7 @@ from llarp.config.settings import (
     ImportSettings,
     MachineSettings,
     PlaySettings,
+    RecordSettings,
     ReplaySettings,
     ReportSettings,
     TrainSettings,
@@ -26,7 +27,8 @@ from llarp.config.words import Flat, Given
 from llarp.storage import saved_policy, upgrade
 
 KEPT_ON_RESUMING = "policy.preprocessing", "policy.adapter"
-"""Their defaults differ between releases, so they may come from the run's folder: see `_implied`."""
+"""Their defaults differ between releases, so they may come from the run's folder: see `_by_the_run_so_far`."""
+_CHECKPOINTS = "checkpoints/update-*.safetensors"
 _BACKBONES = ("language", "layers", "step_layers", "pretrained", "vision")
 _HOST_BENCH: Flat = {
     "device": "cpu",
@@ -53,12 +55,6 @@ _HOST_BENCH: Flat = {
     "ppo.env_workers": 8,
 }
 """A GPU's set-up for the paper's architecture, with models too small to count."""
-_ELSEWHERE: Flat = {
-    "policy.preamble": None,
-    "policy.prompt": "Task: {instruction}\nNext comes the",
-    "policy.replies": False,
-    "policy.trust": False,
-}
 _Machine = TypeVar("_Machine", bound=MachineSettings)
 _Training = TypeVar("_Training", bound=TrainSettings)
 
@@ -69,7 +65,8 @@ def train_settings(given: Given) -> TrainSettings:
 
 
 def bench_settings(given: Sequence[str]) -> BenchSettings:
-    preset, chosen = _preset_and_the_rest(words.bare_as("what", given))
+    typed = words.bare_as("what", given)
+    preset, chosen = _preset_and_the_rest(typed, "words" if "what=words" in typed else presets.DEFAULT)
     is_host = words.text_of(chosen.get("what")) == "host"
     # A rollout as long as an episode, as in the paper: a shorter one would add to the baseline's padding.
     rollout = {"ppo.rollout_steps": MAX_STEPS}
@@ -87,6 +84,10 @@ def stored_train_settings(stored: Mapping[str, object]) -> TrainSettings:
 
 def eval_settings(given: Given) -> EvalSettings:
     return _after_imports(EvalSettings, words.with_config_file(given))
+
+
+def record_settings(given: Given) -> RecordSettings:
+    return _after_imports(RecordSettings, words.with_config_file(given))
 
 
 def episodes_settings(given: Sequence[str]) -> EpisodesSettings:
@@ -121,70 +122,65 @@ def download_settings(given: Sequence[str]) -> DownloadSettings:
     return schema.build(DownloadSettings, words.with_config_file(given))
 
 
-def _preset_and_the_rest(given: Given) -> tuple[object, Flat]:
+def _preset_and_the_rest(given: Given, default: str = presets.DEFAULT) -> tuple[object, Flat]:
     file, typed = words.layers(given)
     if words.is_whole(file):
         file = upgrade.run_settings(file)
     chosen = words.overlaid(file, typed)
-    return chosen.pop("preset", presets.DEFAULT), chosen
+    return chosen.pop("preset", default), chosen
 
 
 def _training(kind: type[_Training], base: Flat, chosen: Flat, default_folder: str) -> _Training:
+    base = _with_envs_joined(base)
+    chosen = _with_envs_joined(chosen)
     settings = _after_imports(kind, words.overlaid(base, chosen))
     # Before a saved policy's settings come in: only what the user has named may be imported.
     named = settings.policy.adapter, settings.policy.head, *(settings.policy.extensions or ())
     plugins.import_modules(plugins.modules_of([*named, settings.algorithm]))
     folder = settings.run.dir or words.sweep_folder() or default_folder
-    implied = _for_another_world(settings, chosen) | _implied(settings, user_path(folder))
-    if implied:
-        settings = schema.build(kind, words.overlaid(base, implied, chosen))
-        _check_backbones(settings, implied)
+    saved = user_path(folder) / "policy", *sorted(user_path(folder).glob(_CHECKPOINTS), reverse=True)
+    own = next(filter(None, map(_settings_in, saved)), {})
+
+    def with_more(more: Flat) -> _Training:
+        nonlocal base
+        base = words.overlaid(base, more)
+        return schema.build(kind, words.overlaid(base, chosen)) if more else settings
+
+    seen = implied.glance_at(settings)
+    settings = with_more(implied.by_the_environment(settings, seen))
+    if settings.run.start_from:
+        # With a policy of its own, a run resumes even if what it started from is gone.
+        inherited = own or _settings_in(settings.run.start_from)
+        settings = with_more(inherited)
+        _check_backbones(settings, inherited)
+    settings = with_more(implied.by_the_actions(settings, seen))
+    if not settings.run.start_from:
+        settings = with_more(implied.by_the_parts(settings))
+        settings = with_more(_by_the_run_so_far(own, settings))
     settings.run.dir = folder
     _complete(settings)
     return settings
 
 
-def _for_another_world(settings: TrainSettings, chosen: Flat) -> Flat:
-    """The prompt and the reply of `llarp` are about carrying things in a house. Its trust is for Habitat."""
-    if not settings.env:
-        return {}
-    given = schema.values(settings)
-    of_llarp = schema.values(schema.build(TrainSettings, presets.read(presets.DEFAULT)))
-    neutral = {key: x for key, x in _ELSEWHERE.items() if given[key] == of_llarp[key] and key not in chosen}
-    if not neutral:
-        return {}
-    from llarp.envs.wrapped_benchmark import has_the_benchmarks_verbs  # Slow to import.
-
-    # What is wrong with an environment is said when it is examined.
-    with suppress(InputError):
-        if has_the_benchmarks_verbs(settings.env, settings.env_kwargs):
-            return {}
-    return neutral
-
-
-def _implied(settings: TrainSettings, folder: Path) -> Flat:
-    """What follows from the other settings and from the run so far. Anything that is given overrides it."""
-    saved = folder / "policy", *sorted(folder.glob("checkpoints/update-*.safetensors"), reverse=True)
-    own = next(filter(None, map(_settings_in, saved)), {})
-    if settings.run.start_from:
-        # With a policy of its own, a run resumes even if what it started from is gone.
-        return own or _settings_in(settings.run.start_from)
-    implied: Flat = {"policy.preprocessing": own["policy.preprocessing"]} if own else {}
-    policy = settings.policy
-    if policy.replies and (policy.core == "lstm" or policy.train_language or not policy.own_state):
-        implied["policy.replies"] = False
-    if policy.whereabouts and not policy.own_state:
-        implied["policy.whereabouts"] = False
+def _by_the_run_so_far(own: Flat, settings: TrainSettings) -> Flat:
+    """`own` are the settings of the policy in the run's folder."""
+    found: Flat = {"policy.preprocessing": own["policy.preprocessing"]} if own else {}
     if settings.env and settings.policy.chosen_adapter == "none" and own.get("policy.adapter") != "auto":
         # Validity shows the frame only where skills fail, and in another environment none may.
-        implied["policy.adapter"] = "mlp"
-    return implied
+        found["policy.adapter"] = "mlp"
+    return found
 
 
 def _after_imports(kind: type[_Machine], given: Flat) -> _Machine:
     """The modules come first, since they may register what other settings name."""
     plugins.import_modules(schema.build(ImportSettings, {"imports": given.get("imports")}).imports or ())
-    return schema.build(kind, given)
+    return schema.build(kind, _with_envs_joined(given))
+
+
+def _with_envs_joined(given: Flat) -> Flat:
+    """`env=[A,B]` is kept as the text `A,B`."""
+    names = forms.listed(given.get("env"), "env")
+    return given | {"env": ",".join(names)} if names else given
 
 
 def _complete(settings: TrainSettings) -> None:

@@ -29,22 +29,22 @@ class Registry:
         """`base` and each built-in part are given as MODULE:NAME, since importing them takes seconds."""
         self._setting = setting
         self._base = base
-        self._built_in = built_in
+        self.built_in = built_in
         self._registered: dict[str, Maker] = {}
 
     def add(self, name: str, maker: Maker) -> None:
-        if name in self._built_in:
+        if name in self.built_in:
             raise InputError(f"{name!r} is a built-in choice of {self._setting}. Choose another name.")
         self._registered[name] = maker
 
     def __getitem__(self, name: str) -> Maker:
         if name in self._registered:
             return self._registered[name]
-        if name in self._built_in:
+        if name in self.built_in:
             return self._imported(name)
         if re.fullmatch(rf"{_MODULE}:\w+", name):
             return self._from_module(name)
-        error = unknown(self._setting, name, [*self._built_in, *self._registered])
+        error = unknown(self._setting, name, [*self.built_in, *self._registered])
         raise InputError(f"{error} One of your own is MODULE:NAME, or needs imports=MODULE to be registered.")
 
     def own_settings(self, name: str, given: OwnSettings, key: str) -> OwnSettings:
@@ -72,12 +72,12 @@ class Registry:
         return self[name](*arguments, schema.build(kind, words.dotted(own or {})))
 
     def _settings_class(self, name: str) -> type | None:
-        kind = None if name in self._built_in else getattr(self[name], "Settings", None)
+        kind = None if name in self.built_in else getattr(self[name], "Settings", None)
         return kind if isinstance(kind, type) and dataclasses.is_dataclass(kind) else None
 
     def _imported(self, name: str) -> Maker:
         try:
-            maker: Maker = pkgutil.resolve_name(self._built_in[name])
+            maker: Maker = pkgutil.resolve_name(self.built_in[name])
         except (ImportError, AttributeError) as error:
             raise InputError(f"{self._setting}={name} is not in this installation: {error}.") from error
         return maker
@@ -115,6 +115,9 @@ DECODERS = Registry(
     "torch.nn:Module",
     tied="llarp.policy.decoders.tied:TiedDecoder",
     flat="llarp.policy.decoders.flat:FlatDecoder",
+    words="llarp.policy.decoders.words:WordsDecoder",
+    gaussian="llarp.policy.decoders.gaussian:GaussianDecoder",
+    factored="llarp.policy.decoders.factored:FactoredDecoder",
     grounded="llarp.methods.guided.decoder:GroundedDecoder",
 )
 EXTENSIONS = Registry("policy.extensions", "llarp.policy.extension:Extension")

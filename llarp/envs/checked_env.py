@@ -1,41 +1,31 @@
 """One instance of someone else's environment, checked at every step. See docs/environments.md."""
 
 import contextlib
-import hashlib
+import dataclasses
 import io
+import math
 from collections.abc import Mapping
+from itertools import islice
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium import spaces
 
 from language_rearrangement.errors import InputError
+from llarp.envs.actions import Actions, random_action
 from llarp.envs.generators import OwnGenerators
 from llarp.envs.making import make
-from llarp.envs.protocol import Array
+from llarp.envs.observations import MASK, OFFERED, Seen, Sorter
+from llarp.envs.protocol import Action, Array, Interface
 
-NO_TEXT = "Earn as much reward as you can."
+MOST_OFFERED = 4096
 INTERFACE = (
     "Gymnasium's reset(seed=, options=) returns (observation, info), and its step returns (observation, "
     "reward, terminated, truncated, info). The package shimmy wraps older environments."
 )
-_MASK = "action_mask"
+_MOST_LOGGED = 64
 _SUCCESS = ("success", "is_success")
 _ROUNDING = 1e-6
-
-
-class Seen(NamedTuple):
-    image: Array
-    text: str
-    holding: bool
-    allowed: Array | None
-    """By action, if the environment has a mask."""
-
-    def equals(self, other: "Seen") -> bool:
-        return self.text == other.text and np.array_equal(self.image, other.image)
-
-    def digest(self) -> bytes:
-        return hashlib.sha256(self.image.tobytes() + ascii(self.text).encode()).digest()
 
 
 class Stepped(NamedTuple):
@@ -45,6 +35,8 @@ class Stepped(NamedTuple):
     truncated: bool
     success: bool | None
     """None if the environment does not say."""
+    numbers: Mapping[str, float] = MappingProxyType({})
+    """Those in its info."""
 
     @property
     def ended(self) -> bool:
@@ -57,17 +49,21 @@ class CheckedEnv:
     def __init__(self, name: str, kwargs: Mapping[str, Any] | None = None) -> None:
         self.name = name
         self.env = make(name, kwargs)
-        if not isinstance(space := getattr(self.env, "action_space", None), spaces.Discrete):
-            raise InputError(f"{name} must have discrete actions, and has {space}.")
-        self._first_action = int(space.start)
-        self.actions = int(space.n)
-        self.text_key: str | None = None
-        self.ignored: list[str] = []
-        """The keys of its observation that no agent is shown."""
+        self.actions = Actions(getattr(self.env, "action_space", None), name)
+        self.sorter: Sorter | None = None
+        """Known after the first reset."""
+        self.reports_success = False
+        self.early_rewards: set[float] = set()
+        """Some of those that it has given before an episode's end."""
         self.gives_shares = False
         """Whether its success has been between 0 and 1."""
-        self._image_key: str | None = None
+        self._offered: tuple[str, ...] = ()
         self._generators = OwnGenerators()
+
+    @property
+    def interface(self) -> Interface:
+        assert self.sorter is not None
+        return interface_with(self.actions, self.sorter)
 
     def reset(self, seed: int | None) -> Seen:
         # BabyAI prints a line for every level that it draws and rejects.
@@ -75,23 +71,29 @@ class CheckedEnv:
             observation, info = self._parts(self.env.reset(seed=seed), "reset", 2)
         return self._seen(observation, info)
 
-    def step(self, action: int) -> Stepped:
+    def step(self, action: Action) -> Stepped:
         with self._generators.installed():
-            returned = self.env.step(self._first_action + action)
+            returned = self.env.step(self.actions.for_env(action, self._offered))
         observation, reward, *flags, info = self._parts(returned, "step", 5)
         terminated, truncated = (bool(self._number(flag, "terminated or truncated")) for flag in flags)
         said = next((info[key] for key in _SUCCESS if info.get(key) is not None), None)
+        reward = self._number(reward, "reward")
+        self.reports_success |= said is not None
+        if not (terminated or truncated) and len(self.early_rewards) < _MOST_LOGGED:
+            self.early_rewards.add(reward)
         return Stepped(
             self._seen(observation, info, terminated or truncated),
-            self._number(reward, "reward"),
+            reward,
             terminated,
             truncated,
             None if said is None else self._success(said),
+            _numbers_in({key: x for key, x in info.items() if key not in _SUCCESS}),
         )
 
-    def random_action(self, seen: Seen, rng: np.random.Generator) -> int:
-        return int(
-            rng.integers(self.actions) if seen.allowed is None else rng.choice(np.flatnonzero(seen.allowed))
+    def random_action(self, seen: Seen, rng: np.random.Generator) -> Action:
+        every = np.arange(len(seen.offered) or self.actions.count)
+        return random_action(
+            self.actions.interface, every if seen.allowed is None else every[seen.allowed], rng
         )
 
     def close(self) -> None:
@@ -129,29 +131,27 @@ class CheckedEnv:
         return is_whole
 
     def _seen(self, observation: Any, info: Mapping[str, Any], has_ended: bool = False) -> Seen:
-        parts = observation if isinstance(observation, Mapping) else {"image": observation}
-        if self._image_key is None:
-            self._find_keys(parts)
-        image = parts.get(self._image_key)
-        text = parts.get(self.text_key) if self.text_key else NO_TEXT
-        if not (_is_image(image) and isinstance(text, str)):
-            raise InputError(f"{self.name}'s observation has changed its form, to {_described(parts)}.")
-        holding = bool(self._number(parts.get("holding", 0), "observation's holding"))
-        allowed = None if has_ended else self._allowed(parts.get(_MASK, info.get(_MASK)))
-        return Seen(np.array(image), str(text), holding, allowed)
+        if self.sorter is None:
+            self.sorter = Sorter(self.name, observation, getattr(self.env, "observation_space", None))
+        beside = {**info, **observation} if isinstance(observation, Mapping) else info
+        holding = observation.get("holding", 0) if isinstance(observation, Mapping) else 0
+        kind = self.actions.interface
+        self._offered = self._offered_in(beside) if kind.offers_texts and not has_ended else ()
+        return self.sorter.seen(observation)._replace(
+            holding=bool(self._number(holding, "observation's holding")),
+            allowed=self._allowed(beside.get(MASK)) if kind.has_skills and not has_ended else None,
+            offered=self._offered,
+        )
 
-    def _find_keys(self, parts: Mapping[str, Any]) -> None:
-        images = [key for key, part in parts.items() if _is_image(part)]
-        texts = [key for key, part in parts.items() if isinstance(part, str)]
-        if len(images) != 1 or len(texts) > 1:
+    def _offered_in(self, parts: Mapping[str, Any]) -> tuple[str, ...]:
+        texts = next((parts[key] for key in OFFERED if key in parts), None)
+        is_a_list = isinstance(texts, list | tuple) and 0 < len(texts) <= MOST_OFFERED
+        if not (is_a_list and all(isinstance(text, str) for text in texts or ())):
             raise InputError(
-                f"{self.name} must observe a dictionary with one uint8 image (height, width, 3) and at most "
-                f"one text, or such an image alone. Its observation has {_described(parts)}. Register it "
-                "with a wrapper that makes it so."
+                f"{self.name} takes texts, so it must offer from 1 to {MOST_OFFERED:,} at each step, as "
+                f'info["{OFFERED[0]}"]. It gave {texts!r:.200}.'
             )
-        self._image_key = images[0]
-        self.text_key = texts[0] if texts else None
-        self.ignored = [str(key) for key in parts if key not in (*images, *texts, "holding", _MASK)]
+        return tuple(dict.fromkeys(map(str, texts or ())))
 
     def _allowed(self, mask: Any) -> Array | None:
         if mask is None and self.env.has_wrapper_attr("action_masks"):
@@ -160,22 +160,22 @@ class CheckedEnv:
         if mask is None:
             return None
         given = np.asarray(mask)
-        if given.shape != (self.actions,) or not np.isin(given, (0, 1)).all() or not given.any():
+        if given.shape != (self.actions.count,) or not np.isin(given, (0, 1)).all() or not given.any():
             raise InputError(
-                f"{self.name}'s action mask must have a 0 or a 1 for each of its {self.actions} actions, and "
+                f"{self.name}'s action mask must have a 0 or a 1 for each of its {self.actions.count} actions, and "
                 f"allow one. It is {mask!r:.200}."
             )
         return given.astype(bool)
 
 
-def _is_image(part: object) -> bool:
-    return (
-        isinstance(part, np.ndarray) and part.dtype == np.uint8 and part.shape[2:] == (3,) and part.size > 0
+def interface_with(actions: Actions, sorter: Sorter) -> Interface:
+    return dataclasses.replace(
+        actions.interface, cameras=len(sorter.images), has_text=bool(sorter.texts), vector=sorter.vector
     )
 
 
-def _described(parts: Mapping[str, Any]) -> str:
-    def kind(part: Any) -> str:
-        return f"{part.dtype} {part.shape}" if isinstance(part, np.ndarray) else type(part).__name__
-
-    return ", ".join(f"{key}: {kind(part)}" for key, part in parts.items()) or "nothing"
+def _numbers_in(info: Mapping[Any, Any]) -> dict[str, float]:
+    found = {
+        str(key): float(x) for key, x in info.items() if isinstance(x, int | float | np.integer | np.floating)
+    }
+    return dict(islice(((key, x) for key, x in found.items() if math.isfinite(x)), _MOST_LOGGED))

@@ -3,14 +3,16 @@
 import contextlib
 import re
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from language_rearrangement.errors import InputError, RunError
 from llarp.envs import sharing
-from llarp.envs.checked_env import INTERFACE, NO_TEXT, CheckedEnv
+from llarp.envs.checked_env import INTERFACE, CheckedEnv
 from llarp.envs.limits import Limits, measure
 from llarp.envs.naming import check_names
+from llarp.envs.observations import NO_TEXT
+from llarp.envs.protocol import Interface
 from llarp.envs.taps import tapped_steps
 
 MOST_STEPS = 10_000
@@ -32,6 +34,11 @@ class Findings(NamedTuple):
     has_own_list: bool = False
     rewinds: bool = False
     """See the functions of these names in `sharing`."""
+    interface: Interface | None = None
+    measure: str = "success"
+    """Or `return`, for a task that has a score and no success."""
+    by_task: tuple["Findings", ...] = ()
+    """If these are of several environments together."""
 
     def rows_to_evaluate(self, wanted: int) -> int:
         """Instances play side by side only if they are known to be independent."""
@@ -47,7 +54,9 @@ def examine(name: str, kwargs: Mapping[str, Any] | None = None) -> Findings:
             taps = tapped_steps(env)
             check_names(env, taps)
             limits = measure(env, taps)
-            notes = _notes_on_steps(env, first) + _notes_on_limits(env, limits, kwargs or {})
+            interface = env.interface
+            has_score = _has_score(env)
+            notes = _notes_on_steps(env, has_score) + _notes_on_limits(env, limits, kwargs or {})
         with maker.instance() as env:
             # In the same order, a short list of episodes would seem to follow the seeds.
             repeatable = sharing.agreeing(first, sharing.openings(env, reversed(sharing.SEEDS)))
@@ -71,6 +80,22 @@ def examine(name: str, kwargs: Mapping[str, Any] | None = None) -> Findings:
         shares_simulator=shares_simulator,
         has_own_list=has_own_list,
         rewinds=rewinds,
+        interface=interface,
+        measure="return" if has_score else "success",
+    )
+
+
+def together(each: Sequence[Findings]) -> Findings:
+    """Of several environments: what any of them needs."""
+    if len(each) == 1:
+        return each[0]
+    return Findings(
+        follows_seed=all(one.follows_seed for one in each),
+        takes_wide_seeds=all(one.takes_wide_seeds for one in each),
+        notes=tuple(note for one in each for note in one.notes),
+        shares_simulator=any(one.shares_simulator for one in each),
+        measure="return" if any(one.measure == "return" for one in each) else "success",
+        by_task=tuple(each),
     )
 
 
@@ -95,13 +120,17 @@ def _takes_wide_seeds(env: CheckedEnv) -> bool:
     return True
 
 
-def _notes_on_steps(env: CheckedEnv, openings: sharing.Openings) -> list[str]:
+def _has_score(env: CheckedEnv) -> bool:
+    """It reports no success, and pays on the way: more than a cost for each step, and one for a mistake."""
+    costs = env.early_rewards - {0}
+    return not env.reports_success and (max(costs, default=0) > 0 or len(costs) > 2)
+
+
+def _notes_on_steps(env: CheckedEnv, has_score: bool) -> list[str]:
     notes = []
-    if env.ignored:
-        notes.append(f"observes {', '.join(env.ignored)}, which the policy is not shown")
-    if not env.text_key:
-        notes.append(f"has no text, so the instruction is always {NO_TEXT!r}")
-    if all(step.success is None for steps in openings.values() for step in steps):
+    if env.sorter and not env.sorter.goal:
+        notes.append(f"has no text that states a goal, so the instruction is always {NO_TEXT!r}")
+    if not (env.reports_success or has_score):
         notes.append("reports no success so far. Until it does, that means ending on a positive reward")
     if env.gives_shares:
         notes.append("gives a fraction as its success. Only 1 counts as one")

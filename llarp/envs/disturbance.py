@@ -15,7 +15,8 @@ from math import comb
 
 import numpy as np
 
-from llarp.envs.checked_env import CheckedEnv, Seen, Stepped
+from llarp.envs.checked_env import CheckedEnv, Stepped
+from llarp.envs.observations import Seen
 
 _PAIRS = 64
 _STEPS = 16

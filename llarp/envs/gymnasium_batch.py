@@ -1,4 +1,4 @@
-"""Any Gymnasium environment with an image and discrete actions, as the learner takes it."""
+"""Any Gymnasium environment or several, as the learner takes it."""
 
 import contextlib
 from collections.abc import Mapping, Sequence
@@ -9,14 +9,16 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
-from PIL import Image
 
 from language_rearrangement.errors import InputError
 from llarp.envs import sharing
-from llarp.envs.checked_env import CheckedEnv, Seen
+from llarp.envs.batching import batched
+from llarp.envs.checked_env import CheckedEnv
 from llarp.envs.contract import MOST_STEPS, Findings
-from llarp.envs.naming import names_of
-from llarp.envs.protocol import USUAL_STEPS, Array, Info, Observation
+from llarp.envs.making import names_in
+from llarp.envs.observations import Seen
+from llarp.envs.protocol import USUAL_STEPS, Action, Array, Info, Observation
+from llarp.envs.task_set import TaskSet
 
 TRAINING_SEEDS = 1 << 31, 1 << 32
 """Evaluation draws its seeds below these."""
@@ -39,13 +41,15 @@ class Trial:
 @dataclass
 class _Row:
     seed: int
+    task: int
     number: int
     seen: Seen
     limit: int
     """What efficiency is measured against."""
     cut_at: int
     """Where it is truncated, if the environment has not ended it."""
-    actions: list[int] = field(default_factory=list)
+    numbers: Mapping[str, float] = field(default_factory=dict)
+    actions: list[Action] = field(default_factory=list)
     passed_on: int = 0
     """How many of them the mask allowed."""
     frames: dict[int, Array] = field(default_factory=dict)
@@ -66,6 +70,10 @@ class _Row:
         self.frames = dict([*(self.frames | {self.frame_since: image}).items()][-_COMPARED_FRAMES:])
 
 
+def split_of(name: str) -> str:
+    return name.rpartition(":")[2]
+
+
 def trials(
     name: str,
     count: int,
@@ -73,12 +81,16 @@ def trials(
     kwargs: Mapping[str, Any] | None = None,
     findings: Findings | None = None,
 ) -> list[Trial]:
+    """`count` for each environment that `name` names."""
     findings = findings or Findings()
+    if len(names := names_in(name)) > 1:
+        each = zip(names, findings.by_task or [findings] * len(names), strict=True)
+        return [trial for one, its in each for trial in trials(one, count, seed, kwargs, its)]
     if findings.rewinds:
         raise InputError(
             f"{name} repeats the first episode of its list at every seed. {sharing.USE_THE_SEED}"
         )
-    split = name.rpartition(":")[2]
+    split = split_of(name)
     drawn = []
     starts = []
     with contextlib.closing(CheckedEnv(name, kwargs)) as env:
@@ -98,6 +110,8 @@ def trials(
 class GymnasiumBatch(VectorEnv[Observation, Array, Array]):
     """Rows play `seeds` in order, or else training seeds at random. They restart on the step after an end.
 
+    If `name` has several environments, `splits` says whose each seed is, and `weights` how often each is drawn.
+
     An action that the environment's mask forbids never reaches it, and counts as an invalid step.
     """
 
@@ -110,23 +124,34 @@ class GymnasiumBatch(VectorEnv[Observation, Array, Array]):
         seeds: Sequence[int] = (),
         kwargs: Mapping[str, Any] | None = None,
         findings: Findings | None = None,
+        splits: Sequence[str] = (),
+        weights: Sequence[float] | None = None,
     ) -> None:
         findings = findings or Findings()
-        self._limits = findings.limits
+        self._tasks = tasks = TaskSet(name, kwargs, findings, weights)
+        self._splits = list(map(split_of, tasks.names))
+        self._task_of_seed = [self._splits.index(s) if s in self._splits else 0 for s in splits] or [0] * len(
+            seeds
+        )
         self._name = name
         self._size = image_size
         self._seeds = seeds
         self._seed_offset = 0 if findings.takes_wide_seeds else TRAINING_SEEDS[0]
-        self._envs = [CheckedEnv(name, kwargs) for _ in range(num_envs)]
-        actions = self._envs[0].actions
+        self._envs = {(row, 0): tasks.make(0) for row in range(num_envs)}
+        """By row and task. Those of other tasks are made as they are needed."""
         self.num_envs = num_envs
-        self.single_action_space = spaces.Discrete(actions)
+        self.single_action_space = (
+            spaces.Discrete(len(tasks.skills))
+            if tasks.interface.has_skills
+            else self._envs[0, 0].actions.space
+        )
         self.action_space = batch_space(self.single_action_space, num_envs)
-        names = names_of(self._envs[0])
-        self.declares_skills = names.are_declared
+        self.declares_skills = tasks.declares_skills
         self.metadata = {
             "autoreset_mode": AutoresetMode.NEXT_STEP,
-            "skills": names.skills,
+            "skills": tasks.skills,
+            "interface": tasks.interface,
+            "measure": findings.measure,
             "max_episode_steps": USUAL_STEPS,
             "overtime_until": MOST_STEPS,
         }
@@ -153,7 +178,9 @@ class GymnasiumBatch(VectorEnv[Observation, Array, Array]):
             elif self._rows[row].is_lost:
                 truncated[row] = self._rows[row].ended = True
             else:
-                rewards[row], terminated[row], truncated[row] = self._act(row, int(actions[row]))
+                rewards[row], terminated[row], truncated[row] = self._act(
+                    row, np.asarray(actions[row]).tolist()
+                )
         observation, info = self._observe()
         return observation, rewards, terminated, truncated, info
 
@@ -179,7 +206,8 @@ class GymnasiumBatch(VectorEnv[Observation, Array, Array]):
             playing.ended = ended
 
     def close_extras(self, **_: Any) -> None:
-        for env in self._envs:
+        self._tasks.close()
+        for env in self._envs.values():
             env.close()
 
     def _deal(self, row: int) -> None:
@@ -201,26 +229,32 @@ class GymnasiumBatch(VectorEnv[Observation, Array, Array]):
             )
 
     def _begin(self, row: int, seed: int, number: int) -> None:
-        env = self._envs[row]
-        seen = env.reset(seed)
-        limit = self._limits.of(env) or USUAL_STEPS
-        cut_at = self._limits.enforced(env) or max(limit, MOST_STEPS)
-        self._rows[row] = _Row(seed, number, seen, limit, cut_at)
+        task = self._task_of_seed[number % len(self._seeds)] if self._seeds else self._tasks.drawn_by(seed)
+        if (row, task) not in self._envs:
+            self._envs[row, task] = self._tasks.make(task)
+        env = self._envs[row, task]
+        limits = self._tasks.findings[task].limits
+        seen = self._tasks.with_all_skills(task, env.reset(seed))
+        limit = limits.of(env) or USUAL_STEPS
+        cut_at = limits.enforced(env) or max(limit, MOST_STEPS)
+        self._rows[row] = _Row(seed, task, number, seen, limit, cut_at)
         self._rows[row].note_frame()
 
-    def _act(self, row: int, action: int) -> tuple[float, bool, bool]:
+    def _act(self, row: int, action: Action) -> tuple[float, bool, bool]:
         playing = self._rows[row]
         reward = 0.0
         terminated = False
         truncated = False
         playing.actions.append(action)
-        playing.valid = playing.seen.allowed is None or bool(playing.seen.allowed[action])
+        playing.valid = playing.seen.allows(action)
         if playing.valid:
-            playing.seen, reward, terminated, truncated, said = self._envs[row].step(action)
+            stepped = self._envs[row, playing.task].step(self._tasks.own_action(playing.task, action))
+            seen, reward, terminated, truncated, said, playing.numbers = stepped
+            playing.seen = self._tasks.with_all_skills(playing.task, seen)
             playing.said_success = playing.said_success or (playing.said_success if said is None else said)
             playing.passed_on += 1
             playing.note_frame()
-            if self._limits.observed and playing.passed_on > playing.limit:
+            if self._tasks.findings[playing.task].limits.observed and playing.passed_on > playing.limit:
                 self._outlived(row)
         said = playing.said_success
         playing.success = terminated and reward > 0 if said is None else said
@@ -231,31 +265,27 @@ class GymnasiumBatch(VectorEnv[Observation, Array, Array]):
 
     def _outlived(self, row: int) -> None:
         """What truncated random play was no limit. Training goes on, but scores against it would be wrong."""
+        task = self._rows[row].task
+        limits = self._tasks.findings[task].limits
         if self._seeds:
             raise InputError(
-                f"{self._name} truncates random play after {self._limits.observed} steps, but this episode "
+                f"{self._tasks.names[task]} truncates random play after {limits.observed} steps, but this episode "
                 'is longer, so its limit is unknown. State it in metadata["max_episode_steps"].'
             )
-        self._rows[row].limit = min(self._limits.declared(self._envs[row]).values(), default=USUAL_STEPS)
+        self._rows[row].limit = min(limits.declared(self._envs[row, task]).values(), default=USUAL_STEPS)
 
     def _observe(self) -> tuple[Observation, Info]:
         rows = list(self._rows.values())
-        images = (Image.fromarray(row.seen.image).resize((self._size, self._size)) for row in rows)
-        observation = {
-            "image": np.stack(list(map(np.asarray, images))),
-            "instruction": tuple(row.seen.text for row in rows),
-            "holding": np.array([row.seen.holding for row in rows], np.int64),
-        }
-        if any(row.seen.allowed is not None for row in rows):
-            every = np.ones(self._envs[0].actions, bool)
-            masks = [every if row.seen.allowed is None else row.seen.allowed for row in rows]
-            observation["action_mask"] = np.stack(masks)
+        observation = batched(
+            [row.seen for row in rows], self._tasks.interface, len(self._tasks.skills), self._size
+        )
         info = {
             "episode_number": np.array([row.number for row in rows]),
-            "family": np.array([self._name.rpartition(":")[2]] * len(rows), object),
+            "family": np.array([self._splits[row.task] for row in rows], object),
             "success": np.array([row.success for row in rows]),
             "valid": np.array([row.valid for row in rows]),
             "frame_since": np.array([row.frame_since for row in rows]),
             "max_episode_steps": np.array([row.limit for row in rows]),
+            "numbers": tuple(dict(row.numbers) for row in rows),
         }
         return observation, info

@@ -16,9 +16,16 @@ _WHOLE_GRID = {"FullyObsWrapper", "SymbolicObsWrapper"}
 _MINIGRID_CODES = {"FlatObsWrapper", "OneHotPartialObsWrapper", *_WHOLE_GRID}
 
 
+def names_in(env: str) -> list[str]:
+    """The setting `env` may name several."""
+    return [name.strip() for name in env.split(",")]
+
+
 def make(name: str, kwargs: Mapping[str, Any] | None = None) -> gymnasium.Env[Any, Any]:
     if name.startswith(("BabyAI-", "MiniGrid-")):
         name = f"minigrid:{name}"
+    elif name.startswith("ALE/"):
+        name = f"ale_py:{name}"
     elif ":" in name:
         look_in_working_folder()
     try:
@@ -65,6 +72,8 @@ class MiniGridPixels(gymnasium.ObservationWrapper[Any, Any, Any]):
 
     def observation(self, observation: Any) -> Any:
         parts = dict(observation) if isinstance(observation, Mapping) else {"image": observation}
+        # Like the cell codes, the compass is the simulator's state.
+        parts.pop("direction", None)
         if not any(isinstance(part, str) for part in parts.values()):
             parts["mission"] = self._grid.mission
         if self._draws:

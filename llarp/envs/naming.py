@@ -10,6 +10,7 @@ import numpy as np
 from language_rearrangement.errors import InputError
 from llarp.envs.checked_env import CheckedEnv
 from llarp.envs.making import declaring_depth, layers
+from llarp.envs.protocol import ONE_SKILL
 from llarp.envs.taps import TappedStep
 
 _LEAST_SIGHTINGS = 3
@@ -21,27 +22,34 @@ class Names(NamedTuple):
     depth: int
     """Of the layer that gave them."""
     are_declared: bool = False
-    """In `metadata["skills"]`."""
+    """In `metadata["skills"]`, or by ALE. Earlier releases may have numbered them."""
 
 
 def names_of(env: CheckedEnv) -> Names:
+    if not env.actions.interface.has_skills:
+        return Names(ONE_SKILL, 0)
     stack = layers(env.env)
     declared = _declared(env.env.metadata.get("skills"))
     declared_at = declaring_depth(stack, "skills")
     for depth, layer in enumerate(stack):
-        if depth == declared_at and len(declared) == env.actions:
+        if depth == declared_at and len(declared) == env.actions.count:
             return Names(declared, depth, are_declared=True)
+        meanings = layer.get_action_meanings() if hasattr(layer, "get_action_meanings") else ()
+        if len(meanings) == env.actions.count:
+            return Names([(str(meaning), "") for meaning in meanings], depth, are_declared=True)
         listed = getattr(layer, "actions", None)
-        if isinstance(listed, enum.EnumMeta) and len(listed) == env.actions:
+        if isinstance(listed, enum.EnumMeta) and len(listed) == env.actions.count:
             members: list[enum.Enum] = list(listed)
             if all(isinstance(member.value, int) for member in members):
                 members.sort(key=lambda member: member.value)
             return Names([(member.name, "") for member in members], depth)
-    return Names([(f"action {number}", "") for number in range(env.actions)], 0)
+    return Names([(f"action {number}", "") for number in range(env.actions.count)], 0)
 
 
 def check_names(env: CheckedEnv, steps: Sequence[TappedStep]) -> None:
     """Refuses a wrapper that gives the actions other meanings and leaves them the names from beneath."""
+    if not env.actions.interface.has_skills:
+        return
     depth = names_of(env).depth
     passed_on: dict[int, list[int]] = defaultdict(list)
     for step in steps:

@@ -1,6 +1,7 @@
 """The environment as the learner sees it: a Gymnasium `VectorEnv` that can be saved."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
 from numpy.typing import NDArray
@@ -11,14 +12,58 @@ Array = NDArray[Any]
 Observation = dict[str, Any]
 """By row: a uint8 `image`, an `instruction`, and `holding`, which is 0 where it has no meaning.
 
-There may be an `action_mask`, which is true for the skills that can be chosen.
+There may be an `action_mask`, which is true for the skills that can be chosen. Where the `Interface` has them,
+there are also `more_images`, the step's `text`, a `vector`, and the texts that are `offered` as actions.
 """
+Action = int | list[float]
+"""The number of a skill or of an offered text, or else an action's parts or numbers."""
 Info = dict[str, Any]
 """By row: `success`, `valid` (of the last skill), `family` and `episode_number`. No policy sees it.
 
 `frame_since` is an earlier step of the episode that had the same frame, or else this one. It saves encoding.
 An episode's own `max_episode_steps`, if there is one, outranks the metadata's.
 """
+
+
+@dataclass(frozen=True, kw_only=True)
+class Interface:
+    """What an environment observes and takes, beside its instruction and its skills."""
+
+    cameras: int = 1
+    """With none, `image` is black, and no policy looks at it."""
+    has_text: bool = False
+    vector: int = 0
+    offers_texts: bool = False
+    parts: tuple[int, ...] = ()
+    """Of `MultiDiscrete` actions: how many choices each has."""
+    centre: tuple[float, ...] = ()
+    radius: tuple[float, ...] = ()
+    """Of the bounds of `Box` actions. A number with no bounds has 0 and 1."""
+
+    @property
+    def action_width(self) -> int:
+        """0 if an action is one whole number."""
+        return len(self.parts or self.centre)
+
+    @property
+    def has_skills(self) -> bool:
+        """Whether its actions are one list, which never changes."""
+        return not (self.offers_texts or self.action_width)
+
+    @classmethod
+    def of(cls, fields: Mapping[str, Any]) -> "Interface":
+        """From JSON values."""
+        given: dict[str, Any] = {key: tuple(x) if isinstance(x, list) else x for key, x in fields.items()}
+        return cls(**given)
+
+
+ONE_SKILL = [("act", "")]
+"""The `skills` of an environment that has no list of them."""
+
+
+def interface_of(env: "Env") -> Interface:
+    interface: Interface = env.metadata.get("interface", Interface())
+    return interface
 
 
 class Env(Protocol):
@@ -29,7 +74,7 @@ class Env(Protocol):
 
     @property
     def metadata(self) -> dict[str, Any]:
-        """Has `skills`, a (verb, argument) for each action, and `max_episode_steps`.
+        """Has `skills`, a (verb, argument) for each action, `max_episode_steps`, and maybe an `interface`.
 
         With `overtime_until`, an episode may go on past its limit, up to that step.
         """
@@ -59,5 +104,5 @@ class Curriculum(Protocol):
 class Expert(Protocol):
     """An environment that can demonstrate its own tasks."""
 
-    def expert_skills(self, rows: Sequence[int]) -> list[int]:
+    def expert_skills(self, rows: Sequence[int]) -> Sequence[Action]:
         """Privileged: the best next skill in each of `rows`."""

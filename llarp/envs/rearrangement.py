@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from rich.console import Console
 
@@ -21,8 +22,9 @@ from llarp.common.terminal import cell
 from llarp.config.plugins import OBJECTIVES
 from llarp.config.settings import EpisodeChoice, MachineSettings, TrainSettings
 from llarp.envs import sharing
-from llarp.envs.contract import Findings, blaming, examine, probed_further
-from llarp.envs.gymnasium_batch import GymnasiumBatch
+from llarp.envs.contract import Findings, blaming, examine, probed_further, together
+from llarp.envs.gymnasium_batch import GymnasiumBatch, split_of
+from llarp.envs.making import names_in
 from llarp.envs.protocol import Env
 from llarp.envs.workers import Workers, share_out
 from llarp.envs.wrapped_benchmark import WrappedBenchmark, wrapped_world
@@ -68,7 +70,8 @@ def training_envs(
         size = settings.policy.image_size
         if settings.env:
             kind = WrappedBenchmark if wrapped_world(settings.env, settings.env_kwargs) else GymnasiumBatch
-            return kind(settings.env, count, image_size=size, kwargs=settings.env_kwargs, findings=findings)
+            options: dict[str, Any] = {"kwargs": settings.env_kwargs, "weights": settings.env_weights}
+            return kind(settings.env, count, image_size=size, findings=findings, **options)
         return RearrangementVectorEnv(
             count,
             episodes=episodes,
@@ -119,9 +122,21 @@ def examined(settings: MachineSettings, console: Console) -> Findings:
     if not settings.env:
         if settings.env_kwargs:
             raise InputError("env_kwargs is for an env. Name one, or leave it out.")
+        if settings.measure == "return" or getattr(settings, "env_weights", None):
+            raise InputError("measure=return and env_weights are for an env. Name one, or leave them out.")
         return Findings()
-    findings = examine(settings.env, settings.env_kwargs)
-    maker = sharing.Maker(settings.env, settings.env_kwargs)
+    names = names_in(settings.env)
+    if len(set(map(split_of, names))) < len(names):
+        raise InputError("env names one environment twice. To play it more often, set env_weights.")
+    findings = together([_examined(name, settings) for name in names])
+    for note in findings.notes:
+        console.print(cell(f"Warning: {note}"))
+    return findings if settings.measure == "auto" else findings._replace(measure=settings.measure)
+
+
+def _examined(name: str, settings: MachineSettings) -> Findings:
+    findings = examine(name, settings.env_kwargs)
+    maker = sharing.Maker(name, settings.env_kwargs)
     has_ranks = int(os.environ.get("WORLD_SIZE", 1)) > 1
     if has_ranks or isinstance(settings, TrainSettings):
         findings = probed_further(maker, findings)
@@ -130,10 +145,8 @@ def examined(settings: MachineSettings, console: Console) -> Findings:
         _check_trainable(settings, findings)
         has_workers = (settings.ppo.env_workers or 0) > 0
     if has_workers or has_ranks:
-        with blaming(settings.env):
+        with blaming(name):
             _check_processes(maker, findings, settings.rank_timeout)
-    for note in findings.notes:
-        console.print(cell(f"Warning: {note}"))
     return findings
 
 

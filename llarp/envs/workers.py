@@ -19,12 +19,13 @@ import numpy as np
 
 from language_rearrangement.errors import InputError, RunError
 from llarp.envs.generators import reseed_after_fork
-from llarp.envs.protocol import Array, Env, Expert, Info, Observation
+from llarp.envs.protocol import Action, Array, Env, Expert, Info, Observation
 
 _SECONDS_TO_LEAVE = 5
 _FILES_OF_A_WORKER = 3
 _SPARE_FILES = 128
 """For models, checkpoints and logs."""
+_ARRAYS = "more_images", "vector"
 _RESUME = "The same command resumes from the last checkpoint."
 
 
@@ -94,7 +95,7 @@ class Workers:
         rewards, terminated, truncated = (np.array([*chain(*parts)]) for parts in outcomes)
         return _joined(observations) | {"image": self._frames}, rewards, terminated, truncated, _joined(infos)
 
-    def expert_skills(self, rows: Sequence[int]) -> list[int]:
+    def expert_skills(self, rows: Sequence[int]) -> list[Action]:
         own = [[row - s.start for row in sorted(rows) if s.start <= row < s.stop] for s in self._shares]
         skills = (skill for part in self._ask("expert_skills", own) for skill in part)
         by_row = dict(zip(sorted(rows), skills, strict=True))
@@ -171,7 +172,10 @@ def _joined(parts: Sequence[dict[str, Any]]) -> dict[str, Any]:
         for part in parts:
             part.setdefault("action_mask", [[True] * len(like)] * len(part["holding"]))
     columns = {key: [*chain(*(part[key] for part in parts))] for key in parts[0]}
-    return {key: tuple(rows) if isinstance(rows[0], str) else np.array(rows) for key, rows in columns.items()}
+    return {
+        key: tuple(rows) if isinstance(rows[0], str | tuple | dict) else np.array(rows)
+        for key, rows in columns.items()
+    }
 
 
 def _serve(make: Callable[[int], Env], frames: Array, pipe: Connection, others: list[Connection]) -> None:
@@ -207,7 +211,11 @@ def _answer(env: Env, frames: Array, request: str, argument: Any) -> Any:
         frames[:] = observation.pop("image")
         # Lists travel several times as fast as small arrays do.
         seen, told = (
-            {key: list(c) if isinstance(c, tuple) else c.tolist() for key, c in part.items() if key[0] != "_"}
+            {
+                key: list(c) if isinstance(c, tuple) or key in _ARRAYS else c.tolist()
+                for key, c in part.items()
+                if key[0] != "_"
+            }
             for part in (observation, info)
         )
         return seen, *(column.tolist() for column in rest), told

@@ -7,28 +7,21 @@ from typing import Any, cast
 import numpy as np
 
 from language_rearrangement import Episode, InputError
-from language_rearrangement.catalogue import SKILLS, STOP
+from language_rearrangement.catalogue import STOP
 from language_rearrangement.envs import RearrangementEnv
 from language_rearrangement.task import Task
 from language_rearrangement.worlds import World
 from llarp.envs.gymnasium_batch import GymnasiumBatch
-from llarp.envs.making import make
+from llarp.envs.making import make, names_in
 from llarp.envs.protocol import Info, Observation
 
 
 def wrapped_world(name: str, kwargs: Mapping[str, Any] | None = None) -> World | None:
     """The benchmark's world, if the environment `name` wraps the benchmark."""
+    if len(names_in(name)) > 1:
+        return None
     with closing(make(name, kwargs)) as env:
         return env.unwrapped.world if isinstance(env.unwrapped, RearrangementEnv) else None
-
-
-def has_the_benchmarks_verbs(name: str, kwargs: Mapping[str, Any] | None = None) -> bool:
-    """Whether the environment `name` is the benchmark, or a wrapper that still has every verb of it."""
-    with closing(make(name, kwargs)) as env:
-        if not isinstance(env.unwrapped, RearrangementEnv):
-            return False
-        own = {skill[0] for skill in env.metadata.get("skills") or () if isinstance(skill, tuple | list)}
-        return own >= {skill.verb for skill in SKILLS}
 
 
 class WrappedBenchmark(GymnasiumBatch):
@@ -41,7 +34,7 @@ class WrappedBenchmark(GymnasiumBatch):
             name, num_envs, image_size=image_size, seeds=[episode.seed for episode in episodes], **options
         )
         self._episodes = episodes
-        self._inner = [cast(RearrangementEnv, one.env.unwrapped) for one in self._envs]
+        self._inner = [cast(RearrangementEnv, one.env.unwrapped) for one in self._envs.values()]
         self.requires_stop = self._inner[0].action_space.contains(STOP)
 
     @property

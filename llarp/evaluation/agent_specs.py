@@ -4,20 +4,25 @@ import dataclasses
 import pkgutil
 import re
 from collections.abc import Sequence
-from numbers import Integral
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 
+from language_rearrangement import text
 from language_rearrangement.errors import InputError, unknown
 from language_rearrangement.storage import user_path
 from llarp.common.importing import look_in_working_folder
 from llarp.common.ranks import Ranks
 from llarp.config.settings import EvalSettings
-from llarp.envs.protocol import Expert
+from llarp.envs.actions import checked_action
+from llarp.envs.protocol import Action, Expert, interface_of
 from llarp.evaluation import stored_env
-from llarp.evaluation.agents import Agent, PlannerAgent, RandomAgent, Turn
+from llarp.evaluation.agents import Agent, PlannerAgent, RandomAgent, Turn, is_the_benchmarks, names_on_offer
+from llarp.evaluation.chat.journal import Journal
+from llarp.evaluation.chat.prompts import Prompt
+from llarp.evaluation.chat.zero_shot import Feedback, ZeroShotAgent, make_chat
 from llarp.evaluation.spec import AgentSpec
 from llarp.evaluation.training_run import run_around
 from llarp.storage import hub
@@ -38,7 +43,7 @@ def spec_for(settings: EvalSettings, agent: Any = None, ranks: Ranks | None = No
     if settings.greedy and name in NAMES:
         raise InputError(f"greedy is for a trained policy, and not for {name}.")
     if agent is None and name in NAMES:
-        return _Named(settings)
+        return _Named(settings, ranks.rank if ranks else 0)
     if agent is None and not (user_path(name).exists() or hub.is_hub_id(name) or Path(name).name == "best"):
         agent = _imported(name)
     if agent is None:
@@ -55,9 +60,12 @@ def spec_for(settings: EvalSettings, agent: Any = None, ranks: Ranks | None = No
 
 
 class _Named(AgentSpec):
-    def __init__(self, settings: EvalSettings) -> None:
+    def __init__(self, settings: EvalSettings, rank: int) -> None:
         super().__init__(settings, _VLM_IMAGE_SIZE if settings.policy == "vlm" else None)
         self._settings = settings
+        self._rank = rank
+        self._journal: Journal | None = None
+        self._chat_settings: dict[str, object] = {}
         self._about_chat: dict[str, object] = {}
         self._has_feedback = self.name == "llm_feedback" or (self.sees and settings.protocol == "eb_habitat")
 
@@ -66,37 +74,46 @@ class _Named(AgentSpec):
             return RandomAgent(env)
         if self.name == "planner" and isinstance(env, Expert):
             return PlannerAgent(env)
-        if self.env:
-            raise InputError(f"{self.name} plays Language Rearrangement only. Leave out env.")
-        from llarp.evaluation.chat.zero_shot import ZeroShotAgent, make_chat
+        if self.name == "planner":
+            raise InputError("planner plays Language Rearrangement only. Leave out env.")
 
-        chat = make_chat(self._settings)
-        requests = self._settings.agent.requests
+        settings = self._settings
+        prompt = Prompt(settings.agent, is_the_benchmarks(env))
+        chat = make_chat(settings)
         self._about_chat = chat.about
+        self._journal = Journal(settings, self._rank, chat)
         # EB-Habitat leaves it to the picture to tell what is in reach.
-        lists_reach = self._settings.protocol != "eb_habitat"
-        return ZeroShotAgent(
-            chat, env, requests, sees=self.sees, has_feedback=self._has_feedback, lists_reach=lists_reach
-        )
+        feedback = Feedback(self._has_feedback, lists_reach=settings.protocol != "eb_habitat")
+        agent = ZeroShotAgent(self._journal, prompt, env, settings.agent, self.sees, feedback)
+        self._chat_settings = {
+            "agent.requests": agent.most_requests,
+            "agent.reply_tokens": chat.reply_tokens,
+            "agent.prompt": prompt.digest,
+            "agent.examples": prompt.examples,
+            "agent.earlier_frames": settings.agent.earlier_frames,
+        }
+        return agent
+
+    def finish(self) -> None:
+        if self._journal:
+            self._journal.remove()
 
     def describe(self) -> dict[str, Any]:
         return super().describe() | {
             "privileged": self.name == "planner" or self._has_feedback,
             "model": self._settings.chat_model() if self.name in ZERO_SHOT else None,
-            "settings": self._chat_settings() if self.name in ZERO_SHOT else {},
+            "settings": self._chat_settings,
             **self._about_chat,
         }
-
-    def _chat_settings(self) -> dict[str, int]:
-        agent = self._settings.agent
-        return {"agent.requests": agent.requests, "agent.reply_tokens": agent.reply_tokens}
 
 
 class _Learned(AgentSpec):
     def __init__(self, settings: EvalSettings, policy: "Policy") -> None:
         super().__init__(settings, policy.settings.image_size)
         self._policy = policy
-        self.sees = not policy.settings.blind
+        self.is_blind = policy.settings.blind
+        self.sees = not self.is_blind
+        self.frame_size = policy.settings.image_size
         self._greedy = settings.greedy
         if policy.history and (self.env or not settings.episodes):
             self.env, self.env_kwargs = stored_env.chosen(
@@ -118,7 +135,8 @@ class _Learned(AgentSpec):
 
         history = self._policy.history
         imitated = sum(run["imitation_steps"] for run in history)
-        signals = {"imitation": imitated, "reward": sum(run["steps"] for run in history) - imitated}
+        beside = sum(run.get("demonstration_steps", 0) for run in history)
+        signals = {"imitation": imitated + beside, "reward": sum(run["steps"] for run in history) - imitated}
         run = run_around(self.name)
         is_latest = user_path(self.name).resolve() in (run.folder, run.folder / "policy")
         return super().describe() | {
@@ -149,25 +167,37 @@ class _Outside(AgentSpec):
             raise InputError(
                 f"{self.name} is no agent: it needs a method act(turn), or to be such a function."
             )
+        self._has_feedback = settings.protocol == "eb_habitat"
 
     def make_agent(self, env: Any, instructions: Sequence[str], console: Console) -> Agent:
+        self._env = env
         return self
 
-    def act(self, turn: Turn) -> list[int]:
-        answer = self._act(turn)
-        rows = len(turn.previous_skills)
-        skills = len(turn.skills)
-        chosen = answer.tolist() if hasattr(answer, "tolist") else answer
-        is_whole = isinstance(chosen, Sequence) and len(chosen) == rows
-        if not (is_whole and all(isinstance(skill, Integral) and skill in range(skills) for skill in chosen)):
-            raise InputError(
-                f"{self.name} must return a number below {skills} for each of the {rows} rows in "
-                f"turn.previous_skills, and returned {answer!r:.200}."
+    def act(self, turn: Turn) -> list[Action]:
+        if self._has_feedback:
+            acted = [row for row, skill in turn.previous_skills.items() if skill is not None]
+            tasks = {row: self._env.tasks[row] for row in acted}
+            turn = turn._replace(
+                feedback={row: f"{text.feedback(task)}. {text.in_hand(task)}" for row, task in tasks.items()},
+                valid={row: task.last_valid for row, task in tasks.items()},
             )
-        return list(map(int, chosen))
+        answer = self._act(turn)
+        interface = interface_of(self._env)
+        counts = [len(names_on_offer(turn.skills, turn.observation, row)) for row in turn.previous_skills]
+        with suppress(TypeError, ValueError):
+            pairs = zip(answer.tolist() if hasattr(answer, "tolist") else answer, counts, strict=True)
+            return [checked_action(action, interface, count) for action, count in pairs]
+        kind = (
+            f"{interface.action_width} numbers" if interface.action_width else f"a number below {min(counts)}"
+        )
+        raise InputError(
+            f"{self.name} must return {kind} for each of the {len(counts)} rows in turn.previous_skills, and "
+            f"returned {answer!r:.200}."
+        )
 
     def describe(self) -> dict[str, Any]:
-        return super().describe() | {"privileged": bool(getattr(self._agent, "privileged", False))}
+        privileged = bool(getattr(self._agent, "privileged", False))
+        return super().describe() | {"privileged": privileged, "feedback": self._has_feedback}
 
 
 def _imported(name: str) -> object:

@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from importlib.util import find_spec
-from itertools import accumulate, zip_longest
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,8 +16,9 @@ from PIL import Image, ImageDraw, ImageFont
 from language_rearrangement import InputError, storage
 from language_rearrangement.worlds import Frames
 from llarp.common.markup import one_line
-from llarp.envs.protocol import Env
+from llarp.envs.protocol import Env, Expert, interface_of
 from llarp.evaluation import numbered
+from llarp.evaluation.agents import as_batch, is_the_benchmarks, name_of, skill_names
 from llarp.evaluation.runner import Case, Played
 
 SIZE = 336
@@ -36,6 +37,13 @@ _RED = "#ff8878"
 _Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 MakeEnv = Callable[[Sequence[Case], int, int], Env]
 """From episodes, a number of rows and an image size."""
+
+
+class View(NamedTuple):
+    frames: list[Frames]
+    """The first, and the one after each skill. Several cameras stand side by side."""
+    planner: list[str]
+    """Privileged: its choice before each skill."""
 
 
 class Shot(NamedTuple):
@@ -61,16 +69,27 @@ def showcase(results: Sequence[Played], count: int) -> list[Played]:
     return list(chosen.values())[:count]
 
 
-def replay(shown: Sequence[Played], make_env: MakeEnv, size: int, rows: int = 1) -> Iterator[list[Frames]]:
-    """Each episode's first frame, and the one after each skill, at any size. `rows` are drawn together."""
+def replay(
+    shown: Sequence[Played], make_env: MakeEnv, size: int, rows: int = 1, with_planner: bool = False
+) -> Iterator[View]:
+    """Each episode again, at any size. `rows` are drawn together."""
     for first in range(0, len(shown), rows):
         batch = shown[first : first + rows]
+        views = [View([], []) for _ in batch]
         with closing(make_env([played.episode for played in batch], len(batch), size)) as env:
-            # A row whose episode is over repeats one skill, which draws next to nothing.
-            steps = zip_longest(*(played.skills[:_MOST_STEPS] for played in batch), fillvalue=0)
-            frames = [env.reset()[0]["image"], *(env.step(np.array(skills))[0]["image"] for skills in steps)]
-        for row, played in enumerate(batch):
-            yield [images[row] for images in frames[: len(played.skills) + 1]]
+            observation = env.reset()[0]
+            for step in range(min(max(len(played.skills) for played in batch), _MOST_STEPS) + 1):
+                skills = {row: p.skills[step] for row, p in enumerate(batch) if step < len(p.skills)}
+                for row in (row for row, played in enumerate(batch) if step <= len(played.skills)):
+                    others = observation["more_images"][row] if "more_images" in observation else ()
+                    views[row].frames.append(np.hstack([observation["image"][row], *others]))
+                if with_planner and isinstance(env, Expert) and is_the_benchmarks(env):
+                    for row, skill in zip(skills, env.expert_skills(list(skills)), strict=True):
+                        views[row].planner.append(name_of(skill, skill_names(env)))
+                if skills:
+                    # A row whose episode is over repeats one skill, which draws next to nothing.
+                    observation = env.step(as_batch(skills, len(batch), interface_of(env)))[0]
+        yield from views
 
 
 def step_shot(frame: Frames, instruction: str, number: int, skill: str, valid: bool) -> Shot:
@@ -79,10 +98,8 @@ def step_shot(frame: Frames, instruction: str, number: int, skill: str, valid: b
     )
 
 
-def shots(
-    shown: Sequence[Played], make_env: MakeEnv, skill_names: Sequence[str], rows: int = 1
-) -> Iterator[Shot]:
-    for frames, played in zip(replay(shown, make_env, SIZE, rows), shown, strict=True):
+def shots(shown: Sequence[Played], make_env: MakeEnv, rows: int = 1) -> Iterator[Shot]:
+    for (frames, _), played in zip(replay(shown, make_env, SIZE, rows), shown, strict=True):
         texts = accumulate(
             (played.instructions.get(str(step)) for step in range(len(frames))),
             lambda before, text: before if text is None else text,
@@ -93,15 +110,15 @@ def shots(
             yield with_outcome(Shot(frames[0], first, "no plan"), played.success)
             continue
         yield Shot(frames[0], first, "start", lingers=True)
-        steps = enumerate(zip(frames[1:], later, played.skills, played.valid, strict=False), start=1)
-        *earlier, last = (
-            step_shot(f, text, n, skill_names[skill], valid) for n, (f, text, skill, valid) in steps
-        )
+        steps = enumerate(zip(frames[1:], later, played.names, played.valid, strict=False), start=1)
+        *earlier, last = (step_shot(f, text, n, skill, valid) for n, (f, text, skill, valid) in steps)
         yield from earlier
-        cut = f"... {len(played.skills)}. {skill_names[played.skills[-1]]}"
-        yield with_outcome(
-            last._replace(status=cut) if len(played.skills) > _MOST_STEPS else last, played.success
-        )
+        cut = f"... {len(played.skills)}. {played.names[-1]}"
+        last = last._replace(status=cut) if len(played.skills) > _MOST_STEPS else last
+        if played.success or played.cause:
+            yield with_outcome(last, played.success)
+        else:
+            yield last._replace(status=f"{last.status}: return {sum(played.rewards):.4g}", lingers=True)
 
 
 def with_outcome(last: Shot, success: bool) -> Shot:

@@ -1,5 +1,7 @@
 """A learning curve: the success of the policy's own training episodes, by environment steps.
 
+Where a task has no success, it is their return.
+
 All environments start together, and a success ends sooner than a failure, so the first episodes to end are
 mostly successes. After imitation they were begun by the planner, too. The curve therefore starts once as many
 episodes have ended as there are environments, and each point pools at least twice as many.
@@ -20,6 +22,8 @@ _LEAST_EPISODES = 10
 
 def of_updates(updates: Sequence[Update], envs: int) -> list[Point] | None:
     """`envs` counts those of all ranks. None if too few episodes have ended for one point."""
+    if not any("success" in update for update in updates):
+        updates = [{**update, "success": update.get("episode_reward")} for update in updates]
     scored = list(_after_warm_up(_after_imitation(updates), envs))
     least_episodes = max(2 * envs, _LEAST_EPISODES)
     pools: list[list[Update]] = []

@@ -19,11 +19,10 @@ from llarp.common.ranks import Ranks
 from llarp.config.settings import EvalSettings, MachineSettings
 from llarp.envs.contract import Findings
 from llarp.envs.gymnasium_batch import GymnasiumBatch
-from llarp.envs.protocol import Env
+from llarp.envs.protocol import Env, interface_of
 from llarp.envs.rearrangement import examined, make_world
 from llarp.envs.wrapped_benchmark import WrappedBenchmark
 from llarp.evaluation import animation, folder, results, runner, statistics
-from llarp.evaluation.agents import skill_names
 from llarp.evaluation.report import comparison, page
 from llarp.evaluation.runner import Case, Played
 from llarp.evaluation.seen import overlap
@@ -69,7 +68,14 @@ def environment(
         return WrappedBenchmark(settings.env, rows, image_size=image_size, episodes=benchmarks, **options)
     if settings.env:
         seeds = [case.seed for case in cases]
-        return GymnasiumBatch(settings.env, rows, image_size=image_size, seeds=seeds, **options)
+        return GymnasiumBatch(
+            settings.env,
+            rows,
+            image_size=image_size,
+            seeds=seeds,
+            splits=[case.split for case in cases],
+            **options,
+        )
     return RearrangementVectorEnv(
         rows,
         episodes=benchmarks,
@@ -95,7 +101,7 @@ def _evaluate(
     named = user_path(settings.out) if settings.out else None
     video = f"episodes.{settings.video}" if settings.gif_episodes else None
 
-    make_env = partial(environment, settings, world, {"require_stop": spec.require_stop, **spec.limits})
+    rules = {"require_stop": spec.require_stop, **spec.limits}
 
     # Sorted, so that a simulator seldom has to change scene.
     share = sorted(range(len(episodes)), key=lambda index: episodes[index].scene)[ranks.rank :: ranks.size]
@@ -105,14 +111,20 @@ def _evaluate(
     rows = source.findings.rows_to_evaluate(rows)
     draw = "needed" if spec.sees else "none"
     # A rank with no episodes to play still needs an environment, to know its skills.
-    with closing(make_env(ordered or episodes[:1], rows, spec.image_size, draw, source.findings)) as env:
+    with closing(
+        environment(
+            settings, world, rules, ordered or episodes[:1], rows, spec.image_size, draw, source.findings
+        )
+    ) as env:
         with ranks.together():
             agent = spec.make_agent(env, [episode.instruction for episode in ordered], console)
         ranks.on_first(lambda: folder.claim(named, video) if named else make_folder(folder.DEFAULT))
         ending = runner.play(agent, env, ordered)
-        shown = track(ending, "Evaluating", len(ordered), console=console, disable=not console.is_terminal)
+        ending_shown = track(
+            ending, "Evaluating", len(ordered), console=console, disable=not console.is_terminal
+        )
         with ranks.together():
-            mine = {share[number]: result for number, result in shown}
+            mine = {share[number]: result for number, result in ending_shown}
     played = _gathered(mine, episodes, ranks)
     counts: Counter[str] = Counter()
     for theirs in ranks.gather(getattr(agent, "counts", {})):
@@ -136,13 +148,13 @@ def _evaluate(
         "seconds": time.perf_counter() - began,
         "chat": dict(counts) or None,
         "versions": results.versions(),
-        **statistics.summarise(played),
+        **statistics.summarise(played, source.findings.measure),
     }
     if ranks.rank == 0:
         console.print(results.results_table(summary))
-        names = skill_names(env)
+        has_frames = interface_of(env).cameras > 0
         at_once = world.most_rows or 1
-        records = [results.record(result, names) for result in played]
+        records = [results.record(result) for result in played]
         digest = folder.digest_of(settings, summary, records)
         out = named or folder.take_default(str(settings.policy), digest)
         if keeps_earlier:
@@ -151,17 +163,22 @@ def _evaluate(
         if not (out / "results.json").exists():
             # Drawing takes a while, and here there is nothing older to keep whole meanwhile.
             folder.write(out, records, stored, {})
-        pictured = page.illustrated(played, settings.report_frames * source.repeats)
+        pictured = page.illustrated(played, settings.report_frames * source.repeats * has_frames)
         pictured.sort(key=lambda index: episodes[index].scene)
-        frames = animation.replay([played[index] for index in pictured], make_env, page.FRAME_SIZE, at_once)
+        shown = [played[index] for index in pictured]
+        replayed = partial(environment, settings, world, rules, findings=source.findings)
+        views = page.views(shown, replayed, spec, interface_of(env), at_once)
         method = comparison.method_of(summary["agent"], [(summary, records)])
         pictures: dict[str, bytes | str] = {
-            "report.html": page.filled([method], records, zip(pictured, frames, strict=True))
+            "report.html": page.filled(
+                [method], records, zip(pictured, views, strict=True), page.caption(spec)
+            )
         }
-        filmed = animation.showcase(played, settings.gif_episodes * source.repeats)
-        if video and (film := list(animation.shots(filmed, make_env, names, at_once))):
+        filmed = animation.showcase(played, settings.gif_episodes * source.repeats * has_frames)
+        if video and (film := list(animation.shots(filmed, replayed, at_once))):
             pictures[video] = animation.encoded(film, settings.video)
         folder.write(out, records, stored, pictures)
+        spec.finish()
         console.print(f"Wrote the results to {out}. Open {out / 'report.html'}.")
     return summary
 

@@ -1,7 +1,7 @@
 """An evaluation's files, and its table in the terminal."""
 
 import platform
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from importlib import metadata
 from operator import itemgetter
 from pathlib import Path
@@ -31,6 +31,7 @@ _LATER_KEYS: dict[str, Any] = {
     "training": [],
     "curve": None,
     "chat": None,
+    "measure": "success",
 }
 """What a results.json means if it leaves these out."""
 
@@ -79,8 +80,10 @@ def read_records(folder: Path) -> list[dict[str, Any]]:
 
 
 def scores(summary: Mapping[str, Any], prefix: str) -> dict[str, float]:
-    """Success and efficiency by split and aggregate, as metrics."""
+    """Success and efficiency by split and aggregate, or else the return, as metrics."""
     splits = summary["splits"]
+    if summary["measure"] == "return":
+        return {f"{prefix}_return/{name}": score["return"] for name, score in splits.items()}
     found = dict[str, float]()
     groups = groups_of(splits)
     for key, section in (("success", prefix), ("efficiency", f"{prefix}_efficiency")):
@@ -90,19 +93,30 @@ def scores(summary: Mapping[str, Any], prefix: str) -> dict[str, float]:
 
 def brief(summary: Mapping[str, Any]) -> dict[str, Any]:
     """What a policy keeps of an evaluation, for its card."""
-    kept = "episodes", "success", "efficiency"
+    has_success = summary["measure"] == "success"
+    kept = ("episodes", "success", "efficiency") if has_success else ("episodes", "return")
     source = summary["source"] if summary["source_kind"] == "generated" else Path(summary["source"]).name
     return {
         "notes": [conditions({**summary, "source": source}), *caveats(summary)],
         "splits": {name: {key: score[key] for key in kept} for name, score in summary["splits"].items()},
         "total": summary["total"],
-    }
+    } | ({} if has_success else {"measure": "return"})
 
 
 def results_table(summary: Mapping[str, Any]) -> Table:
     table = Table("split", box=box.SIMPLE, title=cell(f"{summary['agent']}\n{conditions(summary)}"))
-    for heading in ("episodes", "success", "95% interval", "efficiency", "return"):
-        table.add_column(heading, justify="right")
+    table.caption = cell("\n".join(caveats(summary)))
+    has_success = summary["measure"] == "success"
+    headings = (
+        ("success", "95% interval", "efficiency", "return") if has_success else ("return", "95% interval")
+    )
+    for heading in ("episodes", *headings):
+        table.add_column(heading, justify="right", no_wrap=True)
+    if not has_success:
+        for name, score in summary["splits"].items():
+            interval = "{:.4g} to {:.4g}".format(*score["return_ci95"])
+            table.add_row(cell(name), str(score["episodes"]), f"{score['return']:.4g}", interval)
+        return table
     for name, score in summary["splits"].items():
         low, high = score["ci95"]
         figures = f"{score['success']:.0%}", f"{low:.0%} to {high:.0%}", f"{score['efficiency']:.2f}"
@@ -116,7 +130,6 @@ def results_table(summary: Mapping[str, Any]) -> Table:
     for name in AGGREGATES:
         if summary[name] is not None:
             table.add_row(name, "", f"{summary[name]:.1%}")
-    table.caption = cell("\n".join(caveats(summary)))
     return table
 
 
@@ -146,12 +159,20 @@ def caveats(summary: Mapping[str, Any]) -> Iterator[str]:
         yield "Greedy: the likeliest skill is taken." if summary.get("greedy") else "Skills are sampled."
     if summary["privileged"]:
         yield "Privileged: this agent reads the simulator's state."
+    if summary.get("feedback"):
+        yield "Given feedback: it is told whether each skill worked, why not, and what it holds."
+    worlds = {run.get("world") or summary["world"] for run in summary["training"]}
     if others := sorted(
-        {run.get("world") or summary["world"] for run in summary["training"]} - {summary["world"]}
+        world for world in worlds if not set(summary["world"].split(",")) <= set(world.split(","))
     ):
         yield f"Trained in another world: {', '.join(others)}."
     if "imitation" in (summary["learned_from"] or ""):
         yield f"Learned from {summary['learned_from']}."
+    for shown in filter(None, (run.get("demonstrations") for run in summary["training"])):
+        kind = {True: "were privileged", False: "were not privileged"}.get(
+            shown["privileged"], "may be privileged"
+        )
+        yield f"Its {shown['episodes']:,} demonstrations were by {shown['agent']}, and {kind}."
     if held_out := _held_out_in_training(summary):
         yield f"Trained on {', '.join(held_out)}: no longer a test of generalisation."
     if seen := summary.get("seen_episodes"):
@@ -168,6 +189,7 @@ def marks(summary: Mapping[str, Any]) -> list[str]:
     """The caveats that change what a score means, in a few words each."""
     holds = {
         "privileged": summary["privileged"],
+        "given feedback": summary.get("feedback"),
         "imitation": "imitation" in (summary["learned_from"] or ""),
         "trained on test tasks": _held_out_in_training(summary) or summary.get("seen_episodes"),
         "chosen on test tasks": is_best(summary),
@@ -195,7 +217,7 @@ def _as_words(keywords: Mapping[str, Any]) -> str:
     return ", ".join(f"{key}={value}" for key, value in keywords.items())
 
 
-def record(played: Played, skill_names: Sequence[str]) -> dict[str, Any]:
+def record(played: Played) -> dict[str, Any]:
     episode = played.episode
     return {
         "format_version": FORMAT_VERSION,
@@ -210,14 +232,17 @@ def record(played: Played, skill_names: Sequence[str]) -> dict[str, Any]:
         "success": played.success,
         "steps": len(played.skills),
         "efficiency": efficiency(played),
-        "skills": [skill_names[skill] for skill in played.skills],
+        "skills": played.names,
         "valid": played.valid,
         "rewards": played.rewards,
         "cause": played.cause,
         "goal": played.goal,
         "subgoals": played.subgoals,
         "plan": played.plan,
-        "choices": [[(skill_names[s], share) for s, share in step] for step in played.choices] or None,
+        "choices": played.choices if any(played.choices) else None,
+        "remarks": played.remarks or None,
+        "texts": played.texts or None,
+        "progress": played.progress,
     }
 
 
@@ -230,4 +255,6 @@ def story(record: Mapping[str, Any]) -> Iterator[str]:
     for words, steps in record.get("subgoals") or ():
         yield f"  {'not reached' if steps is None else f'after step {steps}'}: {words}"
     verdict = "Success" if record["success"] else f"Failed: {record.get('cause')}"
+    if not (record["success"] or record.get("cause")):
+        verdict = f"Return {sum(record['rewards']):.4g}"
     yield f"{verdict}, after {record['steps']} steps."

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -9,9 +10,10 @@ from language_rearrangement import MAX_STEPS, Episode
 from language_rearrangement.goal_text import goal_in_words, subgoals_in_words
 from language_rearrangement.task import Task
 from llarp.envs.gymnasium_batch import Trial
-from llarp.envs.protocol import Env
-from llarp.evaluation.agents import Agent, Turn, skill_names
+from llarp.envs.protocol import Action, Env, Observation, interface_of
+from llarp.evaluation.agents import Agent, Turn, as_batch, name_of, names_on_offer, skill_names
 from llarp.evaluation.causes import NO_PLAN, cause_of_failure
+from llarp.evaluation.progress import progress_of
 
 Case = Episode | Trial
 
@@ -19,20 +21,27 @@ Case = Episode | Trial
 @dataclass
 class Played:
     episode: Case
-    skills: list[int] = field(default_factory=list)
+    skills: list[Action] = field(default_factory=list)
     valid: list[bool] = field(default_factory=list)
     rewards: list[float] = field(default_factory=list)
     success: bool = False
     most_steps: int = MAX_STEPS
     cause: str | None = None
     wider_reach: bool = False
-    choices: list[list[tuple[int, float]]] = field(default_factory=list)
+    names: list[str] = field(default_factory=list)
+    """Each of `skills` in words."""
+    choices: list[list[tuple[str, float]]] = field(default_factory=list)
     """For each step, a policy's likeliest skills and their probabilities."""
+    remarks: list[dict[str, Any]] = field(default_factory=list)
+    """For each step, what else the agent has to say of it. See docs/formats.md."""
     instructions: dict[str, str] = field(default_factory=dict)
     """Each text that the agent was given, under the number of steps before it."""
+    texts: list[str] = field(default_factory=list)
+    """Those that came with the start and with each step."""
     goal: str | None = None
     subgoals: list[tuple[str, int | None]] | None = None
     """Each in words, with the steps after which it was first reached."""
+    progress: dict[str, int] | None = None
     plan: list[str] | None = None
 
 
@@ -47,6 +56,7 @@ def play(agent: Agent, env: Env, episodes: Sequence[Case]) -> Iterator[tuple[int
     left = len(episodes)
     names = skill_names(env)
     usual_limit = env.metadata["max_episode_steps"]
+    has_success = env.metadata.get("measure") != "return"
     while left:
         for row, number in enumerate(info["episode_number"].tolist()):
             # Past the last episode the environment starts over, and those rows idle.
@@ -55,42 +65,61 @@ def play(agent: Agent, env: Env, episodes: Sequence[Case]) -> Iterator[tuple[int
                 playing[row] = Played(episodes[number], most_steps=int(limit))
                 rngs[row] = np.random.default_rng(episodes[number].seed)
         for row, played in playing.items():
-            if (text := observation["instruction"][row]) != next(
-                reversed(played.instructions.values()), None
-            ):
-                played.instructions[str(len(played.skills))] = text
-        skills = np.zeros(env.num_envs, np.int64)
+            _note_texts(played, observation, row)
+
+        chosen: dict[int, Action] = {}
         if playing:
             previous = {row: played.skills[-1] if played.skills else None for row, played in playing.items()}
-            chosen = agent.act(Turn(observation, previous, rngs, names, info.get("frame_since")))
-            for row, skill in zip(previous, chosen, strict=True):
+            answers = agent.act(Turn(observation, previous, rngs, names, info.get("frame_since")))
+            for row, skill in zip(previous, answers, strict=True):
+                _note_choice(playing[row], agent, row, skill, names_on_offer(names, observation, row))
                 if skill is not None:
-                    skills[row] = skill
+                    chosen[row] = skill
                     continue
                 given_up[row] = True
                 _note_task(playing[row], env, row)
                 playing[row].cause = NO_PLAN
                 left -= 1
                 yield int(info["episode_number"][row]), playing.pop(row)
-        observation, rewards, terminated, truncated, info = env.step(skills)
+
+        observation, rewards, terminated, truncated, info = env.step(
+            as_batch(chosen, env.num_envs, interface_of(env))
+        )
         ended = terminated | truncated
         given_up &= ~ended
         for row, played in list(playing.items()):
-            played.skills.append(int(skills[row]))
             played.valid.append(bool(info["valid"][row]))
             played.rewards.append(float(rewards[row]))
-            if hasattr(agent, "choices"):
-                played.choices.append(agent.choices[row])
             if ended[row]:
-                played.success = bool(info["success"][row])
+                played.texts += observation["text"][row : row + 1] if "text" in observation else ()
+                played.success = has_success and bool(info["success"][row])
                 task = _note_task(played, env, row)
                 played.plan = (
                     agent.plan(row) if hasattr(agent, "choices") and hasattr(agent, "plan") else None
                 )
-                if not played.success:
-                    played.cause = cause_of_failure(played.skills, truncated[row], task)
+                if has_success and not played.success:
+                    played.cause = cause_of_failure(played.names, truncated[row], task)
                 left -= 1
                 yield int(info["episode_number"][row]), playing.pop(row)
+
+
+def _note_texts(played: Played, observation: Observation, row: int) -> None:
+    instruction = observation["instruction"][row]
+    if instruction != next(reversed(played.instructions.values()), None):
+        played.instructions[str(len(played.skills))] = instruction
+    if "text" in observation:
+        played.texts.append(observation["text"][row])
+
+
+def _note_choice(played: Played, agent: Agent, row: int, skill: Action | None, names: Sequence[str]) -> None:
+    if hasattr(agent, "remarks"):
+        played.remarks.append(agent.remarks[row])
+    if skill is None:
+        return
+    played.skills.append(skill)
+    played.names.append(name_of(skill, names))
+    if hasattr(agent, "choices"):
+        played.choices.append([(names[choice], share) for choice, share in agent.choices[row]])
 
 
 def _note_task(played: Played, env: Env, row: int) -> Task | None:
@@ -100,4 +129,5 @@ def _note_task(played: Played, env: Env, row: int) -> Task | None:
         played.wider_reach = bool(task.rules.far)
         played.goal = goal_in_words(task.episode)
         played.subgoals = subgoals_in_words(task)
+        played.progress = progress_of(task)
     return task

@@ -26,6 +26,13 @@ class AgentSpec(ABC):
         self.image_size = (
             _UNSEEN_IMAGE_SIZE if image_size is None else _EB_IMAGE_SIZE if is_eb else image_size
         )
+        self.frame_size = self.image_size if self.sees else None
+        """Of the frames that reach it."""
+        self.is_blind = False
+        """It gets black ones."""
+
+    def finish(self) -> None:  # noqa: B027
+        """Called once its results are safe on the disk."""
 
     @abstractmethod
     def make_agent(self, env: Any, instructions: Sequence[str], console: Console) -> Agent: ...

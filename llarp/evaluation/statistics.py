@@ -6,6 +6,7 @@ from statistics import NormalDist, fmean, stdev
 from typing import Any
 
 from language_rearrangement import AGGREGATES, SPLITS
+from llarp.evaluation.progress import stages
 from llarp.evaluation.runner import Played
 
 _Z95 = NormalDist().inv_cdf(0.975)
@@ -37,6 +38,11 @@ def paired_interval(wins: float, losses: float, pairs: int) -> tuple[float, floa
     return max(p - q - half, -1.0), min(p - q + half, 1.0)
 
 
+def student_interval(values: Sequence[float]) -> tuple[float, float]:
+    """Of their mean. One value has no spread to go by, and stands for itself."""
+    return with_seeds(fmean(values), [fmean(values)] * 2, values, bounds=(-math.inf, math.inf))
+
+
 def interval_of_mean(estimates: Sequence[float], intervals: Sequence[Sequence[float]]) -> tuple[float, float]:
     """Of the mean of k independent estimates, by recovering their variances from their intervals (MOVER).
 
@@ -49,7 +55,7 @@ def interval_of_mean(estimates: Sequence[float], intervals: Sequence[Sequence[fl
 
 
 def with_seeds(
-    mean: float, interval: Sequence[float], *by_seed: Sequence[float], bounds: tuple[int, int] = (0, 1)
+    mean: float, interval: Sequence[float], *by_seed: Sequence[float], bounds: tuple[float, float] = (0, 1)
 ) -> tuple[float, float]:
     """Widens an `interval` over episodes by Student's over each method's seeds. Their arms add in squares."""
     from scipy.special import stdtrit  # Slow to import.
@@ -74,7 +80,7 @@ def efficiency(played: Played) -> float:
     return max(1 - len(played.skills) / played.most_steps, 0.0) if played.success else 0.0
 
 
-def summarise(results: Sequence[Played]) -> dict[str, Any]:
+def summarise(results: Sequence[Played], measure: str = "success") -> dict[str, Any]:
     """The scores in `results.json`. An aggregate is None unless all of its splits ran."""
     present = {played.episode.split for played in results}
     splits: dict[str, dict[str, Any]] = {}
@@ -83,13 +89,16 @@ def summarise(results: Sequence[Played]) -> dict[str, Any]:
         families = sorted({played.episode.family for played in members})
         splits[name] = _score(members) | {
             "flawed": sum(played.episode.flaw is not None for played in members),
+            "progress": stages(played.progress for played in members),
             "families": {f: _score([p for p in members if p.episode.family == f]) for f in families},
         }
+        if measure == "return":
+            splits[name]["return_ci95"] = list(student_interval([sum(played.rewards) for played in members]))
     aggregates = {
         aggregate: fmean(splits[name]["success"] for name in names) if present >= set(names) else None
         for aggregate, names in AGGREGATES.items()
     }
-    return {"splits": splits, **aggregates}
+    return {"measure": measure, "splits": splits, **aggregates}
 
 
 def _score(results: Sequence[Played]) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from shlex import quote
 from typing import Any
 
 from language_rearrangement import InputError, storage
+from llarp.envs.making import names_in
 from llarp.evaluation.training_run import run_around
 
 Keywords = dict[str, Any] | None
@@ -27,14 +28,14 @@ def chosen(
     stored_keywords = stored.get("env_kwargs") or {}
     if not (isinstance(stored_env, str | None) and isinstance(stored_keywords, dict)):
         raise InputError(f"{origin} is damaged: its env must be text, and its env_kwargs a mapping.")
-    if not stored_env or (env and not _is_same(env, stored_env)):
+    if not stored_env or (env and not _are_among(env, stored_env)):
         return env, keywords
     inherited = {key: value for key, value in stored_keywords.items() if key not in (keywords or {})}
     is_own = os.path.exists(_mark(run_around(origin).folder, stored_env, stored_keywords))
 
     unconfirmed = []
-    module, colon, _ = stored_env.rpartition(":")
-    if colon and not (env or is_own or module in sys.modules):
+    modules = [name.rpartition(":")[0] for name in names_in(stored_env) if ":" in name]
+    if not (env or is_own or all(module in sys.modules for module in modules)):
         unconfirmed.append(f"env={stored_env}")
     for key, value in inherited.items():
         if _has_text(value) and not is_own:
@@ -60,6 +61,10 @@ def _mark(run: Path, env: str, keywords: Keywords) -> Path:
     as_stored = json.loads(storage.as_json([str(run.resolve()), env, keywords or {}]))
     digest = hashlib.sha256(json.dumps(as_stored, sort_keys=True).encode()).hexdigest()
     return storage.cache_folder() / "own_runs" / digest
+
+
+def _are_among(env: str, stored: str) -> bool:
+    return all(any(_is_same(name, other) for other in names_in(stored)) for name in names_in(env))
 
 
 def _is_same(env: str, other: str) -> bool:

@@ -106,8 +106,14 @@ class Attention:
         writes: bool = False,
         fixed_shapes: bool = False,
         tree: Tree | None = None,
+        parent_N: Integers | None = None,
+        shift_3N: Integers | None = None,
     ) -> None:
-        """If it `writes`, the new keys and values go into the cache, which no gradient survives."""
+        """If it `writes`, the new keys and values go into the cache, which no gradient survives.
+
+        With `parent_N`, each new token follows that earlier one of its row, or with -1 the cache's last.
+        `shift_3N` is added to the positions of a model that has three: time, height and width.
+        """
         self._cache = cache
         self._writes = writes
         self._is_tree = tree is not None
@@ -125,6 +131,9 @@ class Attention:
         query_BS = earlier_B[:, None] + np.arange(self._grid[1])
         if tree is not None:
             query_BS = np.broadcast_to(tree.position_S, self._grid)
+        if parent_N is not None:
+            ancestors_BSS = _ancestors(self._grid, grid_row_N, offset_N, parent_N)
+            query_BS = earlier_B[:, None] + ancestors_BSS.sum(axis=2) - 1
         slot_N = grid_row_N * self._grid[1] + offset_N
         column_N = query_BS[grid_row_N, offset_N]
         self._is_dense = np.array_equal(slot_N, np.arange(query_BS.size))
@@ -133,6 +142,7 @@ class Attention:
         )
         self.end = int(column_N.max()) + cache.prompt_length + 1
         """Past the last position."""
+        self.shift_3N = None if shift_3N is None else to_device(shift_3N, device)
         self._selected = to_device(rows, device) if selects else None
 
         # What an earlier episode left behind lies at later positions, so the causal mask hides it too.
@@ -144,6 +154,8 @@ class Attention:
         visible_BST = (
             back_BST >= 0 if tree is None else to_device(tree.visible_ST, device).expand_as(back_BST)
         )
+        if parent_N is not None:
+            visible_BST[..., self._keys :] = to_device(ancestors_BSS, device)
         self._visible_BST = {w: visible_BST & (back_BST < w) if w else visible_BST for w in windows}
         self._masks: dict[int | None, tuple[Tensor, Tensor | None]] = {}
 
@@ -272,6 +284,18 @@ def ragged(counts: Integers) -> tuple[Integers, Integers]:
     """For runs of these lengths that lie end to end: each item's run, and its place in that run."""
     run_N = np.repeat(np.arange(len(counts)), counts)
     return run_N, np.arange(len(run_N)) - (np.cumsum(counts) - counts)[run_N]
+
+
+def _ancestors(
+    grid: tuple[int, int], row_N: Integers, offset_N: Integers, parent_N: Integers
+) -> NDArray[np.bool_]:
+    """BSS: which new tokens of its row each one follows, itself included."""
+    rows, length = grid
+    ancestors_BSS = np.tile(np.eye(length, dtype=bool), (rows, 1, 1))
+    for row, offset, parent in zip(row_N, offset_N, parent_N, strict=True):
+        if parent >= 0:
+            ancestors_BSS[row, offset] |= ancestors_BSS[row, parent]
+    return ancestors_BSS
 
 
 def _mix(

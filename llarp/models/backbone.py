@@ -36,7 +36,7 @@ class Backbone:
     def __init__(self, model: Any, *, fused: bool = True) -> None:
         """`model` is on its device, with or without its output layer. `fused` allows LLaMA's fast path."""
         self.model = model.get_decoder()
-        self._head = model.get_output_embeddings()
+        self.head = model.get_output_embeddings()
         self._words = self.model.get_input_embeddings()
         self.recomputes = False
         """Whether the backward pass computes each layer again, to save memory."""
@@ -79,7 +79,7 @@ class Backbone:
 
     def logits(self, hidden: Tensor, tokens: Sequence[int] | None = None) -> Tensor:
         """The output layer, for the whole vocabulary or for some `tokens`."""
-        head = self._head
+        head = self.head
         if tokens is None:
             logits: Tensor = head(hidden.to(head.weight.dtype)).float()
         else:
@@ -130,14 +130,29 @@ class Backbone:
         cache: KVCache | None = None,
         wanted: Tensor | None = None,
         tree: Tree | None = None,
+        shift_3N: Integers | None = None,
     ) -> Tensor:
         """The hidden states of all tokens, or of the `wanted`, with `counts[b]` of them after row b's past.
 
         The cache stays as it is, and gradients flow.
         """
         cache = cache or KVCache(len(counts))
-        attention = self._attention(cache, range(len(counts)), counts, tree=tree)
+        attention = self._attention(cache, range(len(counts)), counts, tree=tree, shift_3N=shift_3N)
         return self._run(tokens_ND, attention, range(cache.first_layer, self.depth), wanted)
+
+    @torch.no_grad()
+    def branch(
+        self,
+        cache: KVCache,
+        rows: Sequence[int],
+        tokens_ND: Tensor,
+        counts: Sequence[int],
+        parent_N: Integers,
+        shift_3N: Integers | None = None,
+    ) -> Tensor:
+        """The hidden states of a tree of tokens after each of `rows`. The cache stays as it is."""
+        attention = self._attention(cache, rows, counts, parent_N=parent_N, shift_3N=shift_3N)
+        return self._run(tokens_ND, attention, range(cache.first_layer, self.depth))
 
     @torch.no_grad()
     def extend(
@@ -147,10 +162,11 @@ class Backbone:
         tokens_ND: Tensor,
         counts: Sequence[int],
         every_token: bool = False,
+        shift_3N: Integers | None = None,
     ) -> Tensor:
         """Append `counts[i]` tokens to `rows[i]`, and return the hidden state of each row's last one."""
         cache.reserve(int((cache.lengths[rows] + counts).max()))
-        attention = self._attention(cache, rows, counts, writes=True)
+        attention = self._attention(cache, rows, counts, writes=True, shift_3N=shift_3N)
         cache.lengths[rows] += counts
         last_R = (
             None

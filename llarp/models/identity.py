@@ -16,10 +16,11 @@ from llarp.models.adapters import base_of, is_adapter
 from llarp.models.checks import loading
 from llarp.models.encoders import split_stage, timm_repository
 from llarp.models.random_weights import is_random
-from llarp.models.settings import BackboneSettings
+from llarp.models.settings import OWN, BackboneSettings
 from llarp.storage import digests
 
-_KEYS = "language", "reader", "vision", "vision_file"
+KEYS = "language", "reader", "vision", "vision_file"
+"""The settings that name a backbone."""
 _CONFIG = ("config.json",)
 _WEIGHTS = "model.safetensors", "pytorch_model.bin"
 
@@ -50,7 +51,7 @@ def identify(settings: BackboneSettings, trained_with: Identity | None = None) -
 
 
 def check_same(settings: BackboneSettings, found: Identity, trained_with: Identity) -> None:
-    for key in _KEYS:
+    for key in KEYS:
         setting = f"policy.{key}"
         name = getattr(settings, key)
         if trained_with.digests.get(setting) not in (None, found.digests.get(setting)):
@@ -71,9 +72,13 @@ def check_same(settings: BackboneSettings, found: Identity, trained_with: Identi
 def local_digests(settings: BackboneSettings) -> dict[str, str]:
     """A digest for each setting that names a model on this machine."""
     found = {}
-    for key in _KEYS:
+    for key in KEYS:
         name = getattr(settings, key)
-        if name and (digest := digest_of(name, f"policy.{key}", settings.is_legacy)):
+        if (
+            name
+            and (key, name) != ("vision", OWN)
+            and (digest := digest_of(name, f"policy.{key}", settings.is_legacy))
+        ):
             found[f"policy.{key}"] = digest
     return found
 
@@ -91,7 +96,7 @@ def hub_revisions(settings: BackboneSettings, recorded: Mapping[str, str]) -> di
     found = {}
     for key in ("language", "reader", "vision"):
         name = getattr(settings, key)
-        if not name or is_random(name):
+        if not name or is_random(name) or (key, name) == ("vision", OWN):
             continue
         setting = f"policy.{key}"
         with loading("vision model" if key == "vision" else "language model", name, setting):

@@ -33,7 +33,7 @@ def language_config(
     config = random_config(name) if is_random(name) else stored_config(name, setting, commit)
     text = config.get_text_config()
     if config.is_encoder_decoder or not (
-        type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING or _is_vlm(config)
+        type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING or is_vlm(config)
     ):
         raise InputError(f"{name} is a {config.model_type} model; {setting} needs a decoder-only one.")
     if layers is not None:
@@ -54,7 +54,7 @@ def stored_config(name: str, setting: str, commit: str | None) -> Any:
 def empty_model(name: str, commit: str | None) -> Any:
     """The whole model, with its output layer, and with no weights."""
     config = language_config(name, None, commit=commit)
-    kind: Any = AutoModelForImageTextToText if _is_vlm(config) else AutoModelForCausalLM
+    kind: Any = AutoModelForImageTextToText if is_vlm(config) else AutoModelForCausalLM
     with torch.device("meta"):
         return kind.from_config(config)
 
@@ -146,14 +146,14 @@ def _load(
         return random_llama(config, dtype, with_head), random_tokeniser(config)
     kind: Any = AutoModel
     if with_head or is_adapter(name):
-        kind = AutoModelForImageTextToText if _is_vlm(config) else AutoModelForCausalLM
+        kind = AutoModelForImageTextToText if is_vlm(config) else AutoModelForCausalLM
     is_cut = layers is not None
     return load_pretrained(
         kind, name, setting, commit, is_legacy, is_cut, for_numbers, config=config, dtype=dtype
     )
 
 
-def _is_vlm(config: Any) -> bool:
+def is_vlm(config: Any) -> bool:
     return type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
 
 

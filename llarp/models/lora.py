@@ -93,6 +93,20 @@ class Lora:
         )
 
 
+def tune(model: nn.Module, how: str, rank: int) -> None:
+    """Make an encoder or a connector `frozen`, `trained`, or with `lora` on its linear layers and convolutions."""
+    model.requires_grad_(how == "trained")
+    if how == "lora":
+        from peft import LoraConfig, inject_adapter_in_model  # Slow to import.
+
+        targets = [
+            name
+            for name, layer in model.named_modules()
+            if type(layer) is nn.Linear or (type(layer) is nn.Conv2d and layer.groups == 1)
+        ]
+        inject_adapter_in_model(LoraConfig(target_modules=targets, r=rank, lora_alpha=2 * rank), model)
+
+
 class _DropoutWhileLearning(nn.Module):
     """A frozen model is never in training mode. It acts with no gradient, and learns with one."""
 

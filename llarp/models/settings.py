@@ -5,6 +5,12 @@ from dataclasses import dataclass
 from llarp.config.schema import setting
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M"
+OWN = "own"
+"""As `policy.vision`: the tower of the VLM that `policy.language` names."""
+FRAME = "{frame}"
+TEXT = "{text}"
+SKILL = "{skill}"
+_TUNINGS = "frozen", "lora", "trained"
 
 
 @dataclass(kw_only=True)
@@ -50,6 +56,14 @@ class LanguageSettings(PreprocessingSettings):
         "text before every prompt, which is read once; {arguments} or {arguments of VERB} lists them",
         is_prose=True,
     )
+    step_prompt: str | None = setting(
+        None,
+        "text of each step, around {frame} and its {text}; null for those alone, or a VLM's chat template",
+        is_prose=True,
+    )
+    memory_steps: int = setting(
+        1000, "most steps in the sequence; it then goes on from the last quarter", least=4, most=100_000
+    )
     cache_mb: int = setting(128, "bound on the instruction cache", least=0)
     reader: str | None = setting(None, "the guided agent's second language model, which writes its plans")
 
@@ -58,13 +72,18 @@ class LanguageSettings(PreprocessingSettings):
 class VisionSettings(PreprocessingSettings):
     vision: str = setting(
         "timm/resnet18.a1_in1k:stage0",
-        "vc1-base, vc1-large, hub id, folder, timm name or random:NAME; :stageN[+M] cuts a timm model",
+        "vc1-base, vc1-large, hub id, folder, timm name, random:NAME, or a VLM's own; :stageN[+M] cuts timm's",
     )
     vision_file: str | None = setting(None, "VC-1's checkpoint, if it is not to come from the hub")
     image_size: int = setting(160, "side of the camera's frames, in pixels", least=16, most=2048)
     patch_pixels: int = setting(
         8, "finer feature maps are pooled into patches of this side", least=1, most=2048
     )
+    tune_vision: str = setting("frozen", "how the encoder learns", choices=_TUNINGS)
+    tune_connector: str = setting("trained", "how a VLM's own connector learns", choices=_TUNINGS)
+    vision_lora_rank: int = setting(8, "of LoRA on either of those", least=1, most=1024)
+    random_connector: bool = setting(False, "a control: the VLM's connector starts with random weights")
+    frame_cache_mb: int = setting(0, "keeps a frozen encoder's features, for frames that recur", least=0)
     blind: bool = setting(False, "a control: every frame is black")
 
 

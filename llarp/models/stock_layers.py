@@ -33,9 +33,10 @@ class StockLayers:
         self, tokens_ND: Tensor, attention: Attention, layers: range, recompute: bool, wanted: Tensor | None
     ) -> Tensor:
         call = _Call(attention, layers, recompute, tokens_ND[None])
-        output = self._twin(
-            inputs_embeds=call.residual, position_ids=attention.position_N[None], use_cache=False, llarp=call
-        )
+        positions = attention.position_N[None]
+        if attention.shift_3N is not None:
+            positions = (positions + attention.shift_3N)[:, None]
+        output = self._twin(inputs_embeds=call.residual, position_ids=positions, use_cache=False, llarp=call)
         hidden_ND: Tensor = (output.last_hidden_state if layers.stop == len(self.windows) else call.residual)[
             0
         ]

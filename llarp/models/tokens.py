@@ -34,15 +34,28 @@ class Tokeniser(NamedTuple):
     """Stands for a text of no tokens, as in transformers' `generate`."""
     embeddings: int
     """How many tokens the model has an embedding for."""
+    decode: Callable[[list[int]], str]
 
     def encode_after_word(self, text: str) -> list[int]:
         """As `text` is split inside a sentence, which some tokenisers do differently from a start."""
         return self.encode(f"the{text}")[len(self.encode("the")) :]
 
+    def encode_within(self, text: str, is_marked: bool = False) -> list[int]:
+        """As `text` is split after other text: after a word if it begins with a space, or else on a new line."""
+        encode = self.encode_marked if is_marked else self.encode
+        before = "the" if text[:1].isspace() else "\n"
+        known = encode(before)
+        tokens = encode(before + text)
+        return tokens[len(known) :] if tokens[: len(known)] == known else encode(text)
+
 
 def random_tokeniser(config: Any) -> Tokeniser:
     encode = partial(hashed_words, vocabulary=config.vocab_size)
-    return Tokeniser(encode, encode, {}, start=[0], end=[], empty=[0], embeddings=config.vocab_size)
+
+    def decode(tokens: list[int]) -> str:
+        return " ".join(map(str, tokens))
+
+    return Tokeniser(encode, encode, {}, [0], [], [0], config.vocab_size, decode)
 
 
 def tokeniser_of(tokenizer: Any, model: Any, is_legacy: bool) -> Tokeniser:
@@ -54,7 +67,7 @@ def tokeniser_of(tokenizer: Any, model: Any, is_legacy: bool) -> Tokeniser:
     embeddings = len(model.get_input_embeddings().weight)
     first = [] if tokenizer.bos_token_id is None else [tokenizer.bos_token_id]
     if is_legacy:
-        return Tokeniser(encode, encode, {}, first, [], first, embeddings)
+        return Tokeniser(encode, encode, {}, first, [], first, embeddings, tokenizer.decode)
 
     probe = tokenizer(_PROBES[0], return_special_tokens_mask=True)
     tokens = list(probe["input_ids"])
@@ -62,7 +75,8 @@ def tokeniser_of(tokenizer: Any, model: Any, is_legacy: bool) -> Tokeniser:
     start = tokens[: len(list(takewhile(bool, is_added)))]
     end = tokens[len(tokens) - (sum(is_added) - len(start)) :]
     markers = {token.content: n for n, token in tokenizer.added_tokens_decoder.items() if token.special}
-    return Tokeniser(encode, partial(encode, is_plain=False), markers, start, end, first, embeddings)
+    encode_marked = partial(encode, is_plain=False)
+    return Tokeniser(encode, encode_marked, markers, start, end, first, embeddings, tokenizer.decode)
 
 
 class Prompt:

@@ -1,26 +1,24 @@
-"""Frames to features, through a frozen encoder.
+"""Frames to features, through VC-1, or an encoder of timm or transformers.
 
 Shapes: N frames, C channels, H and W rows and columns, P patches.
 """
 
 import math
-from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any, Literal
 
-import numpy as np
 import torch
 from einops import rearrange
-from numpy.typing import NDArray
 from timm.models import FeatureListNet
 from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool2d, adaptive_max_pool2d
 from torch.nn.utils import fuse_conv_bn_eval
 
 from language_rearrangement.errors import InputError
-from llarp.common.devices import fused_attention, start_to_device
 from llarp.models import vc1
 from llarp.models.encoders import load_encoder, prefix_tokens, split_stage
+from llarp.models.frame_encoder import FrameEncoder
+from llarp.models.lora import tune
 from llarp.models.onednn import prepack
 from llarp.models.settings import VisionSettings
 
@@ -31,10 +29,9 @@ COLOURS = 3
 _FRAMES_AT_ONCE = 4
 
 
-class Vision(nn.Module):
+class Vision(FrameEncoder):
     mean: Tensor
     deviation: Tensor
-    of_black: Tensor
 
     def __init__(
         self,
@@ -44,15 +41,14 @@ class Vision(nn.Module):
         commit: str | None = None,
     ) -> None:
         """`commit` is that of a model on the Hub."""
-        super().__init__()
+        super().__init__(settings)
         name, stages = split_stage(settings.vision)
         size = settings.image_size
         self._is_vc1 = name in vc1.ARCHITECTURES
-        self._dtype = dtype
+        self._dtype = torch.float32 if self.is_tuned else dtype
         self._output: Output = "patches" if stages else output
         self._patch_pixels = settings.patch_pixels
         self.is_cut = bool(stages)
-        self._is_blind = settings.blind
         if self._is_vc1 and self.is_cut:
             raise InputError(f"VC-1 is used whole. Set policy.vision={name}.")
         if self._is_vc1:
@@ -66,18 +62,18 @@ class Vision(nn.Module):
         self.encoder: Any = encoder.requires_grad_(False).eval()
         if self.is_cut:
             _fold_norms(self.encoder)
-        self.encoder.to(dtype).to(memory_format=torch.channels_last)
+        self.encoder.to(self._dtype)
+        if not self.is_tuned:
+            # The optimiser and the saved files take weights in the usual order.
+            self.encoder.to(memory_format=torch.channels_last)
+        tune(self.encoder, self.tuning, settings.vision_lora_rank)
         prepack(self.encoder)
         mean, deviation, self._is_bgr = pixels
         self.register_buffer("mean", 255 * torch.tensor(mean)[:, None, None], persistent=False)
         self.register_buffer("deviation", 255 * torch.tensor(deviation)[:, None, None], persistent=False)
-        self._frame_shape = (size, size, 3)
         random_state = torch.get_rng_state()
         try:
-            black = torch.zeros(1, *self._frame_shape, dtype=torch.uint8)
-            self.register_buffer("of_black", self(black), persistent=False)
-            self.shape: torch.Size = self.of_black.shape[1:]
-            """Of one frame's features: (width) if they are pooled, and else (patches, width)."""
+            self._look_at_black()
         except (RuntimeError, AssertionError, ValueError, TypeError) as error:
             raise InputError(f"{name} cannot take policy.image_size={size}: {error}") from error
         if not torch.equal(random_state, torch.get_rng_state()):
@@ -86,18 +82,14 @@ class Vision(nn.Module):
                 "Take its encoder in timm's format."
             )
 
-    def train(self, mode: bool = True) -> "Vision":
-        # Batch normalisation would otherwise learn, and mix the rows of a batch.
-        return super().train(False)
-
-    @torch.no_grad()
-    def forward(self, frames: Tensor) -> Tensor:
-        pixels = rearrange(frames.flip(-1) if self._is_bgr else frames, "n h w c -> n c h w")
+    def features(self, frames_NHW3: Tensor) -> Tensor:
+        pixels = rearrange(frames_NHW3.flip(-1) if self._is_bgr else frames_NHW3, "n h w c -> n c h w")
         if self._is_vc1:
             pixels = vc1.resize_and_crop(pixels)
         if self._output == "patches":
             # An early stage's maps are large, and a few frames' worth still fit in a CPU's cache.
-            parts = pixels.split(_FRAMES_AT_ONCE) if self.is_cut and pixels.is_cpu else [pixels]
+            in_parts = self.is_cut and pixels.is_cpu and not self.is_tuned
+            parts = pixels.split(_FRAMES_AT_ONCE) if in_parts else [pixels]
             return torch.cat([self._patches(self._normalised(part)) for part in parts])
         pixels = self._normalised(pixels)
         features: Tensor = (
@@ -136,27 +128,6 @@ class Vision(nn.Module):
         is_last = getattr(self.encoder, "output_fmt", None) == "NHWC"
         return rearrange(maps, "n h w c -> n c h w") if is_last else maps
 
-    def encode(self, frames: NDArray[np.uint8], rows: Sequence[int]) -> Tensor:
-        return self.start_encoding(frames, rows)()
-
-    def start_encoding(self, frames: NDArray[np.uint8], rows: Sequence[int]) -> Callable[[], Tensor]:
-        """The function returned gives the features. Until it is called, `frames` must stay as they are."""
-        if frames.shape[1:] != self._frame_shape or frames.dtype != np.uint8:
-            raise InputError(
-                f"the policy takes uint8 frames of shape {self._frame_shape}, not {frames.dtype} "
-                f"{frames.shape[1:]}. Make the environment with image_size={self._frame_shape[0]}."
-            )
-        if self._is_blind:
-            return lambda: self.of_black.expand(len(rows), *self.shape)
-        sent = start_to_device(frames, rows, self.mean.device)
-
-        def encoded() -> Tensor:
-            with fused_attention(self.mean.device):
-                features: Tensor = self(sent())
-            return features
-
-        return encoded
-
 
 def _fold_norms(encoder: nn.Module) -> None:
     """Where layers are known to run in order, a convolution takes over the batch norm after it."""
@@ -169,5 +140,7 @@ def _fold_norms(encoder: nn.Module) -> None:
 
 def _asinh(x: Tensor) -> Tensor:
     """On a CPU, torch's own takes one number at a time."""
+    if x.requires_grad:
+        return x.asinh()
     size = x.float().abs()
     return (size + (size * size + 1).sqrt()).log().copysign(x).to(x.dtype)

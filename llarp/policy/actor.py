@@ -2,7 +2,9 @@
 
 import copy
 import io
+import operator
 from collections.abc import Callable, Mapping, Sequence
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -12,16 +14,19 @@ from torch import Tensor
 
 from language_rearrangement.errors import InputError
 from llarp.common.devices import to_device
+from llarp.envs.protocol import Action, Array
 from llarp.models.attention import Integers, KVCache
 from llarp.policy.decoders.base import Decision
+from llarp.policy.decoders.words import WordsDecoder
 from llarp.policy.extension import Extension
+from llarp.policy.features import readings
 from llarp.policy.language import Instruction
+from llarp.policy.layout import Line
 from llarp.policy.policy import Policy
 from llarp.policy.spans import Spans, Trajectory
+from llarp.policy.speller import Speller
 from llarp.policy.steps import Slots
 
-MOST_REMEMBERED_STEPS = 1000
-_KEPT_STEPS = 250
 _USUAL_INSTRUCTION = 60
 _USUAL_EPISODE = 34
 _RECORDED = "forgotten", "holding", "filled_by", "training_seed"
@@ -33,9 +38,15 @@ class Actor:
     def __init__(self, policy: Policy, rows: int, *, compile: bool = False) -> None:
         self.policy = policy
         self._compiles = compile
+        if compile and not policy.layout.is_plain:
+            raise InputError(
+                "compile=true needs steps of one length, with no words among them. Leave it out."
+            )
+        self._written: dict[int, list[int]] = {}
+        """By row, what the cache has of the latest step's answer."""
         self.trajectories: dict[int, Trajectory] = {}
         # Compiled decoding starts with room for a whole episode, since growing would compile it again.
-        room = _USUAL_INSTRUCTION + _USUAL_EPISODE * policy.settings.tokens_per_frame if compile else 0
+        room = _USUAL_INSTRUCTION + _USUAL_EPISODE * policy.layout.soft_tokens if compile else 0
         self._cache = KVCache(
             rows,
             prompt_PL2HE=policy.language.shared_PL2HE,
@@ -47,28 +58,31 @@ class Actor:
     def observe(
         self,
         observation: Mapping[str, Any],
-        previous_skills: Mapping[int, int | None],
+        previous_skills: Mapping[int, Action | None],
         frame_since: Integers | None = None,
         training_seeds: Sequence[int] | None = None,
+        scores: bool = True,
     ) -> Decision:
         """Take in a vector environment's observation, and decide for the rows of `previous_skills`.
 
         Each row gives the skill that led here, or None if this is the start of an episode. With the
         environment's `info["frame_since"]`, a frame that an episode has had before is not encoded again.
         Training gives a seed for each row, from which features vary the episodes that start now.
+        Without `scores`, the words decoder gives the values alone, and `draw` spells a skill.
         """
         policy = self.policy
         rows = list(previous_skills)
+        self.take({row: skill for row, skill in previous_skills.items() if skill is not None})
         features = self._start_features(observation["image"], previous_skills, frame_since)
         if starting := [row for row in rows if previous_skills[row] is None]:
             texts = [observation["instruction"][row] for row in starting]
-            self._begin(starting, texts, policy.language.instructions(texts), training_seeds)
+            seeds = training_seeds and [training_seeds[row] for row in starting]
+            self._begin(starting, texts, policy.language.instructions(texts), seeds)
         renewed = [row for row in rows if self._renew(row, observation["instruction"][row])]
         spans = self._append(features(), observation, previous_skills)
-        if policy.lstm is not None:
-            return policy.decide_in_context(spans)
-        if renewed:
-            return self.refresh_cache(rows)
+        if renewed or policy.lstm is not None or not policy.layout.is_plain:
+            return self._decide(rows, spans, starting + renewed, scores)
+
         if starting:
             self._restart(starting)
         tokens_NSD = policy.step_tokens(spans.steps)
@@ -77,24 +91,100 @@ class Actor:
         return policy.decide(hidden_ND, tokens_NSD, spans)
 
     @torch.no_grad()
-    def refresh_cache(self, rows: Sequence[int]) -> Decision:
+    def refresh_cache(self, rows: Sequence[int], scores: bool = True) -> Decision:
         """Compute the KV cache again, which new weights have outdated, and decide the latest step again."""
         policy = self.policy
         trajectories = [self.trajectories[row] for row in rows]
-        rows = list(rows)
         if policy.language.is_trained:
-            fresh = policy.language.prefill([trajectory.text for trajectory in trajectories])
+            texts = [trajectory.text for trajectory in trajectories]
+            fresh = policy.language.prefill(texts, replies=False)
             for trajectory, instruction in zip(trajectories, fresh, strict=True):
+                # The reply is the pretrained model's, so it has not changed.
+                instruction.reply = trajectory.instruction.reply
+                instruction.batch = trajectory.instruction.batch
                 trajectory.instruction = instruction
         spans = Spans.latest(trajectories)
+        if policy.vision.is_tuned:
+            spans.steps.write(policy.encoded_again(spans.steps))
+        return self._decide(list(rows), spans, rows, scores)
+
+    @property
+    def draws(self) -> int:
+        """How many uniform numbers `draw` takes for each row."""
+        interface = self.policy.interface
+        return len(interface.parts) * max(interface.parts, default=0) or len(
+            interface.centre or self.policy.skills
+        )
+
+    @torch.no_grad()
+    def draw(self, rows: Sequence[int], decision: Decision, uniform: Array) -> tuple[Tensor, Decision]:
+        """Sample a skill for each of the rows that were just decided, without `scores`.
+
+        `uniform` has numbers in [0, 1). The decision that is returned has the skills' log-probabilities.
+        """
+        device = decision.values_N.device
+        if not self.policy.layout.spells:
+            return decision.draw(to_device(1 - uniform, device)), decision
+        speller = self._speller(rows, decision)
+        skills, spelled = speller.draw([np.random.default_rng(int(u * 2**53)) for u in uniform[:, 0]])
+        return to_device(np.array(skills), device), spelled
+
+    def take(self, skills: Mapping[int, Action]) -> None:
+        """Note the skill that each row carries out. `observe` does so too, but no step follows an end."""
+        if self.policy.layout.spells:
+            for row, skill in skills.items():
+                self.trajectories[row].lines[-1].skill = int(np.asarray(skill))
+
+    def _decide(self, rows: list[int], spans: Spans, restarted: Sequence[int], scores: bool) -> Decision:
+        """One packed pass: over all steps of the `restarted` rows, and the latest step of the others."""
+        policy = self.policy
+        layout = policy.layout
         if policy.lstm is not None:
             return policy.decide_in_context(spans)
-        self._restart(rows)
-        tokens_CSD = policy.step_tokens(spans.context)
-        counts = (spans.stop_B * tokens_CSD.shape[1]).tolist()
-        entering_CSD = policy.entering(tokens_CSD, spans.context, spans, spans.stop_B)
-        hidden_ND = policy.language.backbone.extend(self._cache, rows, entering_CSD.flatten(0, 1), counts)
-        return policy.decide(hidden_ND, tokens_CSD.index_select(0, spans.in_context_N), spans)
+        if restarted:
+            self._restart(restarted)
+        start_B = np.where(np.isin(rows, restarted), 0, spans.start_B)
+        new = Spans(spans.trajectories, start_B, spans.stop_B).steps
+        steps_B = spans.stop_B - start_B
+        tokens_CSD = policy.step_tokens(new)
+        entering_ND = policy.entering(tokens_CSD, new, spans, steps_B).flatten(0, 1)
+        counts = (steps_B * layout.soft_tokens).tolist()
+        shift_3N = None
+        if not layout.is_plain:
+            words = [
+                self._missing_words(row, start) for row, start in zip(rows, start_B.tolist(), strict=True)
+            ]
+            entering_ND = layout.embedded(words, entering_ND)
+            counts = list(map(len, words))
+            shift_3N = layout.shifts(words, start_B.tolist())
+        hidden_ND = policy.language.backbone.extend(self._cache, rows, entering_ND, counts, shift_3N=shift_3N)
+        latest_N = to_device(np.cumsum(steps_B) - 1, hidden_ND.device)
+        decision = policy.decide(hidden_ND, tokens_CSD.index_select(0, latest_N), spans)
+        return self._speller(rows, decision).score() if scores and layout.spells else decision
+
+    def _missing_words(self, row: int, start: int) -> list[int]:
+        """Those from the step `start` on, after what the cache lacks of the answer before it."""
+        layout = self.policy.layout
+        lines = self.trajectories[row].lines
+        written = self._written.pop(row, [])
+        if not start:
+            return layout.tokens(lines)
+        answer = layout.answer(lines[start - 1])
+        # The skill that was taken need not be the one that was spelled.
+        kept = len(list(takewhile(bool, map(operator.eq, written, answer))))
+        self._cache.lengths[row] -= len(written) - kept
+        return answer[kept:] + layout.tokens(lines[start:])
+
+    def _speller(self, rows: Sequence[int], valued: Decision) -> Speller:
+        policy = self.policy
+        assert isinstance(policy.head, WordsDecoder)
+        for row in rows:
+            self._cache.lengths[row] -= len(self._written.get(row, ()))
+        trajectories = [self.trajectories[row] for row in rows]
+        backbone = policy.language.backbone
+        speller = Speller(policy.head, policy.layout, backbone, self._cache, rows, trajectories, valued)
+        self._written.update(zip(rows, speller.written, strict=True))
+        return speller
 
     def save_row(self, row: int) -> tuple[dict[str, Any], dict[str, Tensor]]:
         """Its episode so far, as JSON values and tensors."""
@@ -102,7 +192,8 @@ class Actor:
         steps = Spans.latest([trajectory]).context
         tensors = {f"steps/{name}": steps[name] for name in self.policy.store.columns}
         tensors |= {f"npy/{name}": _as_npy(name, array) for name, array in trajectory.state.items()}
-        record = {"text": trajectory.text, "batch": trajectory.instruction.batch}
+        record: dict[str, Any] = {"text": trajectory.text, "batch": trajectory.instruction.batch}
+        record["lines"] = [vars(line) for line in trajectory.lines]
         return record | {name: getattr(trajectory, name) for name in _RECORDED}, tensors
 
     @torch.no_grad()
@@ -111,6 +202,7 @@ class Actor:
         (instruction,) = self.policy.language.prefill_again([(record["text"], record["batch"])])
         self.trajectories[row] = trajectory = self._trajectory(record["text"], instruction)
         vars(trajectory).update({name: record[name] for name in _RECORDED if name in record})
+        trajectory.lines = [Line(**line) for line in record.get("lines", ())]
         trajectory.slots += self.policy.store.claim(len(tensors["steps/features"]))
         steps = Spans.latest([trajectory]).context
         for key, tensor in tensors.items():
@@ -137,11 +229,11 @@ class Actor:
         rows: Sequence[int],
         texts: Sequence[str],
         instructions: Sequence[Instruction],
-        training_seeds: Sequence[int] | Mapping[int, int | None] | None = None,
+        training_seeds: Sequence[int | None] | None = None,
     ) -> None:
         trajectories = list(map(self._trajectory, texts, instructions))
-        for row, trajectory in zip(rows, trajectories, strict=True):
-            trajectory.training_seed = training_seeds[row] if training_seeds else None
+        for trajectory, seed in zip(trajectories, training_seeds or (), strict=False):
+            trajectory.training_seed = seed
         self.trajectories.update(zip(rows, trajectories, strict=True))
         for extension in self.policy.extensions.values():
             extension.begin(trajectories)
@@ -155,12 +247,14 @@ class Actor:
         The old one stays as it is, since the steps that were decided in it are still to be learned from.
         """
         old = self.trajectories[row]
-        dropped = len(old.slots) - _KEPT_STEPS if len(old.slots) > MOST_REMEMBERED_STEPS else 0
+        most = self.policy.settings.memory_steps
+        dropped = len(old.slots) - most // 4 if len(old.slots) > most else 0
         if text == old.text and not dropped:
             return False
-        self._begin([row], [text], self.policy.language.instructions([text]), {row: old.training_seed})
+        self._begin([row], [text], self.policy.language.instructions([text]), [old.training_seed])
         new = self.trajectories[row]
         new.slots = old.slots.copy_from(dropped)
+        new.lines = old.lines[dropped:]
         new.forgotten = old.forgotten + dropped
         new.holding = old.holding
         new.filled_by = old.filled_by
@@ -172,12 +266,14 @@ class Actor:
         self._cache.restart(rows, [self.trajectories[row].instruction.past_TL2HE for row in rows])
 
     def _start_features(
-        self, frames: Any, previous_skills: Mapping[int, int | None], frame_since: Integers | None
+        self, frames: Any, previous_skills: Mapping[int, Action | None], frame_since: Integers | None
     ) -> Callable[[], Tensor]:
         vision = self.policy.vision
         rows = list(previous_skills)
         slots = [-1] * len(rows)
-        for index, since in enumerate(() if frame_since is None else frame_since[rows].tolist()):
+        # An encoder that learns gives the same frame other features.
+        repeats = () if frame_since is None or vision.is_tuned else frame_since[rows].tolist()
+        for index, since in enumerate(repeats):
             if previous_skills[rows[index]] is not None:
                 trajectory = self.trajectories[rows[index]]
                 if 0 <= (step := since - trajectory.forgotten) < len(trajectory.slots):
@@ -196,28 +292,34 @@ class Actor:
         self,
         features: Tensor,
         observation: Mapping[str, Any],
-        previous_skills: Mapping[int, int | None],
+        previous_skills: Mapping[int, Action | None],
     ) -> Spans:
         """Add a step to the trajectory of each row of `previous_skills`, and return those steps."""
         rows = list(previous_skills)
         device = features.device
         holding = observation["holding"]
+        has_skills = self.policy.interface.has_skills
+        numbers = [
+            -1 if s is None else int(np.asarray(s)) if has_skills else 0 for s in previous_skills.values()
+        ]
         trajectories = [self.trajectories[row] for row in rows]
         for trajectory, slot in zip(trajectories, self.policy.store.claim(len(rows)), strict=True):
             trajectory.slots.append(slot)
-        for trajectory, row in zip(trajectories, rows, strict=True):
+        for trajectory, row, number in zip(trajectories, rows, numbers, strict=True):
             if bool(holding[row]) != trajectory.holding:
                 trajectory.holding = bool(holding[row])
-                trajectory.filled_by = previous_skills[row] if trajectory.holding else None
+                trajectory.filled_by = number if trajectory.holding and number >= 0 else None
+            if not self.policy.layout.is_plain:
+                trajectory.lines.append(self._line(observation, row))
         spans = Spans.latest(trajectories)
-        previous = np.array([-1 if skill is None else skill for skill in previous_skills.values()], np.int64)
         spans.steps.write(
             {
                 "features": features,
-                "previous_skill": to_device(previous, device),
+                "previous_skill": to_device(np.array(numbers, np.int64), device),
                 "holding": to_device(np.array([bool(holding[row]) for row in rows]), device),
             }
         )
+        spans.steps.write(self._further_columns(observation, previous_skills))
         if "action_mask" in observation or "forbidden" in self.policy.store.columns:
             masks = observation.get("action_mask")
             allowed_NA = np.ones((len(rows), len(self.policy.skills))) if masks is None else masks[rows]
@@ -225,6 +327,42 @@ class Actor:
         for extension in self.policy.extensions.values():
             spans.steps.write(extension.observe(spans))
         return spans
+
+    def _line(self, observation: Mapping[str, Any], row: int) -> Line:
+        policy = self.policy
+        offered: Sequence[str | None] | None = None
+        if policy.interface.offers_texts:
+            # At an episode's end there may be none.
+            offered = list(observation["offered"][row]) or [""]
+        elif policy.layout.spells and "action_mask" in observation:
+            pairs = zip(policy.layout.names, observation["action_mask"][row], strict=True)
+            offered = [name if is_allowed else None for name, is_allowed in pairs]
+        return policy.layout.line(observation["text"][row] if policy.interface.has_text else "", offered)
+
+    def _further_columns(
+        self, observation: Mapping[str, Any], previous_skills: Mapping[int, Action | None]
+    ) -> dict[str, Tensor]:
+        """What only some environments and encoders have."""
+        policy = self.policy
+        interface = policy.interface
+        device = policy.verbs_AV.device
+        rows = list(previous_skills)
+        columns = {}
+        others = [observation["more_images"][:, camera] for camera in range(interface.cameras - 1)]
+        if others:
+            columns["more_features"] = torch.stack([policy.vision.encode(f, rows) for f in others], dim=1)
+        if policy.vision.is_tuned:
+            by_camera = [frames[rows] for frames in (observation["image"], *others)]
+            columns["frames"] = to_device(np.stack(by_camera, axis=1), device)
+        if interface.vector:
+            columns[readings.VECTOR] = to_device(observation["vector"][rows].astype(np.float32), device)
+        if width := interface.action_width:
+            actions = [[0] * width if action is None else action for action in previous_skills.values()]
+            columns[readings.PREVIOUS_ACTION] = to_device(np.array(actions, np.float32), device)
+        if interface.has_text and not policy.layout.shows_text:
+            read = policy.language.instructions([observation["text"][row] or "." for row in rows])
+            columns[readings.TEXT_SUMMARY] = torch.stack([text.pooled_D for text in read])
+        return columns
 
 
 def _check_storable(name: str, array: object) -> None:

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from llarp.envs.protocol import Interface
+from llarp.models.frame_encoder import FrameEncoder
 from llarp.models.identity import Identity
-from llarp.models.vision import Vision
 from llarp.policy.language import Language
+from llarp.policy.layout import Layout
 from llarp.policy.settings import PolicySettings
 
 Skill = tuple[str, str]
@@ -25,11 +27,14 @@ class PolicyDescription:
     """One-hot: the verb of each of A skills, among V verbs."""
     language: Language
     """Loaded and ready. Its `width` is that of tokens and hidden states."""
-    vision: Vision
+    vision: FrameEncoder
     """Its `shape` is that of one frame's features."""
     precision: str
     backbones: Identity
     """Their commits and digests."""
+    interface: Interface
+    """What else its environment observes and takes."""
+    layout: Layout
 
 
 def names_of(skills: Sequence[Skill]) -> list[str]:

@@ -70,8 +70,9 @@ class Language(nn.Module):
         output_layer: bool = False,
         shard_over: Ranks | None = None,
         commit: str | None = None,
+        lend: Callable[[Any], None] | None = None,
     ) -> None:
-        """`commit` is that of a model on the Hub."""
+        """`commit` is that of a model on the Hub. `lend` is given the whole model, such as a VLM."""
         super().__init__()
         if settings.prompt.count(INSTRUCTION) != 1:
             raise InputError(f"policy.prompt must hold {INSTRUCTION} once, and {settings.prompt!r} does not.")
@@ -83,7 +84,9 @@ class Language(nn.Module):
         if shard_over and shard_over.size > 1:
             self._load_sharded(settings, device, output_layer, shard_over)
         else:
-            self._load_whole(settings, device, output_layer)
+            whole = self._load_whole(settings, device, output_layer)
+            if lend:
+                lend(whole)
         self._prompt = Prompt(self.tokeniser, settings)
         self.is_late = settings.step_layers is not None
         self.first_layer = self._entry(settings.step_layers) if settings.step_layers else 0
@@ -254,7 +257,7 @@ class Language(nn.Module):
             dict(zip((text for text, _ in snapshot), self.prefill_again(snapshot), strict=True))
         )
 
-    def _load_whole(self, settings: LanguageSettings, device: torch.device, output_layer: bool) -> None:
+    def _load_whole(self, settings: LanguageSettings, device: torch.device, output_layer: bool) -> Any:
         # Late entry needs every layer of a model, which is then most of a laptop's memory.
         if saves_memory := bool(settings.step_layers) and device.type == "cpu":
             # What the loader's own threads have allocated is not used again once it is freed.
@@ -273,6 +276,7 @@ class Language(nn.Module):
             for weight in whole.parameters():
                 if not weight.untyped_storage().resizable():
                     weight.data = weight.data.clone()
+        return whole
 
     def _load_sharded(
         self, settings: LanguageSettings, device: torch.device, output_layer: bool, ranks: Ranks

@@ -8,7 +8,8 @@
     h_t      = LM(instruction, tokens_1, …, tokens_t), at the last token
     π_t, V_t = decoder(h_t)
 
-The encoder and the language model are frozen, unless the settings say otherwise.
+The encoder and the language model are frozen, unless the settings say otherwise. Words may stand between the
+steps' tokens: see `layout.py`.
 Shapes: N steps, C steps with their context, B spans, S tokens of one step, D model width, A skills, V verbs.
 """
 
@@ -19,6 +20,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from rich.console import Console
 from torch import Tensor, nn
@@ -27,11 +29,14 @@ from language_rearrangement.errors import InputError
 from llarp.common.devices import to_device
 from llarp.common.ranks import Ranks
 from llarp.config import schema
+from llarp.envs.protocol import Interface
 from llarp.models.attention import Integers, KVCache, ragged
 from llarp.models.encoders import split_stage
-from llarp.models.identity import Identity, check_same, identify
+from llarp.models.identity import KEYS, Identity, check_same, identify
+from llarp.models.settings import OWN
 from llarp.policy import parts
 from llarp.policy.decoders.base import Decision
+from llarp.policy.decoders.words import WordsDecoder
 from llarp.policy.description import Skill
 from llarp.policy.extension import Extension
 from llarp.policy.features import reply_lines
@@ -53,6 +58,7 @@ class Policy(nn.Module):
         settings: PolicySettings,
         skills: Sequence[Skill],
         *,
+        interface: Interface | None = None,
         device: str = "cpu",
         precision: str = "auto",
         shard_over: Ranks | None = None,
@@ -74,7 +80,8 @@ class Policy(nn.Module):
         """Those that its run gave these very weights, for the model card."""
         self.store = StepStore()
 
-        described = parts.describe(settings, skills, device, precision, shard_over, backbones)
+        self.interface = interface or Interface()
+        described = parts.describe(settings, skills, self.interface, device, precision, shard_over, backbones)
         self.digests = described.backbones.digests
         """Of its local backbones, as they were when it was built."""
         self.revisions = described.backbones.revisions
@@ -85,7 +92,15 @@ class Policy(nn.Module):
         self.vision = described.vision
         self.language = described.language
         self.lstm = Lstm(self.language.width, settings.head_width) if settings.core == "lstm" else None
+        self.layout = described.layout
         self.adapter = parts.adapter(described)
+        self.more_adapters = nn.ModuleList(parts.more_adapters(described))
+        starts_as_pretrained = settings.vision == OWN or settings.start_word
+        self.gain_D = nn.Parameter(torch.zeros(self.language.width)) if starts_as_pretrained else None
+        """Of what is added to a VLM's own tokens, or to `policy.start_word`."""
+        self._start_word = self.language.tokeniser.encode_within(settings.start_word or "")
+        if settings.start_word and len(self._start_word) != 1:
+            raise InputError(f"policy.start_word must be one token, and {settings.start_word!r} is not.")
         self.step_embeddings = nn.ModuleDict(parts.embeddings(described))
         self.head = parts.decoder(described)
         of_the_decoder = parts.extensions_of(self.head, described)
@@ -108,11 +123,25 @@ class Policy(nn.Module):
             # Gradients have to reach the weights through the instruction as well.
             texts = [trajectory.text for trajectory in spans.trajectories]
             spans = spans.with_instructions(self.language.prefill(texts, replies=False))
+        if self.vision.is_tuned:
+            # The steps before a span keep the features that they were acted on with.
+            for name, features in self.encoded_again(spans.steps).items():
+                spans.context[name] = spans.context[name].detach().index_copy(0, spans.in_context_N, features)
         return self.decide_in_context(spans)
+
+    def encoded_again(self, steps: Steps) -> dict[str, Tensor]:
+        """The columns of features, from an encoder that has learned since."""
+        frames = steps["frames"]
+        features = self.vision.features(frames.flatten(0, 1)).unflatten(0, frames.shape[:2])
+        return {"features": features[:, 0]} | (
+            {"more_features": features[:, 1:]} if frames.shape[1] > 1 else {}
+        )
 
     def decide_in_context(self, spans: Spans) -> Decision:
         """`forward`, with the instructions as they have been prefilled."""
         tokens_CSD = self.step_tokens(spans.context)
+        if not self.layout.is_plain:
+            return self._decide_among_words(tokens_CSD, spans)
         if self.lstm is not None:
             hidden_ND = self.lstm(tokens_CSD.mean(dim=1), spans)
         else:
@@ -124,6 +153,11 @@ class Policy(nn.Module):
         terms = [embedding(steps)[:, None] for embedding in self.step_embeddings.values()]
         if self.adapter is not None:
             terms.insert(0, self._visual_tokens(self.adapter, steps))
+        elif not terms:
+            terms.append(self.verbs_AV.new_zeros(len(steps["holding"]), 1, self.language.width))
+        if self.gain_D is not None:
+            own = self.language.backbone.embed(self._start_word).float() if self._start_word else terms.pop(0)
+            terms = [own, *(self.gain_D * term for term in terms)]
         tokens_NSD: Tensor = sum(terms[1:], start=terms[0])
         return tokens_NSD
 
@@ -146,14 +180,19 @@ class Policy(nn.Module):
         """The decoder's decision, within the environment's mask, and with `hidden` among its extras."""
         decision = self.head(hidden_ND, tokens_NSD.mean(dim=1), spans)
         scores_NA, values_N = decision
-        if "forbidden" in self.store.columns:
+        if "forbidden" in self.store.columns and not self.layout.spells:
             scores_NA = scores_NA.masked_fill(spans.steps["forbidden"], -torch.inf).log_softmax(dim=1)
-        extras = decision.extras if isinstance(decision, Decision) else {}
-        return Decision(scores_NA, values_N, **{"hidden": hidden_ND, **extras})
+        if not isinstance(decision, Decision):
+            decision = Decision(scores_NA, values_N)
+        return type(decision)(scores_NA, values_N, **{"hidden": hidden_ND, **decision.extras})
 
     def tokens_to_replay(self, trajectory: Trajectory, steps: int) -> tuple[int, int]:
         """Those of the instruction and of the steps that `forward` holds, for a span that ends there."""
-        return len(trajectory.instruction.hidden_TD), steps * self.settings.tokens_per_frame
+        layout = self.layout
+        of_steps = (
+            steps * layout.soft_tokens if layout.is_plain else len(layout.tokens(trajectory.lines[:steps]))
+        )
+        return len(trajectory.instruction.hidden_TD), of_steps
 
     def prepare(
         self,
@@ -189,18 +228,57 @@ class Policy(nn.Module):
                 f"policy.adapter must give (steps, policy.tokens_per_frame, the model's width), which "
                 f"here is {expected}, and gave {tuple(tokens_NSD.shape)}."
             )
+        for camera in range(self.interface.cameras - 1):
+            its_adapter = self.more_adapters[camera] if self.more_adapters else adapter
+            tokens_NSD = torch.cat(
+                [tokens_NSD, its_adapter(steps["more_features"][:, camera].float())], dim=1
+            )
         return tokens_NSD * steps[TRUST][:, None, None] if self.settings.trust else tokens_NSD
 
     def _through_the_model(self, tokens_CSD: Tensor, spans: Spans) -> Tensor:
         """One packed pass: each span's steps follow its instruction's cached keys and values."""
-        per_step = self.settings.tokens_per_frame
-        pasts = [instruction.past_TL2HE for instruction in spans.instructions]
+        per_step = self.layout.soft_tokens
         return self.language.backbone.forward(
             self.entering(tokens_CSD, spans.context, spans, spans.stop_B).flatten(0, 1),
             counts=(spans.stop_B * per_step).tolist(),
-            cache=KVCache.of(pasts, self.language.first_layer, self.language.shared_PL2HE),
+            cache=self._after_instructions(spans),
             wanted=(spans.in_context_N + 1) * per_step - 1,
         )
+
+    def _decide_among_words(self, tokens_CSD: Tensor, spans: Spans) -> Decision:
+        """Likewise one packed pass, which also gives the hidden states before the answers' choices."""
+        layout = self.layout
+        rows: list[list[int]] = []
+        decided_at = []
+        packed = 0
+        for trajectory, start, stop in zip(spans.trajectories, spans.start_B, spans.stop_B, strict=True):
+            tokens: list[int] = []
+            for step, line in enumerate(trajectory.lines[:stop]):
+                tokens += line.seen
+                if step >= start:
+                    decided_at.append(packed + len(tokens) - 1)
+                tokens += layout.answer(line) if step < stop - 1 else layout.answer_to_last_fork(line)
+            rows.append(tokens)
+            packed += len(tokens)
+
+        lines = spans.lines
+        choices = self.head.choices(lines) if isinstance(self.head, WordsDecoder) else []
+        wanted = decided_at + [decided_at[choice.step] + choice.offset for choice in choices]
+        hidden = self.language.backbone.forward(
+            layout.embedded(rows, tokens_CSD.flatten(0, 1)),
+            counts=list(map(len, rows)),
+            cache=self._after_instructions(spans),
+            wanted=to_device(np.array(wanted), tokens_CSD.device),
+            shift_3N=layout.shifts(rows, [0] * len(rows)),
+        )
+        decision = self.decide(hidden[: len(lines)], tokens_CSD.index_select(0, spans.in_context_N), spans)
+        if isinstance(self.head, WordsDecoder):
+            return self.head.spelled(decision, lines, choices, hidden[len(lines) :])
+        return decision
+
+    def _after_instructions(self, spans: Spans) -> KVCache:
+        pasts = [instruction.past_TL2HE for instruction in spans.instructions]
+        return KVCache.of(pasts, self.language.first_layer, self.language.shared_PL2HE)
 
     @torch.no_grad()
     def load_trained(self, weights: Mapping[str, Tensor], source: str | Path) -> None:
@@ -214,13 +292,14 @@ class Policy(nn.Module):
         """All that a saved policy has but for its weights."""
         settings = dataclasses.asdict(self.settings)
         # A backbone in a local folder must be found from any working directory.
-        for key in ("language", "reader", "vision", "vision_file"):
-            if settings[key] and os.path.exists(split_stage(settings[key])[0]):
+        for key in KEYS:
+            if settings[key] not in (None, OWN) and os.path.exists(split_stage(settings[key])[0]):
                 settings[key] = os.path.abspath(settings[key])
         return {
             "format_version": saved_policy.FORMAT_VERSION,
             "settings": settings,
             "skills": self.skills,
+            "interface": dataclasses.asdict(self.interface),
             "history": self.history,
             "contents": self.digests,
             "revisions": self.revisions,
@@ -260,6 +339,7 @@ class Policy(nn.Module):
         policy = cls(
             settings,
             saved.skills,
+            interface=saved.interface,
             device=device,
             precision=precision,
             shard_over=shard_over,

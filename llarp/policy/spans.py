@@ -17,6 +17,7 @@ from torch import Tensor
 from llarp.common.devices import to_device
 from llarp.models.attention import Integers, ragged
 from llarp.policy.language import Instruction
+from llarp.policy.layout import Line
 from llarp.policy.steps import Slots, Steps
 
 
@@ -27,6 +28,8 @@ class Trajectory:
     slots: Slots
     state: dict[str, NDArray[Any]] = field(default_factory=dict)
     """What extensions keep through the episode. It is saved in checkpoints."""
+    lines: list[Line] = field(default_factory=list)
+    """The words of each step, unless the layout is plain."""
     forgotten: int = 0
     """The steps of a long episode that came before its first slot."""
     holding: bool = False
@@ -103,6 +106,12 @@ class Spans:
         """The pooled embedding of each step's instruction."""
         # Unlike plain indexing, index_select adds up its gradients in a fixed order.
         return torch.stack([one.pooled_D for one in self.instructions]).index_select(0, self.span_N)
+
+    @property
+    def lines(self) -> list[Line]:
+        """The words of each of `steps`."""
+        bounds = zip(self.trajectories, self.start_B, self.stop_B, strict=True)
+        return [line for trajectory, start, stop in bounds for line in trajectory.lines[start:stop]]
 
     def with_instructions(self, instructions: Sequence[Instruction]) -> "Spans":
         """The same steps with their instructions prefilled again. The trajectories stay as they are."""

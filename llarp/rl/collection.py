@@ -17,7 +17,7 @@ from torch import Tensor
 
 from language_rearrangement.errors import InputError
 from llarp.common.devices import start_to_host, to_device
-from llarp.envs.protocol import USUAL_STEPS, Array, Env, Expert, Info, Observation
+from llarp.envs.protocol import USUAL_STEPS, Action, Array, Env, Expert, Info, Observation
 from llarp.policy.actor import Actor
 from llarp.policy.decoders.base import Decision
 from llarp.policy.spans import Trajectory
@@ -41,7 +41,7 @@ def collect(
     sizes = [collector.env.num_envs for collector in collectors]
     if restarts:
         policy.store.reserve(length * sum(sizes))
-    rollout = Rollout(length, sum(sizes), policy.verbs_AV.device)
+    rollout = Rollout(length, sum(sizes), policy.verbs_AV.device, policy.interface.action_width)
     turns = [
         _Turns(collector, rollout, sum(sizes[:index]), rng, demonstrate, restarts)
         for index, collector in enumerate(collectors)
@@ -100,7 +100,7 @@ class Collector:
         # A group's members are compared with each other, so they play under the same conditions.
         seeds = self.seeds(np.random.default_rng(seed))
         shared = [seeds[row - row % group_size] for row in starts]
-        self.actor.observe(observation, starts, training_seeds=shared)
+        self.actor.observe(observation, starts, training_seeds=shared, scores=False)
         return self
 
     def seeds(self, rng: np.random.Generator) -> list[int]:
@@ -164,7 +164,7 @@ class _Turns:
 
         # The weights have changed since these rows were last decided.
         rows = np.flatnonzero(collector.playing)
-        decision = collector.actor.refresh_cache(rows.tolist()) if len(rows) else None
+        decision = collector.actor.refresh_cache(rows.tolist(), scores=False) if len(rows) else None
         self._choose(rows, decision)
 
     def step(self) -> None:
@@ -172,6 +172,8 @@ class _Turns:
         collector = self._collector
         acted = collector.playing
         skills = self._wait_for_skills().numpy().copy()
+        taken: list[Action] = skills.tolist()
+        collector.actor.take({row: taken[row] for row in np.flatnonzero(acted).tolist()})
         observation, rewards, terminated, truncated, info = collector.env.step(skills)
 
         # Without restarts, the environment plays on in a row that has ended, and none of that counts.
@@ -179,6 +181,7 @@ class _Turns:
         terminated = terminated & counts
         ended = terminated | (truncated & counts)
         self._record(acted, terminated, info["valid"], rewards)
+        self._record_numbers(acted, info)
         self._extend_segments(acted)
         self._finish_episodes(ended, info)
         collector.playing = counts & ~ended
@@ -186,7 +189,7 @@ class _Turns:
 
         # A time limit says nothing about the state, so what it cuts off is still observed and valued.
         rows = np.flatnonzero(counts & ~terminated)
-        previous_skills = {row: int(skills[row]) if acted[row] else None for row in rows.tolist()}
+        previous_skills = {row: taken[row] if acted[row] else None for row in rows.tolist()}
         self._choose(rows, self._observe(observation, previous_skills, info))
 
     def _record(self, acted: Array, terminated: Array, valid: Array, rewards: Array) -> None:
@@ -200,6 +203,13 @@ class _Turns:
         rollout.invalid += int((acted & ~valid).sum())
         self._collector.returns += rewards * acted
         self._collector.demonstrated |= acted & self._demonstrate
+
+    def _record_numbers(self, acted: Array, info: Info) -> None:
+        for numbers, has_acted in zip(info.get("numbers", ()), acted, strict=False):
+            for name, number in numbers.items() if has_acted else ():
+                tally = self._rollout.numbers.setdefault(name, [0.0, 0])
+                tally[0] += number
+                tally[1] += 1
 
     def _extend_segments(self, acted: Array) -> None:
         """A new segment also starts where the actor renews a trajectory, for its text or its length."""
@@ -229,12 +239,13 @@ class _Turns:
         demonstrated[ended] = False
 
     def _observe(
-        self, observation: Observation, previous_skills: Mapping[int, int | None], info: Info
+        self, observation: Observation, previous_skills: Mapping[int, Action | None], info: Info
     ) -> Decision | None:
         if not previous_skills:
             return None
         seeds = self._collector.seeds(self._episodes_rng)
-        return self._collector.actor.observe(observation, previous_skills, info.get("frame_since"), seeds)
+        actor = self._collector.actor
+        return actor.observe(observation, previous_skills, info.get("frame_since"), seeds, scores=False)
 
     def _choose(self, rows: Array, decision: Decision | None) -> None:
         """Record the values, and sample the skills on the policy's device."""
@@ -248,15 +259,17 @@ class _Turns:
             return
 
         # Resting rows draw too, so that no row's numbers depend on when another's episode ends.
-        uniform = self._rng.random((env.num_envs, len(env.metadata["skills"])))
+        actor = self._collector.actor
+        uniform = self._rng.random((env.num_envs, actor.draws))
         if decision is not None:
-            log_probabilities_RA = decision.log_probabilities_NA
             if self._demonstrate:
                 skill_R = to_device(self._demonstration()[rows], rollout.device)
             else:
-                skill_R = _sample(log_probabilities_RA, uniform[rows])
-            rollout["skill"][time, row_R] = skill_R
-            rollout["log_probability"][time, row_R] = log_probabilities_RA.gather(1, skill_R[:, None])[:, 0]
+                skill_R, decision = actor.draw(rows.tolist(), decision, uniform[rows])
+            rollout["skill"][time, row_R] = skill_R.to(rollout["skill"].dtype)
+            # An expert's skill is not spelled, since imitation takes no ratio.
+            if decision.log_probabilities_NA.numel():
+                rollout["log_probability"][time, row_R] = decision.log_probability(skill_R)
         self._wait_for_skills = start_to_host(rollout["skill"][time, self._rows])
 
     def _demonstration(self) -> Array:
@@ -264,13 +277,7 @@ class _Turns:
         playing = self._collector.playing
         if not isinstance(env, Expert):
             raise InputError("run.imitation_steps needs an environment with an expert.")
-        skills = np.zeros(len(playing), np.int64)
+        width = self._collector.actor.policy.interface.action_width
+        skills = np.zeros((len(playing), width), np.float32) if width else np.zeros(len(playing), np.int64)
         skills[playing] = env.expert_skills(np.flatnonzero(playing).tolist())
         return skills
-
-
-def _sample(log_probabilities_RA: Tensor, uniform_RA: Array) -> Tensor:
-    """The Gumbel-max trick: with u uniform on (0, 1], argmax(log p - log(-log u)) is a draw from p."""
-    exponential_RA = -to_device(1 - uniform_RA, log_probabilities_RA.device).log()
-    gumbel_RA = -exponential_RA.clamp_min(1e-300).log()
-    return (log_probabilities_RA + gumbel_RA.float()).argmax(dim=1)

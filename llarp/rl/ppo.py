@@ -8,8 +8,10 @@
                   + value_weight · (V(step t) - return_t)² / 2
                   - entropy_weight · H(skills) - verb_entropy_weight · H(verbs)
                   + reference_weight · KL(π ‖ π without its LoRA)
+                  - demonstration_weight · log π(skill), at a step of a demonstration
 
-Their numbers are `ppo.*`. An optimiser step minimises the mean loss over a minibatch's steps.
+Their numbers are `ppo.*`. `reward_clip` bounds each reward first, and `value_loss=huber` makes the square linear
+past 1. An optimiser step minimises the mean loss over a minibatch's steps.
 
 Shapes: T time, B environments, N steps, A skills.
 """
@@ -21,6 +23,7 @@ from functools import cached_property
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import huber_loss
 
 from language_rearrangement.errors import InputError, RunError
 from llarp.common.devices import to_host
@@ -46,6 +49,8 @@ class PPO:
         self.ranks = ranks
         self.annealing = 1.0
         """What is left of the entropy bonuses."""
+        self.demonstrations: Rollout | None = None
+        """Steps to imitate beside the next update's own."""
 
     @cached_property
     def _weights(self) -> list[torch.nn.Parameter]:
@@ -62,8 +67,12 @@ class PPO:
         sums: Counter[str] = Counter()
         steps = 0
         for _ in range(settings.epochs):
-            for minibatch in minibatches(rollout.segments, settings.minibatches, rng):
-                own_sums, count = self.set_gradients(rollout, minibatch)
+            own = minibatches(rollout.segments, settings.minibatches, rng)
+            shown = self.demonstrations and minibatches(
+                self.demonstrations.segments, settings.minibatches, rng
+            )
+            for number, minibatch in enumerate(own):
+                own_sums, count = self.set_gradients(rollout, minibatch, shown[number] if shown else ())
                 if count:
                     torch.nn.utils.clip_grad_norm_(weights, settings.max_gradient_norm)
                     optimiser.step()
@@ -93,7 +102,9 @@ class PPO:
         values_TB = rollout["value"]
         acted_TB = rollout["acted"]
         next_values_TB = values_TB.roll(-1, dims=0) * (1 - rollout["terminated"])
-        td_errors_TB = settings.reward_scale * rollout["reward"] + settings.gamma * next_values_TB - values_TB
+        bound = settings.reward_clip
+        rewards_TB = rollout["reward"] if bound is None else rollout["reward"].clamp(-bound, bound)
+        td_errors_TB = settings.reward_scale * rewards_TB + settings.gamma * next_values_TB - values_TB
         advantages_TB = torch.zeros_like(values_TB)
         # A row rests between two episodes, so no advantage passes from one into the other.
         for time in reversed(range(rollout.length)):
@@ -113,7 +124,7 @@ class PPO:
         settings = self.settings
         steps = spans.steps
         log_probabilities_NA, values_N = decision
-        log_probability_N = log_probabilities_NA.gather(1, steps["skill"][:, None])[:, 0]
+        log_probability_N = decision.log_probability(steps["skill"])
         policy_loss = self.policy_loss(spans, log_probability_N)
 
         if settings.value_clip is not None:
@@ -121,14 +132,16 @@ class PPO:
             values_N = values_N.clamp(
                 steps["value"] - settings.value_clip, steps["value"] + settings.value_clip
             )
-        value_loss = 0.5 * (values_N - steps["return"]).square()
+        if settings.value_loss == "huber":
+            value_loss = huber_loss(values_N, steps["return"], reduction="none")
+        else:
+            value_loss = 0.5 * (values_N - steps["return"]).square()
 
-        probabilities_NA = log_probabilities_NA.exp()
-        # A decoder may rule a skill out with minus infinity.
-        entropy = -(probabilities_NA * log_probabilities_NA.clamp_min(-1e4)).sum(dim=1)
-        verb_entropy = torch.special.entr((probabilities_NA @ self.policy.verbs_AV).clamp_min(1e-12)).sum(
-            dim=1
-        )
+        entropy = decision.entropy()
+        verb_entropy = torch.zeros_like(entropy)
+        if self.policy.interface.has_skills:
+            by_verb_NV = log_probabilities_NA.exp() @ self.policy.verbs_AV
+            verb_entropy = torch.special.entr(by_verb_NV.clamp_min(1e-12)).sum(dim=1)
         bonus = settings.entropy_weight * entropy + settings.verb_entropy_weight * verb_entropy
 
         log_ratio = log_probability_N - steps["log_probability"]
@@ -142,7 +155,9 @@ class PPO:
             "clip_fraction": ((log_ratio.exp() - 1).abs() > settings.clip).float(),
         }
 
-    def set_gradients(self, rollout: Rollout, minibatch: Sequence[Segment]) -> tuple[Counter[str], int]:
+    def set_gradients(
+        self, rollout: Rollout, minibatch: Sequence[Segment], demonstrated: Sequence[Segment] = ()
+    ) -> tuple[Counter[str], int]:
         """Give each trained weight the gradient of the mean loss over all ranks' steps.
 
         Returns this rank's sum of each term, and the number of all ranks' steps.
@@ -161,6 +176,12 @@ class PPO:
             terms["loss"].sum().backward(inputs=weights)
             for name, term in terms.items():
                 sums[name] = sums.get(name, 0) + term.detach().sum()
+        for part in self._micro_batches(demonstrated):
+            assert self.demonstrations is not None
+            spans = self.demonstrations.spans(part)
+            cloning = -self.policy(spans).log_probability(spans.steps["skill"]).sum()
+            (self.settings.demonstration_weight * cloning).backward(inputs=weights)
+            sums["demonstration_loss"] = sums.get("demonstration_loss", 0) + cloning.detach()
         tallies[0] = sums.get("loss", 0)
         tallies[1] = sum(segment.length for segment in minibatch)
         self.ranks.all_reduce(buffer)
@@ -180,7 +201,7 @@ class PPO:
         if self.settings.reference_weight and (lora := self.policy.language.lora):
             with torch.no_grad(), lora.switched_off():
                 reference = self.policy(spans)
-            terms["reference_kl"] = _divergence(decision.log_probabilities_NA, reference.log_probabilities_NA)
+            terms["reference_kl"] = decision.divergence(reference)
             terms["loss"] = terms["loss"] + self.settings.reference_weight * terms["reference_kl"]
         for extension in self.policy.extensions.values():
             for name, term in extension.losses(spans, decision).items():
@@ -216,11 +237,6 @@ class PPO:
         own = to_host(torch.stack([acted_TB.double().sum(), values_TB.sum(), values_TB.square().sum()]))
         count, total, squares = np.sum(self.ranks.gather(own), axis=0).tolist()
         return total / count, max(squares / count - (total / count) ** 2, 0.0)
-
-
-def _divergence(log_p_NA: Tensor, log_q_NA: Tensor) -> Tensor:
-    """KL(p ‖ q). A skill that is ruled out has minus infinity in both."""
-    return (log_p_NA.exp() * (log_p_NA.clamp_min(-1e4) - log_q_NA.clamp_min(-1e4))).sum(dim=1)
 
 
 def minibatches(segments: Sequence[Segment], count: int, rng: np.random.Generator) -> list[list[Segment]]:

@@ -42,16 +42,21 @@ class Rollout:
       whatever a step led to has its value at the next time, even if the episode was cut short there.
     """
 
-    def __init__(self, length: int, rows: int, device: torch.device) -> None:
+    def __init__(self, length: int, rows: int, device: torch.device, action_width: int = 0) -> None:
+        """With an `action_width`, each `skill` is so many numbers."""
         self.length = length
         self.rows = rows
         self.device = device
         names = "acted", "terminated", "valid", "reward", "log_probability", "value"
         self.columns = {name: torch.zeros(length + 1, rows, device=device) for name in names}
         self.columns["skill"] = torch.zeros(length + 1, rows, dtype=torch.int64, device=device)
+        if action_width:
+            self.columns["skill"] = torch.zeros(length + 1, rows, action_width, device=device)
         self.segments: list[Segment] = []
         self.finished: list[Finished] = []
         self.steps = self.invalid = 0
+        self.numbers: dict[str, list[float]] = {}
+        """For each number in the environment's `info`, its sum over the steps, and how many had it."""
 
     def __getitem__(self, name: str) -> Tensor:
         return self.columns[name]

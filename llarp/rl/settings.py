@@ -27,6 +27,12 @@ class PPOSettings:
     )
     learning_rate: float = setting(1e-3, "of AdamW", least=0)
     lora_learning_rate: float | None = setting(None, "LoRA's own; null for the same", least=0)
+    vision_learning_rate: float | None = setting(
+        None, "that of an encoder that learns, and of a VLM's connector; null for the same", least=0
+    )
+    demonstration_weight: float = setting(
+        0.0, "of imitating run.demonstrations beside the objective", least=0
+    )
     reference_weight: float = setting(0.0, "of the KL divergence from the policy without its LoRA", least=0)
     weight_decay: float = setting(0.0, "of AdamW", least=0)
     anneal: bool = setting(True, "lower the learning rate and the entropy bonuses linearly to zero")
@@ -36,9 +42,13 @@ class PPOSettings:
     value_clip: float | None = setting(
         None, "bound on a value's move from its old estimate; null for none", least=0
     )
+    value_loss: str = setting("square", "of the value's error", choices=("square", "huber"))
     value_weight: float = setting(0.5, "of the value loss", least=0)
     entropy_weight: float = setting(0.03, "bonus on the entropy over skills", least=0)
     verb_entropy_weight: float = setting(0.01, "bonus on the entropy over verbs", least=0)
     max_gradient_norm: float = setting(0.5, "gradients are clipped to this", least=1e-6)
     normalise_advantages: bool = setting(True, "over each rollout")
+    reward_clip: float | None = setting(
+        None, "bound on a reward's size, for learning; null for none", least=0
+    )
     reward_scale: float = setting(0.1, "multiplies rewards before learning", least=0)

@@ -47,7 +47,8 @@ class Card(NamedTuple):
         if old.notes:
             text = re.sub(rf"{re.escape(old.notes)}\s*", "", text, count=1)
         scores = f"{new.notes}\n\n{new.scores}".strip()
-        return _with_table(text, model_card.SCORES, model_card.NOT_EVALUATED, old.scores, scores)
+        heading = model_card.RETURNS if "| Return |" in (old.scores + scores) else model_card.SCORES
+        return _with_table(text, heading, model_card.NOT_EVALUATED, old.scores, scores)
 
 
 def _replaced(text: str, old: str, new: str) -> str:

@@ -12,6 +12,7 @@ COMMENT = "<!-- llarp updates its own lines of this card when it saves the polic
 BACKBONES = "Role", "Model", "Revision", "Terms"
 TRAINING = "World", "Episodes", "Algorithm", "Seed", "Steps", "Of those, imitation", "Minutes"
 SCORES = "Split", "Episodes", "Success", "Efficiency"
+RETURNS = "Split", "Episodes", "Return"
 NOT_TRAINED = "It has not been trained."
 NOT_EVALUATED = "It has not been evaluated in its run."
 _ROLES = {"language": "language model", "reader": "the guided agent's reader", "vision": "image encoder"}
@@ -104,12 +105,19 @@ def _run(run: Mapping[str, Any]) -> Sequence[str]:
     episodes = os.path.basename(run.get("episodes") or run.get("tasks") or "generated")
     if seen := run.get("evaluation_splits"):
         episodes += f", which evaluate {', '.join(seen)}"
+    if shown := run.get("demonstrations"):
+        episodes += f", and demonstrations by {shown['agent']}"
     words = run.get("world"), episodes, run.get("algorithm", "ppo"), run["seed"]
     counts = run["steps"], run["imitation_steps"], round(run["seconds"] / 60)
     return [*(markdown_text(str(word)) for word in words), *(f"{count:,}" for count in counts)]
 
 
 def _scores(scores: Mapping[str, Any]) -> str:
+    if scores.get("measure") == "return":
+        splits = scores["splits"].items()
+        return _table(
+            RETURNS, ([markdown_text(name), str(s["episodes"]), f"{s['return']:.4g}"] for name, s in splits)
+        )
     rows = [
         [markdown_text(name), str(s["episodes"]), f"{s['success']:.0%}", f"{s['efficiency']:.2f}"]
         for name, s in scores["splits"].items()

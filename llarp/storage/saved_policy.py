@@ -9,6 +9,7 @@ from safetensors import SafetensorError
 from language_rearrangement import storage
 from language_rearrangement.errors import InputError
 from language_rearrangement.storage import user_path
+from llarp.envs.protocol import Interface
 from llarp.storage import hub, upgrade
 
 FORMAT_VERSION = 2
@@ -27,6 +28,7 @@ class SavedPolicy(NamedTuple):
     revisions: dict[str, str]
     """The commits of those from the Hub."""
     scores: dict[str, Any] | None
+    interface: Interface
 
 
 def check_replaceable(folder: Path) -> None:
@@ -95,6 +97,7 @@ def _from_config(config: dict[str, Any], source: Path, weights: Callable[[], dic
             dict(config.get("contents", {})),
             dict(config.get("revisions", {})),
             config.get("scores"),
+            Interface.of(config.get("interface", {})),
         )
-    except (KeyError, TypeError, ValueError) as error:
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"the policy in {source} is damaged: {error!r}.") from error

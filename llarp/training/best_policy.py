@@ -1,4 +1,7 @@
-"""`RUN/best`: the policy with the highest mean success in validation, and then the highest efficiency."""
+"""`RUN/best`: the policy with the highest mean success in validation, and then the highest efficiency.
+
+Where a task has no success, it is the one with the highest mean return.
+"""
 
 from collections.abc import Mapping
 from statistics import fmean
@@ -42,4 +45,5 @@ def _validation(scores: Mapping[str, Any]) -> tuple[list[str], dict[str, int]]:
 
 
 def _merit(scores: Mapping[str, Any]) -> list[float]:
-    return [fmean(split[key] for split in scores["splits"].values()) for key in ("success", "efficiency")]
+    keys = ["return"] if scores.get("measure") == "return" else ["success", "efficiency"]
+    return [fmean(split[key] for split in scores["splits"].values()) for key in keys]

@@ -1,18 +1,21 @@
 """The policy that a run begins or resumes with."""
 
+import dataclasses
 import json
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import torch
+from rich.console import Console
 
 from language_rearrangement.errors import InputError
 from llarp.common.memory import check_fits
 from llarp.common.ranks import Ranks
 from llarp.config.settings import TrainSettings
-from llarp.envs.protocol import Env
+from llarp.envs.protocol import Env, Interface, interface_of
 from llarp.models.identity import Identity, check_same, hub_revisions
 from llarp.policy.description import Skill
 from llarp.policy.policy import Policy
@@ -20,6 +23,17 @@ from llarp.storage import saved_policy, upgrade
 from llarp.storage.checkpoint_format import Checkpoint
 
 _LEAST_STEP_BYTES = 500
+_FOR_ANY_ACTIONS = (
+    "language.",
+    "vision.",
+    "adapter.",
+    "more_adapters.",
+    "lstm.",
+    "gain_D",
+    "step_features.trust.",
+    "step_embeddings.vector.",
+    "step_embeddings.text.",
+)
 
 
 def backbones(
@@ -42,13 +56,19 @@ def backbones(
 
 
 def untrained(
-    settings: TrainSettings, env: Env, earlier: str | Path | None, ranks: Ranks, backbones: Identity
+    settings: TrainSettings,
+    env: Env,
+    earlier: str | Path | None,
+    ranks: Ranks,
+    backbones: Identity,
+    resumes: bool = False,
 ) -> Policy:
     """Its weights follow from `run.seed`. `earlier` is a saved policy whose weights it is going to get."""
     torch.manual_seed(settings.run.seed)
     policy = Policy(
         settings.policy,
         _skills(env, earlier, ranks),
+        interface=_interface(env, earlier if resumes else None, ranks),
         device=settings.device,
         precision=settings.precision,
         shard_over=ranks if settings.shard else None,
@@ -61,22 +81,58 @@ def untrained(
 
 
 @torch.no_grad()
-def take_first_weights(policy: Policy, start_from: str | None, ranks: Ranks) -> list[dict[str, Any]]:
+def take_first_weights(
+    policy: Policy, start_from: str | None, ranks: Ranks, console: Console
+) -> list[dict[str, Any]]:
     """Returns their history. Everyone takes rank 0's, since a seed gives unlike processors other weights."""
 
     def load() -> None:
         if start_from:
             saved = saved_policy.read(start_from)
-            if saved.skills != policy.skills:
-                only_stop = set(saved.skills) ^ set(policy.skills) == {("stop", "")}
-                cause = " Only task.require_stop=true has `stop`: keep that as it was." if only_stop else ""
-                raise InputError(f"the policy in {start_from} was trained with other skills.{cause}")
+            if (saved.skills, saved.interface) != (policy.skills, policy.interface):
+                saved = _fitted(saved, policy, console)
             policy.load_saved(saved)
 
     ranks.on_first(load)
     for weight in policy.trained_parameters().values():
         ranks.all_reduce(weight.zero_() if ranks.rank else weight)
     return policy.history
+
+
+def _fitted(saved: saved_policy.SavedPolicy, policy: Policy, console: Console) -> saved_policy.SavedPolicy:
+    """For another task. A weight that belongs to an action means nothing there, even if its shape fits."""
+    old = saved.weights()
+    new = policy.trained_parameters()
+    unobserving = {"cameras": 0, "has_text": False, "vector": 0}
+    actions = [(x.skills, dataclasses.replace(x.interface, **unobserving)) for x in (saved, policy)]  # type: ignore[arg-type]
+    kept = {
+        name: old[name]
+        for name, weight in new.items()
+        if name in old and old[name].shape == weight.shape
+        if actions[0] == actions[1] or name.startswith(_FOR_ANY_ACTIONS)
+    }
+    anew = dict.fromkeys(re.sub(r"^((step_\w+\.)?\w+).*", r"\1", name) for name in new if name not in kept)
+    if not kept:
+        raise InputError(f"nothing of the policy in {saved.source} fits this task. Leave out run.start_from.")
+    console.print(
+        f"This task has other actions or observations. These parts start anew: {', '.join(anew) or 'none'}."
+    )
+    return saved._replace(
+        weights=lambda: {name: weight.detach() for name, weight in new.items()} | kept, scores=None
+    )
+
+
+def _interface(env: Env, resumed: str | Path | None, ranks: Ranks) -> Interface:
+    """A run of an earlier release goes on without the vector, which it was never shown."""
+
+    def read() -> bytes:
+        interface = interface_of(env)
+        with suppress(InputError):
+            if resumed and not saved_policy.read(resumed).interface.vector:
+                interface = dataclasses.replace(interface, vector=0)
+        return json.dumps(dataclasses.asdict(interface)).encode()
+
+    return Interface.of(json.loads(ranks.on_first(read)))
 
 
 def _skills(env: Env, earlier: str | Path | None, ranks: Ranks) -> list[Skill]:

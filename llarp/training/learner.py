@@ -16,6 +16,7 @@ from llarp.common.ranks import Ranks
 from llarp.config.plugins import OBJECTIVES
 from llarp.config.settings import TrainSettings
 from llarp.envs.protocol import Curriculum, Env
+from llarp.models.vlm import Connector
 from llarp.policy.actor import Actor
 from llarp.policy.extension import Extension
 from llarp.policy.policy import Policy
@@ -35,22 +36,24 @@ class Progress:
     updates: int = 0
     steps: int = 0
     imitation_steps: int = 0
+    demonstration_steps: int = 0
+    """Those that were imitated beside the objective. They are not among `steps`."""
     seconds: float = 0.0
     algorithms: dict[str, int] = field(default_factory=dict)
     """The steps that each has learned from, in the order of their first use."""
 
 
 def make_optimiser(policy: Policy, settings: PPOSettings) -> torch.optim.Optimizer:
-    """It has a group for the objective, one for LoRA, and one for each extension that trains itself."""
+    """It has groups for the objective, for LoRA, for pretrained vision, and for extensions that train apart."""
     of_lora = policy.language.lora.weights if policy.language.lora else []
-    apart = set(of_lora)
+    seeing = [policy.vision, policy.adapter] if isinstance(policy.adapter, Connector) else [policy.vision]
+    of_vision = [weight for part in seeing for weight in part.parameters() if weight.requires_grad]
+    apart = {*of_lora, *of_vision}
     others = [weight for weight in policy.deciding_parameters() if weight not in apart]
     groups: list[dict[str, Any]] = [{"params": others, "full_rate": settings.learning_rate}]
-    if of_lora:
-        own_rate = settings.lora_learning_rate
-        groups.append(
-            {"params": of_lora, "full_rate": settings.learning_rate if own_rate is None else own_rate}
-        )
+    for weights, rate in ((of_lora, settings.lora_learning_rate), (of_vision, settings.vision_learning_rate)):
+        if weights:
+            groups.append({"params": weights, "full_rate": settings.learning_rate if rate is None else rate})
     for extension in policy.extensions.values():
         if extension.learning_rate_scale is not None:
             groups.append(
@@ -72,7 +75,9 @@ class Learner:
         envs: Sequence[Env],
         ranks: Ranks,
         actor: type[Actor] = Actor,
+        demonstrations: Env | None = None,
     ) -> None:
+        """`demonstrations` plays back a dataset, and is its own expert."""
         self.settings = settings
         self.policy = policy
         self._ranks = ranks
@@ -86,6 +91,7 @@ class Learner:
         self.collectors = [
             Collector(env, actor(policy, env.num_envs, compile=settings.compile)) for env in envs
         ]
+        self._playback = demonstrations and Collector(demonstrations, actor(policy, demonstrations.num_envs))
         size = self.objective.group_size
         if size and any(env.num_envs % size for env in envs):
             raise InputError(
@@ -106,6 +112,8 @@ class Learner:
             self.collectors, self._rng(0).integers(1 << 63, size=len(self.collectors)), strict=True
         ):
             collector.begin(int(seed))
+        if self._playback:
+            self._playback.begin(int(self._rng(3).integers(1 << 63)))
 
     @torch.enable_grad()
     def iterate(self) -> metrics.Metrics:
@@ -114,22 +122,26 @@ class Learner:
         imitating = self.progress.steps < self.settings.run.imitation_steps
         began = time.perf_counter()
         rollout, steps, playing = self._collect_some(rng, imitating)
+        shown = None if imitating else self._demonstrations_beside(rng)
         collected = time.perf_counter()
 
         for group in self.optimiser.param_groups:
             group["lr"] = group["full_rate"] * self.share_left
         objective = self._imitation if imitating else self.objective
+        objective.demonstrations = shown
         objective.annealing = self.share_left
         if self.policy.settings.lora_dropout:
             # Dropout draws from torch's own generator, which no checkpoint holds.
             torch.manual_seed(int(self._rng(2).integers(1 << 63)))
         learning = objective.update(rollout, self.optimiser, rng)
+        objective.demonstrations = None
         learning = self._with_extensions_work(learning, rollout, rng)
         ended = time.perf_counter()
 
         progress = self.progress
         progress.updates += 1
         progress.steps += steps
+        progress.demonstration_steps += sum(self._ranks.gather(shown.steps)) if shown else 0
         progress.seconds += ended - began
         if imitating:
             progress.imitation_steps += steps
@@ -158,7 +170,7 @@ class Learner:
             tensors |= {
                 f"optimiser/{name}/{key}": value for key, value in self.optimiser.state[weight].items()
             }
-        groups, columns = zip(*(collector.snapshot() for collector in self.collectors), strict=True)
+        groups, columns = zip(*(collector.snapshot() for collector in self._all_collectors), strict=True)
         mine = {f"{group}/{key}": part for group, parts in enumerate(columns) for key, part in parts.items()}
         for name, extension in self.policy.extensions.items():
             mine |= {f"extensions/{name}/{key}": buffer for key, buffer in extension.named_buffers()}
@@ -188,12 +200,21 @@ class Learner:
             setattr(self.policy.get_submodule(owner), name, buffer.to(self.policy.verbs_AV.device))
         groups = state["ranks"][rank]["groups"] if is_known else []
         layout = [(len(g["returns"]), [len(w["rows"]) for w in g["env"].get("workers", ())]) for g in groups]
-        if layout != [(c.env.num_envs, getattr(c.env, "rows_by_worker", [])) for c in self.collectors]:
+        if layout != [(c.env.num_envs, getattr(c.env, "rows_by_worker", [])) for c in self._all_collectors]:
             self.begin()
             return
         self.policy.language.restore(state["ranks"][rank]["instructions"])
-        for index, (collector, group) in enumerate(zip(self.collectors, groups, strict=True)):
+        for index, (collector, group) in enumerate(zip(self._all_collectors, groups, strict=True)):
             collector.restore(group, under(f"{index}/", mine))
+
+    @property
+    def _all_collectors(self) -> list[Collector]:
+        return [*self.collectors, self._playback] if self._playback else self.collectors
+
+    def _demonstrations_beside(self, rng: np.random.Generator) -> Rollout | None:
+        if not (self._playback and self.settings.ppo.demonstration_weight):
+            return None
+        return collect([self._playback], self.settings.ppo.rollout_steps, rng, demonstrate=True)
 
     def _collect_some(
         self, rng: np.random.Generator, imitating: bool
@@ -202,12 +223,13 @@ class Learner:
         for collector in self.collectors:
             if isinstance(collector.env, Curriculum):
                 collector.env.set_progress(self.progress.steps / self.settings.run.total_steps)
+        has_success = self.collectors[0].env.metadata.get("measure") != "return"
         while True:
             rollout = self._collect(rng, imitating)
             if self.settings.ppo.wait_for_share < 1:
                 self._ranks.count(1)
                 self._rollouts_ended += self._ranks.size
-            steps, playing = metrics.episode_metrics(rollout, self._ranks, imitating)
+            steps, playing = metrics.episode_metrics(rollout, self._ranks, imitating, has_success)
             # In a very short rollout, every row may only be restarting.
             if steps:
                 return rollout, steps, playing
@@ -215,7 +237,8 @@ class Learner:
     def _collect(self, rng: np.random.Generator, imitating: bool) -> Rollout:
         size = self.objective.group_size
         if imitating or not size:
-            return collect(self.collectors, self.settings.ppo.rollout_steps, rng, self._lateness(), imitating)
+            collectors = [self._playback] if imitating and self._playback else self.collectors
+            return collect(collectors, self.settings.ppo.rollout_steps, rng, self._lateness(), imitating)
         return collect_groups(self.collectors, size, rng)
 
     def _with_extensions_work(

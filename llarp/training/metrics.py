@@ -19,29 +19,39 @@ _SMOOTHED_UPDATES = 20
 _PLAIN_LINES = 40
 
 
-def episode_metrics(rollout: Rollout, ranks: Ranks, imitating: bool) -> tuple[int, Metrics]:
+def episode_metrics(
+    rollout: Rollout, ranks: Ranks, imitating: bool, has_success: bool = True
+) -> tuple[int, Metrics]:
     """The steps that all ranks took, and what came of them. What the expert played is under `expert/`."""
-    own = [rollout.steps, rollout.invalid, resident_mb(), rollout.finished]
-    steps, invalid, memory, ended = zip(*ranks.gather(own), strict=True)
+    own = [rollout.steps, rollout.invalid, resident_mb(), rollout.finished, rollout.numbers]
+    steps, invalid, memory, ended, numbers = zip(*ranks.gather(own), strict=True)
     finished = [Finished(*episode) for part in ended for episode in part]
     metrics: Metrics = {"memory_mb": max(memory)}
     metrics["expert/invalid_rate" if imitating else "invalid_rate"] = sum(invalid) / max(sum(steps), 1)
-    metrics |= _means([episode for episode in finished if not episode.was_demonstrated])
+    metrics |= _means([episode for episode in finished if not episode.was_demonstrated], has_success)
     demonstrations = [episode for episode in finished if episode.was_demonstrated]
     if demonstrations:
-        metrics |= {f"expert/{name}": mean for name, mean in _means(demonstrations).items()}
+        metrics |= {f"expert/{name}": mean for name, mean in _means(demonstrations, has_success).items()}
+    for name in sorted({name for theirs in numbers for name in theirs}):
+        total, count = map(sum, zip(*(theirs[name] for theirs in numbers if name in theirs), strict=True))
+        metrics[f"info/{name}"] = total / count
     return sum(steps), metrics
 
 
-def _means(episodes: Sequence[Finished]) -> Metrics:
+def _means(episodes: Sequence[Finished], has_success: bool) -> Metrics:
     means: Metrics = {"episodes": len(episodes)}
-    if episodes:
+    if episodes and has_success:
         means["success"] = fmean(episode.success for episode in episodes)
         means["efficiency"] = fmean(episode.efficiency for episode in episodes)
+    if episodes:
         means["episode_reward"] = fmean(episode.reward for episode in episodes)
         means["episode_steps"] = fmean(episode.steps for episode in episodes)
     for family in sorted({episode.family for episode in episodes}):
-        means[f"success/{family}"] = fmean(one.success for one in episodes if one.family == family)
+        own = [episode for episode in episodes if episode.family == family]
+        if has_success:
+            means[f"success/{family}"] = fmean(episode.success for episode in own)
+        else:
+            means[f"episode_reward/{family}"] = fmean(episode.reward for episode in own)
     return means
 
 
@@ -66,10 +76,12 @@ def progress_display(console: Console, total_steps: int, envs: int) -> Iterator[
             steps = int(metrics["steps"])
             speed = fmean(m["steps_per_second"] for m in recent)
             episodes = sum(m["episodes"] for m in recent)
-            success = sum(m.get("success", 0) * m["episodes"] for m in recent) / max(episodes, 1)
+            key = "success" if any("success" in m for m in recent) else "episode_reward"
+            mean = sum(m.get(key, 0) * m["episodes"] for m in recent) / max(episodes, 1)
+            score = f"success {mean:.0%}" if key == "success" else f"return {mean:.4g}"
             left = timedelta(seconds=round(max(total_steps - steps, 0) / speed))
             # The first episodes to end are those that succeed, so a few say nothing.
-            shown = f"success {success:.0%}  " if episodes >= envs else ""
+            shown = f"{score}  " if episodes >= envs else ""
             line = f"{steps:,}/{total_steps:,} steps  {shown}{speed:.0f} steps/s  ETA {left}"
             bar.update(task, completed=steps, description=line)
             if bar.disable and steps * _PLAIN_LINES // total_steps > earlier * _PLAIN_LINES // total_steps:

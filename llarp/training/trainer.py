@@ -23,7 +23,7 @@ from llarp.config import schema
 from llarp.config.parsing import KEPT_ON_RESUMING
 from llarp.config.settings import TrainSettings
 from llarp.envs.protocol import Env
-from llarp.models.identity import local_digests
+from llarp.models.identity import KEYS, local_digests
 from llarp.policy.policy import Policy
 from llarp.storage import saved_policy
 from llarp.storage.checkpoint_format import Checkpoint, decode
@@ -34,7 +34,7 @@ from llarp.training.signals import noting_signals
 from llarp.training.training_folder import TrainingFolder
 
 BY_CALLBACK = -1
-_PATHS = "policy.language", "policy.reader", "policy.vision", "policy.vision_file"
+_PATHS = [f"policy.{key}" for key in KEYS]
 Callback = Callable[[Policy, Metrics], object]
 
 
@@ -63,6 +63,7 @@ class Trainer:
         folder: TrainingFolder,
         ranks: Ranks,
         console: Console,
+        demonstrations: Env | None = None,
     ) -> None:
         """Checks that the folder's run can go on, and takes it up, or else begins a new one."""
         if settings.shard and settings.compile:
@@ -78,9 +79,9 @@ class Trainer:
 
         earlier = folder.policy if folder.policy.exists() else settings.run.start_from
         backbones = first_policy.backbones(settings, self._digests, checkpoint, ranks)
-        self.policy = first_policy.untrained(settings, envs[0], earlier, ranks, backbones)
+        self.policy = first_policy.untrained(settings, envs[0], earlier, ranks, backbones, bool(checkpoint))
         self.policy.name_or_path = str(folder.path)
-        self._learner = Learner(settings, self.policy, envs, ranks)
+        self._learner = Learner(settings, self.policy, envs, ranks, demonstrations=demonstrations)
         self._earlier_runs: list[dict[str, Any]] = []
         self._stages: list[trained_under.Stage] = []
         self._unvalidated: Metrics | None = None
@@ -153,7 +154,9 @@ class Trainer:
 
     def _begin(self) -> None:
         start_from = self._settings.run.start_from
-        self._earlier_runs = first_policy.take_first_weights(self.policy, start_from, self._ranks)
+        self._earlier_runs = first_policy.take_first_weights(
+            self.policy, start_from, self._ranks, self._console
+        )
         self._prepare()
         self._learner.begin()
         self._ranks.on_first(lambda: self._folder.begin(updates=0))
@@ -252,6 +255,7 @@ class Trainer:
             "algorithms": dict(progress.algorithms),
             "steps": progress.steps,
             "imitation_steps": progress.imitation_steps,
+            "demonstration_steps": progress.demonstration_steps,
             "seconds": progress.seconds,
             **self._hooks.trained_on,
             "episodes_digest": self._digests.get("episodes"),

@@ -18,7 +18,17 @@ from llarp.storage import saved_policy
 from llarp.training import checkpoint_files
 from llarp.training.run_folder import RunFolder
 
-_FIXED = "env", "episodes", "policy.", "run.seed", "run.start_from", "task.", "tasks", "world"
+_FIXED = (
+    "env",
+    "episodes",
+    "policy.",
+    "run.demonstrations",
+    "run.seed",
+    "run.start_from",
+    "task.",
+    "tasks",
+    "world",
+)
 _LEARNING = "algorithm", "ppo.", "run.imitation_steps"
 _MEMORY_ONLY = "policy.cache_mb", "ppo.micro_batch_tokens", "ppo.checkpoint_activations", "ppo.env_workers"
 _RESULTS = "policies", "best", "validation", "eval"

@@ -9,6 +9,7 @@ from tiny import PLAIN_WORDS, TIED, VARIANTS, each_span, rollouts, spans_of, tin
 
 from language_rearrangement import training_episodes
 from llarp import Actor
+from llarp.bench.generating import GeneratingActor, RereadingPolicy
 from llarp.bench.plain import PlainActor, PlainPolicy
 from llarp.rl.collection import Collector, collect
 
@@ -55,6 +56,30 @@ def test_bench_train_gives_both_the_same_steps_and_counts_their_work(llarp, tmp_
     flops = baseline["language_flops"] * baseline["seconds"]["language"]
     assert flops == pytest.approx(2 * weights * baseline["tokens_per_step"] * baseline["steps"])
     assert ours["tokens_per_step"] < 5 < figures["short_episodes"]["baseline"]["tokens_per_step"] / 4
+
+
+def test_the_loop_over_generate_computes_the_same_policy_as_the_words_decoder(llarp, tmp_path):
+    env = tiny_env(3, patience=4)
+    ours = tiny_policy(env, head="words", preamble="Do it.")
+    plain = RereadingPolicy(ours.settings, ours.skills)
+    plain.load_trained(ours.trained_parameters(), "ours")
+    spans = whole(collect([Collector(env, GeneratingActor(plain, 3)).begin(0)], 7, np.random.default_rng(0)))
+    for decision in (ours(spans), plain(spans)):
+        found = decision.log_probability(spans.steps["skill"]), decision.values_N
+        torch.testing.assert_close(
+            found, (spans.steps["log_probability"], spans.steps["value"]), atol=1e-3, rtol=0
+        )
+
+    tiny = "policy.language=random:tiny", "policy.vision=random:test_vit", "policy.image_size=32"
+    assert (
+        llarp("bench", "words", *tiny, "ppo.num_envs=2", "ppo.rollout_steps=3", "repeats=1", "out=f.json")[0]
+        == 0
+    )
+    assert json.loads((tmp_path / "f.json").read_text())["short_episodes"].keys() == {
+        "words",
+        "tied",
+        "generate",
+    }
 
 
 def test_bench_sim_measures_the_worlds_that_are_there(llarp, tmp_path):

@@ -109,13 +109,9 @@ def test_a_policy_learns_from_a_text_that_comes_later_and_the_records_have_it(ll
 
 
 @pytest.mark.parametrize("settings", [{"head": "flat"}, {"head": "tied", "history": True}, {"core": "lstm"}])
-def test_steps_are_learned_from_under_the_text_and_memory_that_they_were_chosen_with(
-    mine, monkeypatch, settings
-):
-    monkeypatch.setattr("llarp.policy.actor.MOST_REMEMBERED_STEPS", 6)
-    monkeypatch.setattr("llarp.policy.actor._KEPT_STEPS", 2)
+def test_steps_are_learned_from_under_the_text_and_memory_that_they_were_chosen_with(mine, settings):
     mine(text=lambda self: f"press {self.wanted} {min(self.time // (2 + self.wanted), 2)}")
-    collect = rollouts(env := batch(length=17), policy := tiny_policy(env, **settings))
+    collect = rollouts(env := batch(length=17), policy := tiny_policy(env, memory_steps=6, **settings))
     for length in (4, 9, 7):
         assert_learning_sees_what_acting_saw(policy, rollout := collect(length))
         assert max(len(segment.trajectory.slots) for segment in rollout.segments) <= 7

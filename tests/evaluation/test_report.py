@@ -1,3 +1,4 @@
+import base64
 import dataclasses
 import json
 import os
@@ -6,15 +7,17 @@ import shutil
 import imageio.v3 as iio
 import numpy as np
 import pytest
-from helpers import SKILL, do, episode, node, on, task_of
+import tasks  # noqa: F401
+from helpers import APPLE_TO_SOFA, ID, SKILL, do, episode, node, on, task_of
 from selenium import webdriver
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.select import Select
-from tiny import tiny_env, tiny_policy
+from tiny import TIED, tiny_env, tiny_policy
 
 from language_rearrangement import evaluation_episodes
 from language_rearrangement.episodes.json_lines import write_json_lines
 from llarp.evaluation.causes import cause_of_failure
+from llarp.evaluation.progress import progress_of, stages
 from llarp.evaluation.report.comparison import paired_differences
 from llarp.evaluation.statistics import mean_interval
 
@@ -24,28 +27,44 @@ HOSTILE = (
 FETCH = "nav black table", "pick apple"
 
 
+BOTH = node("AND", on("X", "sofa"), on("Y", "sink"), "not_holding()", X="apple", Y="pear")
+DELIVER = *FETCH, "nav sofa", "place sofa"
+
+
 @pytest.mark.parametrize(
-    ("skills", "cause"),
+    ("goal", "skills", "cause", "progress"),
     [
-        ([*FETCH, "nav sink", "place sink"], "wrong target"),
+        (APPLE_TO_SOFA, [*FETCH, "nav sink", "place sink"], "wrong target", (1, 1, 0)),
+        (APPLE_TO_SOFA, ["nav black table", "pick pear"], "wrong object", (1, 0, 0)),
+        (APPLE_TO_SOFA, ["nav sink", "pick apple"], "never found", (1, 0, 0)),
+        (APPLE_TO_SOFA, [], "never picked", (1, 0, 0)),
+        (APPLE_TO_SOFA, FETCH, "never put down", (1, 1, 0)),
+        (APPLE_TO_SOFA, ["nav sink", "nav sofa"] * 15 + [*FETCH], "out of time", (1, 1, 0)),
+        (BOTH, DELIVER, "left one out", (2, 1, 1)),
+        (BOTH, [*DELIVER, "pick apple", "nav sink", "place sink"], "undid a delivery", (2, 1, 1)),
         (
-            [*FETCH, *["nav sink", "place sink", "pick apple", "nav chair", "nav sink", "pick cup"] * 2],
-            "loop",
+            BOTH,
+            [*DELIVER, "nav black table", "pick pear", "nav sofa", "place sofa"],
+            "wrong target",
+            (2, 2, 1),
         ),
-        (["nav black table", "pick pear"], "wrong object"),
-        (["nav sink", "pick apple", "nav sofa"] * 10, "loop"),
-        (["nav sink", "pick apple"], "never found"),
-        ([*FETCH, "nav sink"], "out of time"),
-        (["nav sink", "nav sofa"] * 15 + [*FETCH], "out of time"),
+        (node("AND", f"opened_fridge({ID['fridge handle']})"), FETCH, "door left as it was", None),
+        (node("AND", f"robot_at({ID['sofa']})"), ["nav sink", "pick cup"], "never arrived", None),
     ],
 )
-def test_a_failure_gets_its_cause(skills, cause):
-    task = task_of(episode([("apple", "black table"), ("pear", "black table")]))
-    idle = (
-        [name for name in SKILL if name.startswith("pick")][-(32 - len(skills)) :] if len(skills) < 30 else []
-    )
-    do(task, *skills, *(name for name in idle if name not in ("pick apple", "pick pear")))
+def test_a_failure_gets_a_cause_that_fits_its_task_and_how_far_it_got(goal, skills, cause, progress):
+    task = task_of(episode([("apple", "black table"), ("pear", "black table")], goal=goal))
+    do(task, *skills, *["close fridge"] * (32 - len(skills)))
     assert cause_of_failure(task.skills, True, task) == cause
+    assert progress_of(task) == (
+        progress and dict(zip(("objects", "picked", "delivered"), progress, strict=True))
+    )
+
+
+def test_a_stage_counts_only_the_episodes_that_have_it():
+    progress = [{"objects": n, "picked": p, "delivered": d} for n, p, d in ((1, 1, 0), (2, 2, 1), (2, 0, 0))]
+    found = [(stage["share"], stage["episodes"]) for stage in stages([*progress, None])]
+    assert found == [(2 / 3, 3), (1 / 3, 3), (1 / 2, 2), (0, 2)]
 
 
 def test_a_paired_interval_agrees_with_the_normal_one_and_ignores_what_both_share():
@@ -115,7 +134,7 @@ def test_a_browser_shows_the_report_and_a_hostile_instruction_stays_text(evaluat
     moved = next(n for n, skill in enumerate(record["skills"], start=1) if skill.startswith("nav"))
     steps[moved].click()
     assert element("picture").get_attribute("src") != first_frame
-    assert element("picture").get_property("naturalWidth") == 224
+    assert element("picture").get_property("naturalWidth") == 32
     assert record["choices"][moved][0][0] in element("choices").text
     assert record["goal"] in element("goal").text
     element("text").send_keys("no such words")
@@ -191,3 +210,42 @@ def test_the_eb_habitat_protocol_ends_at_thirty_steps_or_the_tenth_invalid_skill
     )
     assert (careful["steps"], all(careful["valid"])) == (30, True)
     assert json.loads((tmp_path / "o/results.json").read_text())["protocol"] == "eb_habitat"
+
+
+def stepped_through(browser, folder):
+    """What the first episode shows at each step: its text, and its frame."""
+    browser.get((folder / "report.html").as_uri())
+    shown = []
+    for step in browser.find_element(By.ID, "steps").find_elements(By.TAG_NAME, "button")[:3]:
+        step.click()
+        source = browser.find_element(By.ID, "picture").get_attribute("src")
+        frame = iio.imread(base64.b64decode(source.partition(",")[2])) if source else None
+        shown.append((browser.find_element(By.ID, "episode").text, frame))
+    return shown, json.loads((folder / "episodes.jsonl").read_text())
+
+
+def test_a_browser_steps_through_what_a_policy_a_game_and_a_chat_agent_did(llarp, browser, server, tmp_path):
+    one = "count=1", "gif_episodes=0"
+    for blind in (False, True):
+        tiny_policy(tiny_env(), blind=blind, **TIED).save_pretrained(tmp_path / "tiny")
+        assert llarp("eval", "policy=tiny", "splits=[context]", "out=policy", *one)[0] == 0
+        shown, record = stepped_through(browser, tmp_path / "policy")
+        for (text, frame), remark in zip(shown, record["remarks"], strict=False):
+            assert f"Value: {remark['value']}" in text
+            assert f"Its language model named: {remark['named']}" in text
+            assert (frame.shape, bool(frame.any())) == ((32, 32, 3), not blind)
+    env = tiny_env(1, episodes=evaluation_episodes("context", 1), shuffle=False)
+    env.reset()
+    assert f"(privileged): {list(SKILL)[env.expert_skills([0])[0]]}" in shown[0][0]
+    assert "picked up the first object" in browser.find_element(By.ID, "progress").text
+
+    server.script = [f"{HOSTILE} action 1"]
+    assert (
+        llarp("eval", "policy=vlm", server.setting, "agent.model=m", "env=Robot-v0", "out=chat", *one)[0] == 0
+    )
+    shown, record = stepped_through(browser, tmp_path / "chat")
+    assert (HOSTILE in shown[1][0], record["texts"][1] in shown[1][0]) == (True, True)
+    assert shown[0][1].shape == (512, 1024, 3)
+    page = browser.find_element(By.TAG_NAME, "body").text.lower()
+    assert ("return" in page, browser.title) == (True, "llarp report")
+    assert not any(word in page for word in ("success", "paper", "habitat", "efficiency", "failure"))

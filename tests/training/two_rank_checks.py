@@ -10,9 +10,11 @@ from pathlib import Path
 
 import torch
 from tiny import SMOKE, TIED, rollouts, tiny_env, tiny_policy
+from vlms import saved_vlm
 
 from language_rearrangement.errors import RunError
 from llarp.common.ranks import Ranks
+from llarp.policy.decoders.settings import WordsSettings
 from llarp.rl.ppo import PPO
 from llarp.training.distributed import joined
 from llarp.training.learner import Learner
@@ -65,6 +67,21 @@ with joined("cpu", timeout=120) as ranks:
         learner = Learner(single, each, [tiny_env(1, max_steps=1 + ranks.rank)], ranks)
         learner.begin()
         assert [learner.iterate()["steps"] for _ in range(3)] == [2, 3, 4]
+
+    # A VLM that reasons and spells, and imitates an expert beside its own steps.
+    vlm = {
+        "language": saved_vlm("qwen2_vl", Path(f"vlm{ranks.rank}")),
+        "vision": "own",
+        "tune_vision": "lora",
+    }
+    policies.append(tiny_policy(env, head="words", words=WordsSettings(reasoning_tokens=1), **vlm))
+    mixed = dataclasses.replace(
+        SMOKE, ppo=dataclasses.replace(SMOKE.ppo, rollout_steps=2, demonstration_weight=1)
+    )
+    learner = Learner(mixed, policies[-1], [tiny_env(2)], ranks, demonstrations=tiny_env(2))
+    learner.begin()
+    assert learner.iterate()["demonstration_loss"] > 0
+    assert learner.progress.demonstration_steps == learner.progress.steps == 8
 
     failure = None
     try:

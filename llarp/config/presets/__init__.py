@@ -12,6 +12,7 @@ DEFAULT = "llarp"
 _HERE = Path(__file__).parent
 _FOLDERS = {
     "LLaRP with the tied decoder": _HERE / "tied",
+    "Skills as words, and a VLM's own eyes": _HERE / "vlm",
     "The paper's architecture": _HERE / "paper",
     "The paper's baselines, with the tied decoder": _HERE / "baselines",
     "The guided agent, which has a second model and hand-written rules, and is not LLaRP": (

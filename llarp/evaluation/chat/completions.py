@@ -9,6 +9,7 @@ _CUT_OFF = "length", "max_tokens", "model_length"
 _WITHHELD = "content_filter", "safety", "recitation", "sensitive", "refusal", "guardrail_intervened"
 _BROKEN_OFF = "error", "abort", "cancelled", "insufficient_system_resource"
 _REASONING_FIELDS = "reasoning", "reasoning_content", "reasoning_details", "thinking"
+_USAGE = "prompt_tokens", "completion_tokens"
 
 
 class NoReplyError(Exception):
@@ -20,6 +21,10 @@ class Completion(NamedTuple):
     model: str | None
     is_withheld: bool
     """A filter took the reply away, or a part of it."""
+    reasoning: str
+    """What came apart from the text."""
+    prompt_tokens: int | None
+    reply_tokens: int | None
 
 
 def read(body: str) -> Completion:
@@ -41,7 +46,10 @@ def read(body: str) -> Completion:
     if has_failed or (is_missing and not (cut_off or is_withheld)):
         raise NoReplyError(body)
     reply = Reply(text, cut_off, reasoned_apart, may_begin_in_reasoning=True)
-    return Completion(reply, str(fields.get("model") or "") or None, is_withheld)
+    reasoning = "\n".join(message[key] for key in _REASONING_FIELDS if isinstance(message.get(key), str))
+    usage = fields["usage"] if isinstance(fields.get("usage"), dict) else {}
+    tokens = (usage[key] if isinstance(usage.get(key), int) else None for key in _USAGE)
+    return Completion(reply, str(fields.get("model") or "") or None, is_withheld, reasoning, *tokens)
 
 
 def _text_of(content: object) -> tuple[str, bool]:

@@ -19,7 +19,7 @@ import openai
 from language_rearrangement.errors import InputError, RunError
 from llarp.config.settings import ChatSettings
 from llarp.evaluation.chat import completions
-from llarp.evaluation.chat.protocol import Question
+from llarp.evaluation.chat.protocol import REASONING_TOKENS, Exchange, OnReply, Question
 from llarp.evaluation.chat.replies import answer_in
 
 KEY_VARIABLE = "LLARP_API_KEY"
@@ -47,7 +47,8 @@ class Endpoint:
             raise InputError(f"{KEY_VARIABLE} holds a character that no key has, such as a curly quote.")
         self._settings = settings
         self._lock = threading.Lock()
-        self._options: dict[str, Any] = {"temperature": 0, "max_tokens": settings.reply_tokens}
+        self.reply_tokens = settings.reply_tokens or REASONING_TOKENS
+        self._options: dict[str, Any] = {"temperature": 0, "max_tokens": self.reply_tokens}
         self._answered = 0
         self._served_model: str | None = None
         self._last_trouble = ""
@@ -61,13 +62,20 @@ class Endpoint:
         """Without the parts of a URL that may hold a secret."""
         return str(self._url.copy_with(userinfo=b"", query=None, fragment=None))
 
-    def answer(self, questions: Sequence[Question]) -> list[str]:
+    def answer(self, questions: Sequence[Question], on_reply: OnReply | None = None) -> list[str]:
         """A question that failed every try is put again in the next round."""
         answers: dict[int, str] = {}
         silent_rounds = 0
+
+        def ask(client: openai.OpenAI, number: int) -> str | None:
+            exchange = self._ask(client, questions[number])
+            if exchange and on_reply:
+                on_reply(number, exchange)
+            return exchange.answer if exchange else None
+
         with self._client() as client, ThreadPoolExecutor(_AT_ONCE) as pool:
             while waiting := [number for number in range(len(questions)) if number not in answers]:
-                asked = pool.map(partial(self._ask, client), [questions[number] for number in waiting])
+                asked = pool.map(partial(ask, client), waiting)
                 new = {n: answer for n, answer in zip(waiting, asked, strict=True) if answer is not None}
                 answers |= new
                 self.counts["unanswered"] += len(waiting) - len(new)
@@ -75,6 +83,15 @@ class Endpoint:
                 if silent_rounds == _ROUNDS_OF_SILENCE or not self._answered:
                     raise RunError(f"{self._url.host} {self._last_trouble}")
         return [answers[number] for number in range(len(questions))]
+
+    def recall(self, exchange: Exchange) -> None:
+        with self._lock:
+            if exchange.model:
+                self._credit(exchange.model)
+            if exchange.was_sampled:
+                self.about["greedy"] = False
+            self._answered += 1
+            self.counts["cut_off"] += exchange.cut_off
 
     def _client(self) -> openai.OpenAI:
         path = self._url.path.rstrip("/").removesuffix("/chat/completions")
@@ -96,7 +113,7 @@ class Endpoint:
             "Authorization": f"Bearer {self._key}" if self._key else openai.omit,
         }
 
-    def _ask(self, client: openai.OpenAI, question: Question) -> str | None:
+    def _ask(self, client: openai.OpenAI, question: Question) -> Exchange | None:
         """None if every try failed."""
         failures = 0
         waited = 0.0
@@ -139,7 +156,7 @@ class Endpoint:
             self._count("retries")
             sleep(pause)
 
-    def _request(self, client: openai.OpenAI, question: Question, options: Mapping[str, Any]) -> str:
+    def _request(self, client: openai.OpenAI, question: Question, options: Mapping[str, Any]) -> Exchange:
         # The raw body, since the client does not check that it is a completion.
         body = client.chat.completions.with_raw_response.create(
             model=str(self._settings.model),
@@ -153,13 +170,17 @@ class Endpoint:
                 f"{self._url.host} withheld the model's reply, so there is no score. Turn its content filter "
                 f"off, or use another agent.endpoint. {self._said(body)}"
             )
-        answer = answer_in(completion.reply, self._settings.reply_tokens)
-        with self._lock:
-            if completion.model:
-                self._credit(completion.model)
-            self._answered += 1
-            self.counts["cut_off"] += completion.reply.cut_off
-        return answer
+        exchange = Exchange(
+            answer=answer_in(completion.reply, self.reply_tokens),
+            reply="\n\n".join(filter(None, [completion.reasoning, completion.reply.text])),
+            cut_off=completion.reply.cut_off,
+            prompt_tokens=completion.prompt_tokens,
+            reply_tokens=completion.reply_tokens,
+            model=completion.model,
+            was_sampled="temperature" not in options,
+        )
+        self.recall(exchange)
+        return exchange
 
     def _credit(self, model: str) -> None:
         """The score is that of the model which the replies name. It must be one model throughout."""
@@ -183,7 +204,7 @@ class Endpoint:
         if status in (400, 422) and "max_tokens" in options and "max_tokens" in words:
             with self._lock:
                 self._options.pop("max_tokens", None)
-                self._options["max_completion_tokens"] = self._settings.reply_tokens
+                self._options["max_completion_tokens"] = self.reply_tokens
             return True
         if status in (400, 422) and "temperature" in options and "temperature" in words.lower():
             with self._lock:
@@ -211,10 +232,10 @@ class Endpoint:
 
 def _messages(question: Question) -> list[Any]:
     messages: list[dict[str, Any]] = [{"role": role, "content": text} for role, text in question.messages]
-    if question.frame is not None:
-        png = base64.b64encode(iio.imwrite("<bytes>", question.frame, extension=".png")).decode()
+    pngs = [base64.b64encode(iio.imwrite("<bytes>", f, extension=".png")).decode() for f in question.frames]
+    if pngs:
         messages[-1]["content"] = [
-            {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{png}"}},
+            *({"type": "image_url", "image_url": {"url": f"data:image/png;base64,{png}"}} for png in pngs),
             {"type": "text", "text": messages[-1]["content"]},
         ]
     return messages

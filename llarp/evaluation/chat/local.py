@@ -1,6 +1,7 @@
 """A chat model, with or without vision, that transformers runs in this process."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Sequence
 from itertools import takewhile
@@ -20,7 +21,7 @@ from transformers import (
 
 from language_rearrangement.errors import InputError
 from llarp.common.devices import choose_device, choose_reading_dtype, described, fused_attention
-from llarp.evaluation.chat.protocol import Question
+from llarp.evaluation.chat.protocol import REASONING_TOKENS, Exchange, OnReply, Question
 from llarp.evaluation.chat.replies import Reply, answer_in, left_open
 from llarp.models.checks import check_tokenizer, checked_model, loading
 from llarp.models.identity import identify_one
@@ -31,6 +32,7 @@ _BATCH = 16
 # A processor may cut one frame into many tiles: SmolVLM's makes seventeen.
 _BATCH_OF_FRAMES = 2
 _PROBE = "A question."
+_PLAIN_REPLY_TOKENS = 256
 
 
 class LocalChat:
@@ -54,7 +56,9 @@ class LocalChat:
         self._tokenizer.pad_token = self._tokenizer.pad_token or self._tokenizer.eos_token
         prepack(self._model.requires_grad_(False).eval().to(chosen))
         self._sees = sees
-        self._reply_tokens = reply_tokens
+        # A small model that never stops would spend a reasoning model's room at every request.
+        may_reason = re.search("think|reason|analysis", str(self._processor.chat_template), re.I)
+        self.reply_tokens = reply_tokens or (REASONING_TOKENS if may_reason else _PLAIN_REPLY_TOKENS)
         try:
             prompt = self._prompt(Question([("system", "a"), ("user", _PROBE)]))
         except TemplateError as error:
@@ -71,31 +75,41 @@ class LocalChat:
         self._stops = [token for token in stops if token is not None]
         self.counts: Counter[str] = Counter()
 
-    def answer(self, questions: Sequence[Question]) -> list[str]:
-        answers = []
+    def answer(self, questions: Sequence[Question], on_reply: OnReply | None = None) -> list[str]:
+        answers: list[str] = []
         batch = _BATCH_OF_FRAMES if self._sees else _BATCH
         for start in range(0, len(questions), batch):
             with fused_attention(self._model.device):
                 written = self._generate(questions[start : start + batch])
-            for reply in map(self._reply, written):
-                answers.append(answer_in(reply, self._reply_tokens))
-                self.counts["cut_off"] += reply.cut_off
+            for prompt_tokens, tokens in written:
+                exchange = self._exchange(prompt_tokens, tokens)
+                self.recall(exchange)
+                if on_reply:
+                    on_reply(len(answers), exchange)
+                answers.append(exchange.answer)
         return answers
+
+    def recall(self, exchange: Exchange) -> None:
+        self.counts["cut_off"] += exchange.cut_off
 
     def _prompt(self, question: Question) -> str:
         messages = self._messages(question)
         return str(self._processor.apply_chat_template(messages, tokenize=False, add_generation_prompt=True))
 
-    def _reply(self, tokens: list[int]) -> Reply:
+    def _exchange(self, prompt_tokens: int, tokens: list[int]) -> Exchange:
         written = list(takewhile(lambda token: token not in self._stops, tokens))
         # Special tokens stay, since the tags around reasoning may be among them.
         text = self._tokenizer.decode(written, skip_special_tokens=False)
-        return Reply(self._opening_tag + text, cut_off=len(written) == len(tokens))
+        reply = Reply(self._opening_tag + text, cut_off=len(written) == len(tokens))
+        return Exchange(
+            answer_in(reply, self.reply_tokens), reply.text, reply.cut_off, prompt_tokens, len(written)
+        )
 
     @torch.no_grad()
-    def _generate(self, questions: Sequence[Question]) -> list[list[int]]:
+    def _generate(self, questions: Sequence[Question]) -> list[tuple[int, list[int]]]:
+        """For each, how many tokens its prompt has, and those that the model writes."""
         texts = [self._prompt(question) for question in questions]
-        frames = [[Image.fromarray(q.frame)] for q in questions if q.frame is not None]
+        frames = [list(map(Image.fromarray, q.frames)) for q in questions if q.frames]
         inputs = self._processor(
             text=texts,
             **{"images": frames} if frames else {},
@@ -107,13 +121,14 @@ class LocalChat:
             inputs = self._with_shared_start(inputs["input_ids"], inputs["attention_mask"])
         written = self._model.generate(
             **inputs,
-            max_new_tokens=self._reply_tokens,
+            max_new_tokens=self.reply_tokens,
             do_sample=False,
             num_beams=1,
             eos_token_id=self._stops or None,
             pad_token_id=self._tokenizer.pad_token_id,
         )
-        return list(written[:, inputs["input_ids"].shape[1] :].tolist())
+        lengths = inputs["attention_mask"].sum(dim=1).tolist()
+        return list(zip(lengths, written[:, inputs["input_ids"].shape[1] :].tolist(), strict=True))
 
     def _with_shared_start(self, tokens: Tensor, real: Tensor) -> dict[str, Any]:
         """The rules and examples are most of every question, so compute them once and pad after them."""
@@ -138,5 +153,5 @@ class LocalChat:
         messages: list[dict[str, Any]] = [
             {"role": role, "content": [{"type": "text", "text": text}]} for role, text in question.messages
         ]
-        messages[-1]["content"].insert(0, {"type": "image"})
+        messages[-1]["content"][:0] = [{"type": "image"} for _ in question.frames]
         return messages

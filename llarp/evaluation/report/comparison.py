@@ -20,6 +20,7 @@ from llarp.evaluation.statistics import (
     interval_of_mean,
     mean_interval,
     paired_interval,
+    student_interval,
     wilson_interval,
     with_seeds,
 )
@@ -35,20 +36,31 @@ class Method(NamedTuple):
     summaries: list[dict[str, Any]]
     """One for each seed."""
     success: dict[Key, float]
-    """The share of its seeds that solved each episode."""
+    """The share of its seeds that solved each episode, or where there is no success, their mean return."""
+
+    @property
+    def measure(self) -> str:
+        return str(self.summaries[0].get("measure", "success"))
 
 
 def method_of(name: str, evaluations: Iterable[seeds.Evaluation]) -> Method:
     evaluations = list(evaluations)
     outcomes = [
-        {(record["split"], record["id"], record["instruction"]): record["success"] for record in records}
-        for _, records in evaluations
+        {
+            (record["split"], record["id"], record["instruction"]): _outcome(summary, record)
+            for record in records
+        }
+        for summary, records in evaluations
     ]
     if any(outcome.keys() != outcomes[0].keys() for outcome in outcomes):
         raise InputError(f"{name} joins evaluations of different episodes, so they are not its seeds.")
     seeds.check(name, evaluations)
     success = {key: fmean(outcome[key] for outcome in outcomes) for key in outcomes[0]}
     return Method(name, [summary for summary, _ in evaluations], success)
+
+
+def _outcome(summary: Mapping[str, Any], record: Mapping[str, Any]) -> float:
+    return float(sum(record["rewards"]) if summary.get("measure") == "return" else record["success"])
 
 
 def read_method(word: str) -> Method:
@@ -102,6 +114,13 @@ def named(methods: Sequence[Method], names: Sequence[str] | None) -> list[Method
 def compare(methods: Sequence[Method]) -> list[dict[str, Any]]:
     """For each method: its scores by split and aggregate, and its paired differences from the first."""
     first = methods[0]
+    for method in methods:
+        if method.measure != first.measure:
+            raise InputError(
+                f"{first.name} is scored by its {first.measure}, and {method.name} by its {method.measure}. "
+                "Evaluate them with one `measure`, or report them apart."
+            )
+    scores, differences = (_scores, _differences) if first.measure == "success" else (_returns, _gains)
     return [
         {
             "name": method.name,
@@ -111,8 +130,12 @@ def compare(methods: Sequence[Method]) -> list[dict[str, Any]]:
             "seeds": len(method.summaries),
             "curve": mean_curve([summary["curve"] for summary in method.summaries]),
             "seed_totals": [s["total"] for s in method.summaries if s["total"] is not None],
-            "scores": _scores(method),
-            "differences": {} if method is first else _differences(method, first),
+            "measure": method.measure,
+            "scores": scores(method),
+            "differences": {} if method is first else differences(method, first),
+            "progress": {
+                name: split.get("progress") for name, split in method.summaries[0]["splits"].items()
+            },
         }
         for method in methods
     ]
@@ -184,6 +207,35 @@ def _scores(method: Method) -> dict[str, dict[str, Any]]:
             "efficiency": fmean(_by_seed(method, members, "efficiency")),
         }
     return scores
+
+
+def _returns(method: Method) -> dict[str, dict[str, Any]]:
+    """As `_scores`, with Student's interval over the episodes."""
+    scores = {}
+    for split in method.summaries[0]["splits"]:
+        returns = [value for key, value in method.success.items() if key[0] == split]
+        by_seed = _by_seed(method, [split], "return")
+        scores[split] = _mean_return(returns, by_seed) | {
+            "seed_sd": stdev(by_seed) if len(by_seed) > 1 else None
+        }
+    return scores
+
+
+def _gains(method: Method, first: Method) -> dict[str, dict[str, Any]]:
+    """As `_differences`, of returns."""
+    gaps: dict[str, list[float]] = defaultdict(list)
+    for key, value in method.success.items():
+        if key in first.success:
+            gaps[key[0]].append(value - first.success[key])
+    return {
+        split: _mean_return(its, *(_by_seed(one, [split], "return") for one in (method, first)))
+        for split, its in gaps.items()
+    }
+
+
+def _mean_return(values: Sequence[float], *by_seed: Sequence[float]) -> dict[str, Any]:
+    interval = with_seeds(fmean(values), student_interval(values), *by_seed, bounds=(-np.inf, np.inf))
+    return {"episodes": len(values), "return": fmean(values), "ci95": interval}
 
 
 def _by_seed(method: Method, splits: Sequence[str], key: str) -> list[float]:

@@ -70,28 +70,39 @@ def _font_families(texts: Sequence[str]) -> list[str]:
 
 def draw_curves(axes: Any, methods: Sequence[Compared]) -> list[Any]:
     """The mean over seeds, in a band from the lowest to the highest. Returns the lines."""
+    scale, label, limits = _axis(methods)
     lines = []
     for number, method in enumerate(methods):
         if method["curve"]:
             steps, mean, lowest, highest = np.array(method["curve"]).T
-            lines += axes.plot(steps, 100 * mean, color=f"C{number}", marker="o" * (len(steps) == 1))
-            axes.fill_between(steps, 100 * lowest, 100 * highest, color=f"C{number}", alpha=0.2, linewidth=0)
-    axes.set(xlabel="environment steps", ylabel="success while training (%)", ylim=(0, 102))
+            lines += axes.plot(steps, scale * mean, color=f"C{number}", marker="o" * (len(steps) == 1))
+            axes.fill_between(
+                steps, scale * lowest, scale * highest, color=f"C{number}", alpha=0.2, linewidth=0
+            )
+    axes.set(xlabel="environment steps", ylabel=label.format(" while training"), ylim=limits)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     return lines
+
+
+def _axis(methods: Sequence[Compared]) -> tuple[int, str, tuple[int, int] | None]:
+    """What a score is multiplied by, its label, and its limits."""
+    return (100, "success{} (%)", (0, 102)) if methods[0]["measure"] == "success" else (1, "return{}", None)
 
 
 def _draw_bars(axes: Any, methods: Sequence[Compared]) -> list[Any]:
     columns = columns_of(methods)
     width = 0.8 / len(methods)
+    scale, label, limits = _axis(methods)
     bars = []
     for number, method in enumerate(methods):
         scored = [(n, method["scores"][name]) for n, name in enumerate(columns) if name in method["scores"]]
-        place, mean, low, high = np.array([(n, s["success"], *s["ci95"]) for n, s in scored]).T
+        place, mean, low, high = np.array([(n, s[method["measure"]], *s["ci95"]) for n, s in scored]).T
         place = place - 0.4 + (number + 0.5) * width
-        errors = 100 * np.abs([mean - low, high - mean])
-        bars.append(axes.bar(place, 100 * mean, width, yerr=errors, color=f"C{number}", error_kw={"lw": 0.7}))
+        errors = scale * np.abs([mean - low, high - mean])
+        bars.append(
+            axes.bar(place, scale * mean, width, yerr=errors, color=f"C{number}", error_kw={"lw": 0.7})
+        )
     labels = [one_line(name).replace("_", " ") for name in columns]
     axes.set_xticks(range(len(columns)), labels, rotation=35, ha="right", rotation_mode="anchor")
-    axes.set(ylabel="success, with a 95% interval (%)", ylim=(0, 102))
+    axes.set(ylabel=label.format(", with a 95% interval"), ylim=limits)
     return bars

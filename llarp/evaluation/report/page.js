@@ -1,14 +1,18 @@
 "use strict";
 const $ = (id) => document.getElementById(id);
-const { methods, paper, episodes, images } = JSON.parse($("data").textContent);
+const { methods, paper, episodes, images, caption } = JSON.parse($("data").textContent);
 const COLOURS = ["#3b78c4", "#e6842a", "#1a9850", "#d6402f", "#8c62c4", "#8c6d4b", "#d45fb0", "#777"];
 const AGGREGATES = ["paraphrastic", "behaviour", "total"];
 const MOST_LISTED = 2000;
 const own = (object, key) => (Object.hasOwn(object, key) ? object[key] : undefined);
 const percent = (share) => (100 * share).toFixed(0);
-const signed = (share) => (share > 0 ? "+" : "") + (100 * share).toFixed(1);
+const { measure } = methods[0], hasSuccess = measure === "success";
+const rounded = (number) => String(+number.toPrecision(4));
+const shown = hasSuccess ? percent : rounded;
+const signed = (gap) => (gap > 0 ? "+" : "") + (hasSuccess ? (100 * gap).toFixed(1) : rounded(gap));
+const total = (episode) => episode.rewards.reduce((sum, reward) => sum + reward, 0);
 const distinct = (values) => [...new Set(values)];
-const outcome = (episode) => (episode.success ? "success" : episode.cause);
+const outcome = (episode) => (episode.success ? "success" : episode.cause ?? `return ${rounded(total(episode))}`);
 
 // Children that are strings become text nodes, so nothing from a result is ever read as markup.
 function make(tag, properties, ...children) {
@@ -43,11 +47,12 @@ function intervalBar(score, published) {
 function figure(score, format, className = "") {
   if (!score) return make("td", {});
   const interval = make("small", {}, ` ${score.ci95.map(format).join(" to ")}`);
-  const spread = score.seed_sd == null ? "" : ` ± ${percent(score.seed_sd)}`;
-  return make("td", { className, title: `${score.episodes} episodes` }, format(score.success) + spread, interval);
+  const spread = score.seed_sd == null ? "" : ` ± ${shown(score.seed_sd)}`;
+  return make("td", { className, title: `${score.episodes} episodes` }, format(score[measure]) + spread, interval);
 }
 
-const efficiency = (score) => make("td", { className: "faint" }, score ? score.efficiency.toFixed(2) : "");
+const onlyWithSuccess = (...items) => (hasSuccess ? items : []);
+const efficiency = (score) => onlyWithSuccess(make("td", { className: "faint" }, score?.efficiency?.toFixed(2) ?? ""));
 
 function difference(gap) {
   return figure(gap, signed, gap?.ci95[0] > 0 ? "good" : gap?.ci95[1] < 0 ? "bad" : "");
@@ -57,18 +62,21 @@ function showScores() {
   const [first, ...others] = methods;
   const rows = distinct(methods.flatMap((method) => Object.keys(method.scores)));
   rows.sort((a, b) => AGGREGATES.indexOf(a) - AGGREGATES.indexOf(b));
-  const columns = others.length ? [first.name, "efficiency", ...others.flatMap((m) => [m.name, "efficiency", "difference"])] : ["success", "efficiency", ""];
-  $("scores").append(heading("split", "episodes", ...columns, "paper"));
+  const named = (name) => [name, ...onlyWithSuccess("efficiency")];
+  const columns = others.length ? [...named(first.name), ...others.flatMap((m) => [...named(m.name), "difference"])] : [...named(measure), ...onlyWithSuccess("")];
+  $("scores").append(heading("split", "episodes", ...columns, ...(paper ? ["paper"] : [])));
   for (const name of rows) {
-    const score = own(first.scores, name), published = own(paper, name);
+    const score = own(first.scores, name), published = own(paper ?? {}, name);
     const cells = others.length
-      ? others.flatMap((m) => [figure(own(m.scores, name), percent), efficiency(own(m.scores, name)), difference(own(m.differences, name))])
-      : [make("td", {}, intervalBar(score, published))];
+      ? others.flatMap((m) => [figure(own(m.scores, name), shown), ...efficiency(own(m.scores, name)), difference(own(m.differences, name))])
+      : hasSuccess ? [make("td", {}, intervalBar(score, published))] : [];
     $("scores").append(make("tr", { className: AGGREGATES.includes(name) ? "aggregate" : "" },
-      make("td", {}, name), make("td", { className: "faint" }, score?.episodes ?? ""), figure(score, percent), efficiency(score),
-      ...cells, make("td", { className: "faint" }, published ?? "")));
+      make("td", {}, name), make("td", { className: "faint" }, score?.episodes ?? ""), figure(score, shown), ...efficiency(score),
+      ...cells, ...(paper ? [make("td", { className: "faint" }, published ?? "")] : [])));
   }
-  $("ticks").hidden = others.length > 0;
+  if (!paper) $("paper").remove();
+  if (!hasSuccess) [$("measure").textContent, $("units").textContent] = ["Return", "With"];
+  if (paper) $("ticks").hidden = others.length > 0;
   $("pairing").hidden = !others.length && first.seeds < 2;
   $("title").textContent = others.length ? `${methods.length} methods compared` : first.name;
   for (const { name, notes, seed_totals: totals } of methods) {
@@ -80,15 +88,17 @@ function showScores() {
 function showCurves() {
   const most = Math.max(0, ...methods.map((method) => method.curve.at(-1)?.[0] ?? 0));
   if (($("learning").hidden = !most)) return;
-  const x = (steps) => 50 + (680 * steps) / most, y = (share) => 235 - 225 * share;
+  const x = (steps) => 50 + (680 * steps) / most, height = (share) => 235 - 225 * share;
+  const ends = hasSuccess ? [0, 1] : methods.flatMap((method) => method.curve.flatMap((point) => point.slice(2)));
+  const low = Math.min(...ends), span = Math.max(...ends) - low || 1, y = (score) => height((score - low) / span);
   for (const share of [0, 0.25, 0.5, 0.75, 1]) {
     const steps = Intl.NumberFormat("en", { notation: "compact" }).format(share * most);
     $("curves").append(
-      shape("line", { x1: x(0), x2: x(most), y1: y(share), y2: y(share), stroke: "#8884" }),
-      shape("text", { x: 44, y: y(share) + 4, "text-anchor": "end" }, `${percent(share)}%`),
+      shape("line", { x1: x(0), x2: x(most), y1: height(share), y2: height(share), stroke: "#8884" }),
+      shape("text", { x: 44, y: height(share) + 4, "text-anchor": "end" }, hasSuccess ? `${percent(share)}%` : String(+(low + share * span).toPrecision(3))),
       shape("text", { x: x(share * most), y: 253, "text-anchor": "middle" }, steps));
   }
-  $("curves").append(shape("text", { x: 390, y: 274, "text-anchor": "middle" }, "success on training episodes, by environment steps"));
+  $("curves").append(shape("text", { x: 390, y: 274, "text-anchor": "middle" }, `${measure} on training episodes, by environment steps`));
   methods.forEach((method, index) => {
     const stroke = COLOURS[index % COLOURS.length];
     const points = (curve, column) => curve.map((point) => `${x(point[0])},${y(point[column])}`).join(" ");
@@ -100,7 +110,44 @@ function showCurves() {
   });
 }
 
+function showProgress() {
+  const splits = Object.entries(methods[0].progress).filter(([, stages]) => stages?.length);
+  const names = distinct(splits.flatMap(([, stages]) => stages.map(({ stage }) => stage)));
+  $("far").hidden = !splits.length;
+  $("progress").append(heading("split", ...names));
+  for (const [split, stages] of splits) {
+    const cells = stages.map(({ share, episodes }) => make("td", { title: `${episodes} episodes` }, percent(share)));
+    $("progress").append(make("tr", {}, make("td", {}, split), ...cells));
+  }
+}
+
+function showRemarks(episode, step) {
+  const { value, named, reasoning, looked, chat } = episode.remarks?.[step] ?? {};
+  const lines = [
+    ["Value", value],
+    ["Its language model named", named],
+    ["It reasoned", reasoning],
+    ["It looked at the marked patch for", looked?.for],
+    ["The planner's choice (privileged)", episode.planner?.[step]],
+  ];
+  $("remarks").replaceChildren(...lines.filter(([, said]) => said !== undefined)
+    .map(([label, said]) => make("div", {}, make("small", {}, `${label}: `), make("bdi", {}, String(said)))));
+  $("look").hidden = !(looked && episode.frames);
+  if (looked) {
+    // Other cameras stand to the right of the first, which is square.
+    const side = $("picture").clientHeight || 300, pixels = (patches) => `${(side * patches) / looked.side}px`;
+    Object.assign($("look").style, { left: pixels(looked.column), top: pixels(looked.row), width: pixels(1), height: pixels(1) });
+  }
+  $("told").textContent = episode.texts?.[step] ?? "";
+  const tokens = (count) => (count === null ? "" : `, ${count} tokens`);
+  $("chat").replaceChildren(...(chat ?? []).flatMap((said) => [
+    make("details", {}, make("summary", {}, `Prompt${said.frames ? ` with ${said.frames} frame(s)` : ""}${tokens(said.prompt_tokens)}`),
+      ...said.prompt.map(([role, text]) => make("pre", {}, make("small", {}, `${role}: `), text))),
+    make("details", { open: true }, make("summary", {}, `Reply${tokens(said.reply_tokens)}`), make("pre", {}, said.reply))]));
+}
+
 function showCauses(splits, causes) {
+  $("failures").hidden = !causes.length;
   $("causes").append(heading("split", ...causes));
   for (const split of ["", ...splits]) {
     const cells = causes.map((cause) => {
@@ -129,7 +176,7 @@ function showList() {
   $("count").textContent = `${found.length} of ${episodes.length}` + (found.length > MOST_LISTED ? `; the first ${MOST_LISTED} are listed` : "");
   const open = (index) => (markCurrent($("list"), index), showEpisode(found[index]));
   $("list").replaceChildren(...found.slice(0, MOST_LISTED).map((e, index) => button(() => open(index), make("bdi", {}, e.instruction),
-    make("small", {}, make("span", { className: e.success ? "good" : "bad" }, outcome(e)), ` · ${e.steps} steps · ${e.family} · ${e.id}`))));
+    make("small", {}, make("span", { className: e.success ? "good" : e.cause ? "bad" : "" }, outcome(e)), ` · ${e.steps} steps · ${e.family} · ${e.id}`))));
   if (!($("episode").hidden = !found.length)) open(0);
 }
 
@@ -137,7 +184,8 @@ function showEpisode(episode) {
   const show = (step) => {
     $("slider").value = step;
     markCurrent($("steps"), step);
-    if (episode.frames) $("picture").src = `data:image/jpeg;base64,${images[episode.frames[step] ?? episode.frames.at(-1)]}`;
+    if (episode.frames) $("picture").src = images[episode.frames[step] ?? episode.frames.at(-1)];
+    showRemarks(episode, step);
     const choices = episode.choices?.[step] ?? [];
     const told = Object.entries(episode.later_instructions || {}).findLast(([after]) => after <= step);
     $("sentence").textContent = told ? told[1] : episode.instruction;
@@ -149,7 +197,8 @@ function showEpisode(episode) {
     make("div", {}, episode.plan ? `The agent's plan: ${episode.plan.join("; ")}.` : ""),
     ...(episode.subgoals ?? []).map(([words, steps]) =>
       make("div", { className: steps === null ? "bad" : "good" }, steps === null ? `✗ ${words}` : `✓ ${words} (step ${steps})`)));
-  [$("picture").hidden, $("unframed").hidden] = [!episode.frames, !!episode.frames];
+  [$("picture").hidden, $("unframed").hidden] = [!episode.frames, !!episode.frames || !images.length];
+  $("caption").textContent = episode.frames ? caption : "";
   Object.assign($("slider"), { max: episode.steps, oninput: () => show(+$("slider").value) });
   $("steps").replaceChildren(button(() => show(0), "start"), ...episode.skills.map((skill, step) =>
     button(() => show(step + 1), make("span", { className: episode.valid[step] ? "" : "bad" }, `${step + 1}. ${skill}${episode.valid[step] ? "" : " (invalid)"}`),
@@ -160,14 +209,15 @@ function showEpisode(episode) {
 showScores();
 showCurves();
 if (episodes.length) {
-  const failures = episodes.filter((e) => !e.success).map((e) => e.cause);
+  const failures = episodes.filter((e) => e.cause).map((e) => e.cause);
   const times = (cause) => failures.filter((its) => its === cause).length;
   const splits = distinct(episodes.map((e) => e.split)), causes = distinct(failures).sort((a, b) => times(b) - times(a));
-  for (const [id, names] of [["split", splits], ["outcome", ["success", "any failure", ...causes]]]) {
+  for (const [id, names] of [["split", splits], ["outcome", onlyWithSuccess("success", "any failure", ...causes)]]) {
     $(id).append(make("option", { value: "" }, "all"), ...names.map((name) => make("option", { value: name }, name)));
   }
   $("details").hidden = false;
   $("filters").oninput = $("filters").onchange = (event) => (event.type === "input") === (event.target === $("text")) && showList();
+  showProgress();
   showCauses(splits, causes);
   showList();
 }

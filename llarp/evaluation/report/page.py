@@ -2,21 +2,27 @@
 
 import base64
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib.resources import files
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 import imageio.v3 as iio
+import numpy as np
+from PIL import Image
 
 from language_rearrangement import storage
-from language_rearrangement.worlds import Frames
+from llarp.envs.protocol import Interface
+from llarp.evaluation import animation
 from llarp.evaluation.report.comparison import Method, compare
 from llarp.evaluation.report.published import PAPER
 from llarp.evaluation.runner import Played
+from llarp.evaluation.spec import AgentSpec
 
-FRAME_SIZE = 224
+_USUAL_SIZE = 224
+_SHARP_UP_TO = 128
+"""A smaller frame is kept without loss, since every pixel shows."""
 
 
 def illustrated(results: Sequence[Played], count: int) -> list[int]:
@@ -29,6 +35,25 @@ def illustrated(results: Sequence[Played], count: int) -> list[int]:
 
 def _in_turns(queues: Iterable[list[int]]) -> list[int]:
     return [index for turn in zip_longest(*queues) for index in turn if index is not None]
+
+
+def views(
+    shown: Sequence[Played], make_env: animation.MakeEnv, spec: AgentSpec, interface: Interface, rows: int
+) -> Iterator[animation.View]:
+    """With the frames that the agent got. For one that gets none, they show the world."""
+    drawn = spec.image_size if spec.frame_size else _USUAL_SIZE
+    side = spec.frame_size or drawn
+    for view in animation.replay(shown, make_env, drawn, rows, with_planner=True):
+        frames = (
+            np.asarray(Image.fromarray(f).resize((side * interface.cameras, side))) for f in view.frames
+        )
+        yield view._replace(frames=[0 * frame if spec.is_blind else frame for frame in frames])
+
+
+def caption(spec: AgentSpec) -> str:
+    if spec.is_blind:
+        return "This policy is blind: every frame that it gets is black."
+    return "The frame as the agent got it." if spec.frame_size else "The agent was not shown this frame."
 
 
 def check_replaceable(path: Path) -> None:
@@ -47,22 +72,27 @@ def write_page(path: Path, methods: Sequence[Method]) -> None:
 def filled(
     methods: Sequence[Method],
     episodes: Sequence[Mapping[str, Any]] = (),
-    frames: Iterable[tuple[int, Sequence[Frames]]] = (),
+    pictured: Iterable[tuple[int, animation.View]] = (),
+    about_frames: str = "",
 ) -> str:
-    """`frames` has the index of an episode, and its frames."""
-    images: dict[bytes, int] = {}
+    """`pictured` has the index of an episode, and its view."""
+    images: dict[str, int] = {}
     shown = {
-        index: [
-            images.setdefault(iio.imwrite("<bytes>", f, extension=".jpeg", quality=75), len(images))
-            for f in its
-        ]
-        for index, its in frames
+        index: {
+            "frames": [images.setdefault(_as_url(f), len(images)) for f in view.frames],
+            "planner": view.planner,
+        }
+        for index, view in pictured
     }
+    is_the_benchmark = any(split in PAPER["LLaRP"] for m in methods for split in m.summaries[0]["splits"])
     data = {
         "methods": compare(methods),
-        "paper": PAPER["LLaRP"],
-        "episodes": [{**episode, "frames": shown.get(index)} for index, episode in enumerate(episodes)],
-        "images": [base64.b64encode(image).decode() for image in images],
+        "paper": PAPER["LLaRP"] if is_the_benchmark else None,
+        "caption": about_frames,
+        "episodes": [
+            {**episode, "frames": None, **shown.get(index, {})} for index, episode in enumerate(episodes)
+        ],
+        "images": list(images),
     }
     html, script = (
         files("llarp.evaluation.report").joinpath(name).read_text("utf-8")
@@ -70,3 +100,9 @@ def filled(
     )
     as_text = storage.as_json(data, separators=(",", ":")).replace("<", "\\u003c")
     return html.replace("SCRIPT", script, 1).replace("{DATA}", as_text, 1)
+
+
+def _as_url(frame: np.ndarray) -> str:
+    kind = "png" if len(frame) <= _SHARP_UP_TO else "jpeg"
+    content = iio.imwrite("<bytes>", frame, plugin="pillow", extension=f".{kind}")
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"

@@ -65,6 +65,7 @@ def _differences_of_runs(one: Run, other: Run, update_steps: int, is_best: bool)
         return more - fewer > max(update_steps - 1, _STEPS_TOLERANCE * more)
 
     yield from _unequal({key: one[key] for key in _OF_A_RUN if key in one}, other)
+    yield from _unequal(*({"demonstrations": run.get("demonstrations")} for run in (one, other)))
     for key in ("episodes", "tasks"):
         if one.get(f"{key}_digest") and other.get(f"{key}_digest"):
             yield from _unequal({f"{key}_digest": one[f"{key}_digest"]}, other)
@@ -106,6 +107,7 @@ def _steps(run: Run) -> dict[str, int]:
 
 def _traits(summary: Summary) -> dict[str, Any]:
     traits = rules_of(summary) | {key: summary[key] or None for key in _OF_AN_AGENT}
+    traits["measure"] = summary.get("measure", "success")
     traits["the number of training runs"] = len(summary["training"])
     traits["being the best of a run"] = results.is_best(summary)
     # The folder that holds a local model may be anywhere.

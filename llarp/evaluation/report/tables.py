@@ -1,4 +1,4 @@
-"""Compared methods as a table, with a row for each. Success is in percent."""
+"""Compared methods as a table, with a row for each. Success is in percent. A task with no success has its return."""
 
 import csv
 import io
@@ -30,7 +30,7 @@ def markdown_cells(method: Compared, columns: Sequence[str]) -> list[str]:
 def as_markdown(methods: Sequence[Compared]) -> str:
     columns = columns_of(methods)
     rows = [[markdown_text(_marked(method)), *markdown_cells(method, columns)] for method in methods]
-    table = markdown_table([markdown_text(name) for name in heading(columns)], rows)
+    table = markdown_table([markdown_text(name) for name in heading(columns, methods[0]["measure"])], rows)
     notes = "".join(f"- {markdown_text(line)}\n" for line in _notes(methods))
     return f"<!-- {MARK} -->\n\n{table}\n{notes}"
 
@@ -42,8 +42,8 @@ def as_latex(methods: Sequence[Compared]) -> str:
         _cells(method, columns, r" $\pm$ ", lambda low, high: rf" {{\scriptsize ({low}--{high})}}")
         for method in methods
     ]
-    titles = map(latex_text, heading(columns)[1:])
-    *scores, efficiency, seeds = map(_latex_row, zip(titles, *by_method, strict=True))
+    titles = map(latex_text, heading(columns, methods[0]["measure"])[1:])
+    rows = list(map(_latex_row, zip(titles, *by_method, strict=True)))
     # A paper shows no comments, so what must be said of a method has a row.
     about = [["world", *(method["world"] for method in methods)]]
     for mark in dict.fromkeys(mark for method in methods for mark in method["marks"]):
@@ -54,10 +54,9 @@ def as_latex(methods: Sequence[Compared]) -> str:
         r"\toprule",
         _latex_row(["", *(latex_text(method["name"]) for method in methods)]),
         r"\midrule",
-        *scores,
+        *rows[: len(columns)],
         r"\midrule",
-        efficiency,
-        seeds,
+        *rows[len(columns) :],
         *(_latex_row(map(latex_text, cells)) for cells in about),
         r"\bottomrule",
         r"\end{tabular}",
@@ -68,12 +67,14 @@ def as_latex(methods: Sequence[Compared]) -> str:
 def as_csv(methods: Sequence[Compared]) -> str:
     """A line for each method and split, with shares from 0 to 1."""
     writer = csv.writer(text := io.StringIO())
-    writer.writerow(CSV_HEADING.split(","))
+    measure = methods[0]["measure"]
+    writer.writerow(csv_heading(measure).split(","))
     for method in methods:
         for name, score in method["scores"].items():
             gap = method["differences"].get(name)
-            figures = [score["success"], score["seed_sd"], *score["ci95"], score["efficiency"]]
-            figures += [gap["success"], *gap["ci95"]] if gap else [None] * 3
+            figures = [score[measure], score["seed_sd"], *score["ci95"]]
+            figures += [score["efficiency"]] if measure == "success" else []
+            figures += [gap[measure], *gap["ci95"]] if gap else [None] * 3
             words = (spreadsheet_text(word) for word in (method["name"], name))
             rounded = (None if figure is None else round(figure, 6) for figure in figures)
             notes = spreadsheet_text(" ".join(method["notes"]))
@@ -81,8 +82,17 @@ def as_csv(methods: Sequence[Compared]) -> str:
     return text.getvalue()
 
 
-def heading(columns: Sequence[str]) -> list[str]:
-    return ["Method", *(name.replace("_", " ") for name in columns), "efficiency", "seeds"]
+def csv_heading(measure: str) -> str:
+    return (
+        CSV_HEADING
+        if measure == "success"
+        else CSV_HEADING.replace("success", measure).replace("efficiency,", "")
+    )
+
+
+def heading(columns: Sequence[str], measure: str = "success") -> list[str]:
+    names = (name.replace("_", " ") for name in columns)
+    return ["Method", *names, *["efficiency"] * (measure == "success"), "seeds"]
 
 
 def _marked(method: Compared) -> str:
@@ -99,19 +109,27 @@ def _cells(
     def cell(name: str) -> str:
         if (score := method["scores"].get(name)) is None:
             return ""
+        if method["measure"] == "return":
+            spread = "" if score["seed_sd"] is None else f"{plus_minus}{score['seed_sd']:.3g}"
+            return f"{score['return']:.4g}{spread}{interval(*(f'{end:.4g}' for end in score['ci95']))}"
         digits = int(name == "total")
         spread = "" if score["seed_sd"] is None else f"{plus_minus}{100 * score['seed_sd']:.{digits}f}"
         low, high = (f"{100 * end:.0f}" for end in score["ci95"])
         return f"{100 * score['success']:.{digits}f}{spread}{interval(low, high)}"
 
+    if method["measure"] == "return":
+        return [*map(cell, columns), str(method["seeds"])]
     scores = method["scores"]
     efficiency = scores.get("train", next(iter(scores.values())))["efficiency"]
     return [*map(cell, columns), f"{efficiency:.2f}", str(method["seeds"])]
 
 
 def _notes(methods: Sequence[Compared]) -> list[str]:
+    has_success = methods[0]["measure"] == "success"
     return [
-        "Success in percent: the mean, the standard deviation over seeds, and a 95% interval over episodes "
-        "and seeds. With one seed it covers episodes only. Efficiency is on train, or else the first split.",
+        f"{'Success in percent' if has_success else 'Return'}: the mean, the standard deviation over seeds, and "
+        "a 95% interval over episodes and seeds. With one seed it covers episodes only."
+        + " Efficiency is on train, or else the first split."
+        * has_success,
         *(f"{method['name']}: {' '.join(method['notes'])}" for method in methods),
     ]

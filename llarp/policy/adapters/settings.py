@@ -17,8 +17,8 @@ class ResamplerSettings:
 class AdapterSettings:
     adapter: str = setting(
         "auto",
-        "mlp, resampler, none, or MODULE:NAME; auto is a resampler for several tokens a frame, "
-        "else none with validity, else mlp",
+        "mlp, resampler, none, or MODULE:NAME; auto is a VLM's connector with policy.vision=own, else a "
+        "resampler for several tokens a frame, else none with validity, else mlp",
     )
     adapter_settings: dict[str, Any] | None = setting(
         None, "a plug-in adapter's own, by name, as with env_kwargs"
@@ -26,6 +26,9 @@ class AdapterSettings:
     adapter_width: int = setting(256, "hidden width of the adapter", least=1, most=MOST_SIZE)
     tokens_per_frame: int = setting(
         1, "tokens that the language model gets for each step", least=1, most=1024
+    )
+    start_word: str | None = setting(
+        None, "a step's tokens start as this word, so that the model first reads plain text", is_prose=True
     )
     grid: int = setting(4, "the MLP pools patches into this many cells a side", least=1, most=64)
     cell_width: int = setting(16, "features that it keeps of each cell", least=1, most=MOST_SIZE)

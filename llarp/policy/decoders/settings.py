@@ -1,9 +1,11 @@
-"""The decoders' settings. `tied.py` has the formula that its numbers stand in."""
+"""The decoders' settings. Each one's module has the formula that its numbers stand in."""
 
 from dataclasses import dataclass, field
 from typing import Any
 
 from llarp.config.schema import MOST_SIZE, setting
+
+REASONING = "{reasoning}"
 
 
 @dataclass(kw_only=True)
@@ -25,10 +27,27 @@ class TiedSettings:
 
 
 @dataclass(kw_only=True)
+class WordsSettings:
+    answer: str | None = setting(
+        None,
+        "text around {skill}; null for a space and a line's end, or a VLM's chat template",
+        is_prose=True,
+    )
+    reasoning_tokens: int = setting(0, "most free tokens before the skill", least=0, most=4096)
+    reasoning: str = setting(" Thought:{reasoning}\nAction:", "text around those", is_prose=True)
+    reasoning_weight: float = setting(0.3, "of their log-probability, beside the skill's", least=0, most=1)
+    critic_share: float = setting(1.0, "of the value loss's gradient that reaches the model", least=0, most=1)
+
+
+@dataclass(kw_only=True)
 class DecoderSettings:
-    head: str = setting("flat", "the decoder: tied, flat, grounded (the guided agent), or MODULE:NAME")
+    head: str = setting(
+        "flat",
+        "the decoder: tied, flat, words, gaussian, factored, grounded (the guided agent), or MODULE:NAME",
+    )
     head_settings: dict[str, Any] | None = setting(
         None, "a plug-in decoder's own, by name, as with env_kwargs"
     )
     head_width: int = setting(256, "hidden width of the decoder", least=1, most=MOST_SIZE)
     tied: TiedSettings = field(default_factory=TiedSettings)
+    words: WordsSettings = field(default_factory=WordsSettings)

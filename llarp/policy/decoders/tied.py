@@ -48,6 +48,9 @@ from llarp.policy.features import reply_lines, whereabouts
 from llarp.policy.layers import output_layer
 from llarp.policy.spans import Spans
 
+NAME_LOGITS = "name_logits"
+"""Among a decision's extras, NA: what the language model alone makes of each skill's argument."""
+
 
 class _Controls(NamedTuple):
     """What the MLP gives. All but the first are by skill, and those of a verb are the same for its skills."""
@@ -110,7 +113,10 @@ class TiedDecoder(nn.Module):
         gate_NA = controls.gate_NA + self.settings.gate_bias
         argument_NA = torch.logaddexp(logsigmoid(gate_NA) + named_NA, logsigmoid(-gate_NA) + free_NA)
         verb_NA = self._verb(argument_NA, features_NAF, controls)
-        return Decision(verb_NA + argument_NA, self.critic(state_NZ)[:, 0], named_share=gate_NA.sigmoid())
+        # The last token tells names with one first token apart.
+        by_name_NA = first_NA + log_softmax_within(self.same_first_token_A, last_NA)
+        extras = {"named_share": gate_NA.sigmoid(), NAME_LOGITS: by_name_NA.detach()}
+        return Decision(verb_NA + argument_NA, self.critic(state_NZ)[:, 0], **extras)
 
     def _name_logits(self, hidden_ND: Tensor, spans: Spans) -> tuple[Tensor, Tensor]:
         """first and last. Taking off a share of the prior lets rare words compete."""

@@ -1,7 +1,7 @@
-# llarp with a 1.7B model and more steps, for two cores and 9 GB of memory
+# llarp with a 1.7B model, for two cores and 9 GB of memory
 preset: llarp
-run:
-  total_steps: 100_000
 policy:
   language: HuggingFaceTB/SmolLM2-1.7B-Instruct
+  # One of its layers costs more than the two of llarp's model.
+  step_layers: 1
   cache_mb: 2560

@@ -1,0 +1,115 @@
+"""`llarp record`."""
+
+import dataclasses
+import shutil
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from rich.console import Console
+from rich.progress import track
+
+from language_rearrangement import SPLITS, Episode, InputError, storage
+from language_rearrangement.worlds import World
+from llarp.config.settings import RecordSettings
+from llarp.demonstrations.dataset import import_minari
+from llarp.demonstrations.recording import Recorder
+from llarp.envs.contract import Findings
+from llarp.envs.gymnasium_batch import TRAINING_SEEDS, Trial, split_of
+from llarp.envs.making import names_in
+from llarp.envs.rearrangement import check_count, examined, make_world
+from llarp.envs.wrapped_benchmark import wrapped_world
+from llarp.evaluation import runner
+from llarp.evaluation.agent_specs import spec_for
+from llarp.evaluation.evaluate import environment
+from llarp.evaluation.runner import Case
+from llarp.evaluation.sources import source_for
+from llarp.evaluation.spec import AgentSpec
+
+
+def run(settings: RecordSettings, console: Console) -> None:
+    if not settings.out:
+        raise InputError(
+            "say where the dataset goes, such as: llarp record policy=planner out=data/planner-v0"
+        )
+    out = storage.user_path(settings.out)
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise InputError(f"{out} is taken. Give a new folder for the dataset.")
+    import_minari()
+    spec = spec_for(settings)
+    settings = dataclasses.replace(
+        settings, env=spec.env, env_kwargs=spec.env_kwargs, require_stop=spec.require_stop
+    )
+    storage.make_folder(out.parent)
+    # A recording that is cut short leaves nothing that could pass for a dataset.
+    partial = storage.partial_of(out)
+    try:
+        with closing(make_world(settings)) as world, storage.writing(out):
+            partial.mkdir()
+            episodes, steps = _record(settings, spec, world, partial / "data", console)
+            partial.replace(out)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+    spec.finish()
+    console.print(f"Wrote {episodes:,} episodes with {steps:,} steps to {out}.")
+
+
+def _record(
+    settings: RecordSettings, spec: AgentSpec, world: World, data: Path, console: Console
+) -> tuple[int, int]:
+    findings = examined(settings, console)
+    cases = sorted(_cases(settings, world, findings), key=lambda case: case.scene)
+    size = spec.image_size if spec.sees else settings.image_size
+    rows = findings.rows_to_evaluate(min(settings.num_envs, world.most_rows or settings.num_envs, len(cases)))
+    rules = {"require_stop": spec.require_stop, **spec.limits}
+    lengths = []
+    with closing(environment(settings, world, rules, cases, rows, size, "all", findings)) as env:
+        agent = spec.make_agent(env, [case.instruction for case in cases], console)
+        recorder = Recorder(env, data, size, settings.jpeg)
+        ending = runner.play(agent, recorder, cases)
+        for number, played in track(
+            ending, "Recording", len(cases), console=console, disable=not console.is_terminal
+        ):
+            if played.success or not settings.only_successes:
+                lengths.append(recorder.keep(number, played.episode.seed))
+        if not any(lengths):
+            raise InputError("no episode was left to keep, so there is no dataset.")
+        about = spec.describe()
+        recorder.finish(Path(str(settings.out)).name, Path(about["agent"]).name, _provenance(about, cases))
+    return sum(map(bool, lengths)), sum(lengths)
+
+
+def _cases(settings: RecordSettings, world: World, findings: Findings) -> Sequence[Case]:
+    """Those of training, unless others are asked for. A policy that learns from them is then not tested on them."""
+    if not settings.env or wrapped_world(settings.env, settings.env_kwargs):
+        splits = settings.splits or (None if settings.episodes else ["training"])
+        return source_for(dataclasses.replace(settings, splits=splits), world, findings).episodes
+    # The same refusals as for an evaluation.
+    source_for(dataclasses.replace(settings, count=1), world, findings)
+    check_count(settings.count)
+    offset = 0 if findings.takes_wide_seeds else TRAINING_SEEDS[0]
+    seeds = (np.random.default_rng(settings.seed).integers(*TRAINING_SEEDS, settings.count) - offset).tolist()
+    splits = list(map(split_of, names_in(settings.env)))
+    return [Trial(f"{split}/{seed}", split, seed, ".", split) for split in splits for seed in seeds]
+
+
+def _provenance(about: Mapping[str, Any], cases: Sequence[Case]) -> dict[str, Any]:
+    """What the agent has learned from is passed on with its episodes."""
+    history = about["training"]
+    episodes = [case for case in cases if isinstance(case, Episode)]
+    tested = {e.split for e in episodes if e.split in SPLITS and not e.id.startswith("training/")}
+    return {
+        "privileged": bool(about["privileged"] or about.get("feedback"))
+        or any(map(_had_privileged_help, history)),
+        "families": sorted(
+            {e.family for e in episodes}.union(*(run.get("families") or () for run in history))
+        ),
+        "evaluation_splits": sorted(tested.union(*(run.get("evaluation_splits", ()) for run in history))),
+    }
+
+
+def _had_privileged_help(run: Mapping[str, Any]) -> bool:
+    shown = run.get("demonstrations")
+    return bool(shown["privileged"] if shown else run["imitation_steps"])

@@ -1,0 +1,168 @@
+"""A Minari dataset on the disk, read one episode at a time. See docs/demonstrations.md."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from language_rearrangement.errors import InputError
+from language_rearrangement.storage import user_path
+from llarp.envs.actions import Actions
+from llarp.envs.checked_env import interface_with
+from llarp.envs.observations import MASK, Seen, Sorter
+from llarp.envs.protocol import Action, Env, interface_of
+
+OURS = "llarp"
+"""The key of the metadata that `llarp record` adds."""
+FORMAT_VERSION = 1
+_METADATA = "metadata.json"
+
+
+class Demonstration(NamedTuple):
+    seen: list[Seen]
+    """One more than there are steps."""
+    actions: list[Action]
+    rewards: list[float]
+    valid: list[bool]
+    is_terminated: bool
+    success: bool
+
+
+def import_minari() -> Any:
+    try:
+        import h5py  # noqa: F401
+        import minari
+    except ImportError as error:
+        raise InputError("demonstrations need Minari. Run: pip install 'minari[hdf5]'") from error
+    return minari
+
+
+def digest_of(data: Path) -> str:
+    """Of all files but the metadata, which Minari's own commands may change."""
+    digest = hashlib.sha256()
+    for path in sorted(path for path in data.rglob("*") if path.is_file() and path != data / _METADATA):
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()
+
+
+class Dataset:
+    def __init__(self, name: str) -> None:
+        """`name` is its folder, or its id among Minari's local datasets."""
+        minari = import_minari()
+        self.name = name
+        folders = [user_path(name) / "data", user_path(name)]
+        if not user_path(name).exists():
+            folders.append(minari.storage.get_dataset_path() / name / "data")
+        data = next((folder for folder in folders if (folder / _METADATA).is_file()), None)
+        if data is None:
+            raise InputError(
+                f"{name} is no Minari dataset: it has no data/{_METADATA}. `llarp record` writes one."
+            )
+
+        with self._reading():
+            metadata = json.loads((data / _METADATA).read_bytes())
+            # Without them, Minari would run the environment that the file names.
+            if not {"observation_space", "action_space"} <= metadata.keys():
+                raise ValueError("its metadata lacks the spaces")
+            self._ours: dict[str, Any] = dict(metadata.get(OURS, {}))
+            if self._ours.get("format_version", 0) > FORMAT_VERSION:
+                raise InputError(f"{name} was recorded by a later release. Upgrade llarp.")
+            self.digest = digest_of(data)
+            if self._ours.get("digest", self.digest) != self.digest:
+                raise ValueError("its episodes are not those that were recorded")
+            self._episodes = minari.MinariDataset(data)
+            self.count = int(self._episodes.total_episodes)
+            if not self.count:
+                raise ValueError("it has no episodes")
+            self._agent = str(metadata.get("algorithm_name") or "an unnamed agent")
+            self._actions = Actions(self._episodes.action_space, name)
+            first = _at(self._episodes[0].observations, 0)
+            self._sorter = Sorter(name, first, self._episodes.observation_space)
+
+    def about(self) -> dict[str, Any]:
+        """For a policy's history. `privileged` is None if the dataset does not say."""
+        return {
+            "agent": self._agent,
+            "privileged": self._ours.get("privileged"),
+            "episodes": self.count,
+            "digest": self.digest,
+            "families": list(self._ours.get("families", ())),
+            "evaluation_splits": list(self._ours.get("evaluation_splits", ())),
+        }
+
+    def check_fits(self, env: Env) -> None:
+        wanted = interface_of(env)
+        found = interface_with(self._actions, self._sorter)
+        skills = [list(skill) for skill in env.metadata["skills"]]
+        has_other_kind = (found.offers_texts, found.parts, found.centre, found.radius) != (
+            wanted.offers_texts, wanted.parts, wanted.centre, wanted.radius
+        )  # fmt: skip
+        if has_other_kind or self._actions.count != len(skills) or self._ours.get("skills", skills) != skills:
+            raise InputError(
+                f"the demonstrations in {self.name} have other actions than this environment: "
+                f"{self._actions.space}{', under other names' * (self._actions.count == len(skills) > 1)}."
+            )
+        if found != wanted:
+            raise InputError(
+                f"the demonstrations in {self.name} observe something else than this environment: {found}, "
+                f"and not {wanted}."
+            )
+
+    def __getitem__(self, number: int) -> Demonstration:
+        with self._reading(f" in episode {number}"):
+            episode = self._episodes[number]
+            steps = len(episode.rewards)
+            infos = episode.infos or {}
+            seen = [self._seen(_at(episode.observations, step), infos, step) for step in range(steps + 1)]
+            actions = [
+                self._actions.of_env(episode.actions[step], seen[step].offered) for step in range(steps)
+            ]
+            rewards = np.asarray(episode.rewards, float)
+            if not steps or not np.isfinite(rewards).all():
+                raise ValueError("it has no steps, or a reward that is not finite")
+            is_terminated = bool(episode.terminations[-1])
+            success = np.any(infos["success"]) if "success" in infos else is_terminated and rewards[-1] > 0
+            valid = np.asarray(infos.get("valid", [True] * steps), bool)[-steps:]
+        # A step that the mask forbade never reached the environment, and no policy could imitate it.
+        kept = [n for n, action in enumerate(actions) if seen[n].allows(action)]
+        if not kept:
+            raise InputError(f"in episode {number} of {self.name}, every action is forbidden by its mask.")
+        return Demonstration(
+            [*(seen[n] for n in kept), seen[-1]],
+            [actions[n] for n in kept],
+            rewards[kept].tolist(),
+            valid[kept].tolist(),
+            is_terminated,
+            bool(success),
+        )
+
+    def _seen(self, observation: Any, infos: Mapping[str, Any], step: int) -> Seen:
+        seen = self._sorter.seen(observation)
+        parts = observation if isinstance(observation, Mapping) else {}
+        mask = np.asarray(parts[MASK], bool) if MASK in parts else None
+        return seen._replace(
+            holding=bool(parts.get("holding", 0)),
+            allowed=mask if mask is not None and mask.any() else None,
+            offered=tuple(json.loads(infos["offered"][step])) if self._actions.interface.offers_texts else (),
+        )
+
+    @contextmanager
+    def _reading(self, where: str = "") -> Iterator[None]:
+        try:
+            yield
+        except (InputError, MemoryError):
+            raise
+        except Exception as error:  # Minari, HDF5 and the image decoders share no base class.
+            raise InputError(f"the dataset {self.name} is damaged{where}: {error!s:.300}.") from error
+
+
+def _at(column: Any, step: int) -> Any:
+    """Minari keeps an episode's observations part by part."""
+    if isinstance(column, Mapping):
+        return {key: _at(part, step) for key, part in column.items()}
+    return tuple(_at(part, step) for part in column) if isinstance(column, tuple) else column[step]

@@ -1,0 +1,88 @@
+"""Someone else's action space, as agents see it: skills that count from 0, parts, numbers or offered texts."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from language_rearrangement.errors import InputError
+from llarp.envs.protocol import Action, Array, Interface
+
+MOST_CHOICES = 100_000
+"""Of all the parts of an action together."""
+_FAR = 1e6
+"""Bounds beyond this stand for none."""
+
+
+class Actions:
+    def __init__(self, space: object, env: str) -> None:
+        self.space: Any = space
+        self.count = 1
+        """Of skills."""
+        self.interface = Interface()
+        """What it says of actions."""
+        if isinstance(space, spaces.Discrete):
+            self.count = int(space.n)
+        elif isinstance(space, spaces.Text):
+            self.interface = Interface(offers_texts=True)
+        elif isinstance(space, spaces.MultiDiscrete) and space.nvec.size * space.nvec.max() <= MOST_CHOICES:
+            self.interface = Interface(parts=tuple(space.nvec.ravel().tolist()))
+        elif isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating):
+            self.interface = _of_bounds(space.low.ravel().astype(float), space.high.ravel().astype(float))
+        else:
+            raise InputError(
+                f"{env} must have Discrete, MultiDiscrete or Text actions, or a Box of floats, and has {space}."
+            )
+
+    def for_env(self, action: Action, offered: Sequence[str] = ()) -> Any:
+        space = self.space
+        if self.interface.offers_texts:
+            return offered[int(np.asarray(action))]
+        if not self.interface.action_width:
+            return int(space.start) + int(np.asarray(action))
+        shaped = np.reshape(action, space.shape).astype(space.dtype)
+        return shaped + space.start if self.interface.parts else shaped.clip(space.low, space.high)
+
+    def of_env(self, given: Any, offered: Sequence[str] = ()) -> Action:
+        """The inverse of `for_env`. A `ValueError` says that there is no such action."""
+        space = self.space
+        if self.interface.offers_texts:
+            return list(offered).index(given)
+        if self.interface.centre:
+            numbers = np.reshape(given, space.shape).astype(np.float32)
+            if not np.isfinite(numbers).all():
+                raise ValueError(f"the action {given} is not finite")
+            return list(numbers.ravel().tolist())
+        if not space.contains(np.asarray(given, space.dtype)[()]):
+            raise ValueError(f"the action {given} is not in {space}")
+        counted = np.asarray(given - space.start)
+        return list(counted.ravel().tolist()) if self.interface.parts else int(counted)
+
+
+def checked_action(action: Any, interface: Interface, choices: int) -> Action:
+    """From someone else's agent. A `ValueError` says that it is none."""
+    given = np.asarray(action.tolist() if hasattr(action, "tolist") else action)
+    if given.shape == ((interface.action_width,) if interface.action_width else ()):
+        if interface.centre and given.dtype.kind in "iuf" and np.isfinite(given).all():
+            return list(given.astype(np.float32).tolist())
+        if given.dtype.kind in "biu" and (given >= 0).all() and (given < (interface.parts or choices)).all():
+            return list(given.tolist()) if interface.parts else int(given)
+    raise ValueError(action)
+
+
+def random_action(interface: Interface, choices: Array, rng: np.random.Generator) -> Action:
+    """Uniform. `choices` are the skills or the offered texts that can be chosen."""
+    if interface.parts:
+        return list(rng.integers(interface.parts).tolist())
+    if interface.centre:
+        numbers = interface.centre + interface.radius * rng.uniform(-1, 1, len(interface.centre))
+        return list(numbers.astype(np.float32).tolist())
+    return int(choices[rng.integers(len(choices))])
+
+
+def _of_bounds(low: Array, high: Array) -> Interface:
+    is_bounded = (low > -_FAR) & (high < _FAR) & (low < high)
+    low = np.where(is_bounded, low, -1)
+    high = np.where(is_bounded, high, 1)
+    return Interface(centre=tuple(((low + high) / 2).tolist()), radius=tuple(((high - low) / 2).tolist()))

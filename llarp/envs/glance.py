@@ -1,0 +1,27 @@
+"""What an environment declares, before it is reset. Settings that follow from that need no more."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from typing import Any, NamedTuple
+
+from language_rearrangement.catalogue import SKILLS
+from language_rearrangement.envs import RearrangementEnv
+from llarp.envs.checked_env import CheckedEnv
+from llarp.envs.making import names_in
+from llarp.envs.naming import names_of
+from llarp.envs.protocol import Interface
+
+
+class Glance(NamedTuple):
+    interface: Interface
+    """What it says of actions."""
+    has_the_benchmarks_verbs: bool
+    """It is the benchmark, or a wrapper that still has every verb of it."""
+
+
+def glance(env: str, kwargs: Mapping[str, Any] | None) -> Glance:
+    """Of the first, if `env` names several."""
+    with closing(CheckedEnv(names_in(env)[0], kwargs)) as made:
+        verbs = {verb for verb, _ in names_of(made).skills}
+        is_the_benchmark = isinstance(made.env.unwrapped, RearrangementEnv)
+        return Glance(made.actions.interface, is_the_benchmark and verbs >= {skill.verb for skill in SKILLS})

@@ -1,0 +1,149 @@
+"""Sorts what someone else's environment observes into images, a goal, a step's text and a vector."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from language_rearrangement.errors import InputError
+from llarp.envs.protocol import Action, Array
+
+NO_TEXT = "Earn as much reward as you can."
+MASK = "action_mask"
+OFFERED = "admissible_commands", "offered"
+MOST_NUMBERS = 4096
+"""Of one part that is no image."""
+_GOALS = "instruction", "mission", "goal", "objective", "task"
+_APART = "holding", MASK, *OFFERED
+_LEAST_GREY_SIDE = 16
+_BLACK = np.zeros((16, 16, 3), np.uint8)
+
+
+class Seen(NamedTuple):
+    image: Array
+    text: str
+    """The instruction."""
+    holding: bool = False
+    allowed: Array | None = None
+    """By action, if the environment has a mask."""
+    more_images: tuple[Array, ...] = ()
+    step_text: str = ""
+    vector: Array = np.zeros(0, np.float32)
+    offered: tuple[str, ...] = ()
+
+    def allows(self, action: Action) -> bool:
+        return self.allowed is None or bool(self.allowed[np.asarray(action)])
+
+    def equals(self, other: "Seen") -> bool:
+        return self.digest() == other.digest()
+
+    def digest(self) -> bytes:
+        arrays = b"".join(array.tobytes() for array in (self.image, *self.more_images, self.vector))
+        return hashlib.sha256(arrays + ascii((self.text, self.step_text, self.offered)).encode()).digest()
+
+
+class Sorter:
+    """It goes by the first observation, and every later one must have that form."""
+
+    def __init__(self, env: str, first: object, space: object) -> None:
+        self._env = env
+        parts = _parts(first)
+        self._spaces = _parts(space)
+        self._kinds = _kinds(parts)
+        self.images = [key for key, kind in self._kinds.items() if kind == "image"]
+        self._vectors = [key for key, kind in self._kinds.items() if kind == "vector"]
+        texts = [key for key, kind in self._kinds.items() if kind == "text"]
+        if not self._kinds or "other" in self._kinds.values():
+            raise InputError(
+                f"{env} may observe uint8 images (height, width, 3), texts, and vectors of up to "
+                f"{MOST_NUMBERS:,} numbers, alone or in a dictionary. Its observation has {_described(parts)}. "
+                "Register it with a wrapper that makes it so."
+            )
+        goals = texts if len(texts) == 1 and self.images else [key for key in _GOALS if key in texts]
+        self.goal = goals[0] if goals else None
+        self.texts = [key for key in texts if key != self.goal]
+        """Those that come with each step."""
+        self.vector = len(self._vector(parts))
+
+    def seen(self, observation: object) -> Seen:
+        """Without the hand, the mask and the offered texts."""
+        parts = _parts(observation)
+        kinds = _kinds(parts)
+        if any(kinds.get(key) != kind for key, kind in self._kinds.items()):
+            raise self._has_changed(parts)
+        vector = self._vector(parts)
+        if len(vector) != self.vector:
+            raise self._has_changed(parts)
+        if not np.isfinite(vector).all():
+            raise InputError(
+                f"{self._env} observes a number that is not finite, in {', '.join(self._vectors)}."
+            )
+        first, *more = [_in_colour(parts[key]) for key in self.images] or [_BLACK]
+        lines = [f"{key}: {parts[key]}" if len(self.texts) > 1 else parts[key] for key in self.texts]
+        instruction = str(parts[self.goal]) if self.goal else NO_TEXT
+        return Seen(first, instruction, more_images=tuple(more), step_text="\n".join(lines), vector=vector)
+
+    def _vector(self, parts: Mapping[str, Any]) -> Array:
+        """A category, such as a cell's number, becomes one-hot."""
+        columns: list[Array] = [np.zeros(0)]
+        for key in self._vectors:
+            space = self._spaces.get(key)
+            if isinstance(space, spaces.Discrete) and space.n <= MOST_NUMBERS:
+                columns.append(np.arange(space.n) + space.start == parts[key])
+            else:
+                columns.append(np.ravel(parts[key]))
+        return np.concatenate(columns).astype(np.float32)
+
+    def _has_changed(self, parts: Mapping[str, Any]) -> InputError:
+        return InputError(f"{self._env}'s observation has changed its form, to {_described(parts)}.")
+
+
+def _parts(observation: object) -> dict[str, Any]:
+    """Of an observation or its space, by a path such as `arm.joints`."""
+
+    def leaves(tree: object, path: str) -> Iterator[tuple[str, Any]]:
+        if isinstance(tree, Mapping | tuple | spaces.Tuple):
+            for key, inner in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
+                if path or key not in _APART:
+                    yield from leaves(inner, f"{path}.{key}" if path else str(key))
+        else:
+            yield path or "observation", tree
+
+    return dict(leaves(observation, ""))
+
+
+def _kinds(parts: Mapping[str, Any]) -> dict[str, str]:
+    return {key: _kind(part) for key, part in parts.items()}
+
+
+def _kind(part: object) -> str:
+    if isinstance(part, str):
+        return "text"
+    if not isinstance(part, np.ndarray | np.generic | int | float | list):
+        return "other"
+    array = np.asarray(part, object if isinstance(part, list) and not _are_numbers(part) else None)
+    if array.dtype == np.uint8 and array.size:
+        is_grey = (
+            array.ndim > 1 and array.shape[2:] in ((), (1,)) and min(array.shape[:2]) >= _LEAST_GREY_SIDE
+        )
+        if array.shape[2:] == (3,) or is_grey:
+            return "image"
+    is_vector = array.dtype.kind in "biuf" and array.ndim <= 2 and array.size <= MOST_NUMBERS
+    return "vector" if is_vector else "other"
+
+
+def _are_numbers(items: list[object]) -> bool:
+    return all(isinstance(item, int | float | np.number) for item in items)
+
+
+def _in_colour(image: Array) -> Array:
+    return np.array(np.broadcast_to(np.atleast_3d(image), (*image.shape[:2], 3)), order="C")
+
+
+def _described(parts: Mapping[str, Any]) -> str:
+    def kind(part: Any) -> str:
+        return f"{part.dtype} {part.shape}" if isinstance(part, np.ndarray) else type(part).__name__
+
+    return ", ".join(f"{key}: {kind(part)}" for key, part in parts.items()) or "nothing"

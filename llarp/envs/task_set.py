@@ -1,0 +1,89 @@
+"""The environments that `env` names, as one: their skills are joined by name, and each masks the others'."""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from language_rearrangement.errors import InputError
+from llarp.envs.checked_env import CheckedEnv
+from llarp.envs.contract import Findings
+from llarp.envs.making import names_in
+from llarp.envs.naming import names_of
+from llarp.envs.observations import Seen
+from llarp.envs.protocol import Action, Interface
+
+
+class TaskSet:
+    def __init__(
+        self, env: str, kwargs: Mapping[str, Any] | None, findings: Findings, weights: Sequence[float] | None
+    ) -> None:
+        self.names = names_in(env)
+        self.findings = list(findings.by_task) or [findings] * len(self.names)
+        self._kwargs = kwargs
+        self._weights = np.array(weights or [1.0] * len(self.names))
+        if len(self._weights) != len(self.names) or not self._weights.any():
+            raise InputError(
+                f"env_weights needs a number for each of the {len(self.names)} in env, not all 0."
+            )
+        self._spare = {task: CheckedEnv(name, kwargs) for task, name in enumerate(self.names)}
+        """They have given their names, and are the first to be played."""
+        named = [names_of(made) for made in self._spare.values()]
+        self.declares_skills = all(names.are_declared for names in named)
+        self.skills = named[0].skills
+        if any(names.skills != self.skills for names in named):
+            self.skills = list(dict.fromkeys(skill for names in named for skill in names.skills))
+        self._own_numbers = [
+            None if names.skills == self.skills else self._numbers(names.skills) for names in named
+        ]
+        """For each task that lacks some skills or has another order: its own number for each skill, or -1."""
+
+        interfaces = [self._interface_of(task) for task in range(len(self.names))]
+        self.interface = interfaces[0]
+        for name, interface in zip(self.names, interfaces, strict=True):
+            if interface != self.interface:
+                raise InputError(
+                    f"{self.names[0]} and {name} differ in what they observe or in their kind of action, so one "
+                    f"policy cannot play both: {self.interface} and {interface}."
+                )
+
+    def make(self, task: int) -> CheckedEnv:
+        return self._spare.pop(task, None) or CheckedEnv(self.names[task], self._kwargs)
+
+    def drawn_by(self, seed: int) -> int:
+        """The task of a training episode."""
+        if len(self.names) == 1:
+            return 0
+        return int(
+            np.random.default_rng([seed, 0]).choice(len(self.names), p=self._weights / self._weights.sum())
+        )
+
+    def own_action(self, task: int, action: Action) -> Action:
+        numbers = self._own_numbers[task]
+        return action if numbers is None else int(numbers[np.asarray(action)])
+
+    def with_all_skills(self, task: int, seen: Seen) -> Seen:
+        if (numbers := self._own_numbers[task]) is None:
+            return seen
+        return seen._replace(
+            allowed=(numbers >= 0) & (True if seen.allowed is None else seen.allowed[numbers])
+        )
+
+    def close(self) -> None:
+        for env in self._spare.values():
+            env.close()
+
+    def _numbers(self, own: list[tuple[str, str]]) -> np.ndarray:
+        if len(set(own)) < len(own):
+            raise InputError(
+                "skills are joined by name, so each of several environments needs distinct ones."
+            )
+        return np.array([own.index(skill) if skill in own else -1 for skill in self.skills])
+
+    def _interface_of(self, task: int) -> Interface:
+        if interface := self.findings[task].interface:
+            return interface
+        with contextlib.closing(CheckedEnv(self.names[task], self._kwargs)) as env:
+            env.reset(0)
+            return env.interface

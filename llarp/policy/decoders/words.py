@@ -1,0 +1,153 @@
+"""The words decoder: the model's own output layer spells the skill, under a mask of what can become one.
+
+With h the hidden state at which a step is decided, and h_f that just before a fork f (`policy/spelling.py`):
+
+    p(token | f) = softmax, over the tokens of f, of logit(token | h_f)
+    log π(a)     = Σ_{f on a's way} log p(a's token | f)
+                   + reasoning_weight · Σ_k log p(free token k | all before it)
+    entropy      = Σ_{f on a's way} H(p(· | f))              on average over a, that is the entropy of π
+    V            = MLP(LayerNorm(h))
+
+Only the forks on the way of the chosen skill are computed. So in `log_probabilities_NA`, a branch that was not
+taken is shared evenly by the skills on it, and `is_exact` marks the others. Scoring computes every fork.
+
+Shapes: N steps, M choices of a token, K tokens of a fork, A skills, V vocabulary, D model width.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from llarp.common.devices import to_device
+from llarp.policy.decoders.base import Decision, entropy_of
+from llarp.policy.description import PolicyDescription
+from llarp.policy.layers import output_layer, trunk
+from llarp.policy.layout import Line
+from llarp.policy.spans import Spans
+from llarp.policy.spelling import Fork
+
+
+class Choice(NamedTuple):
+    """A place in a step's answer at which the model chooses a token."""
+
+    step: int
+    offset: int
+    """How many tokens of the answer come before it."""
+    fork: Fork | None
+    """None while it reasons."""
+    taken: int | None
+    """The fork's branch, or the free token. None if every skill is scored."""
+
+
+class Spelled(Decision):
+    def log_probability(self, skill_N: Tensor) -> Tensor:
+        return super().log_probability(skill_N) + self.extras["of_reasoning"]
+
+    def entropy(self) -> Tensor:
+        return self.extras["entropy"]
+
+
+class WordsDecoder(nn.Module):
+    needs_output_layer = True
+    barred_V: Tensor
+    """Minus infinity for the special tokens, which reasoning may not use."""
+
+    def __init__(self, policy: PolicyDescription) -> None:
+        super().__init__()
+        language = policy.language
+        self.settings = policy.settings.words
+        self._layout = policy.layout
+        self._logits = language.logits
+        self._all_logits = language.backbone.logits
+        width = policy.settings.head_width
+        self.critic = nn.Sequential(
+            nn.LayerNorm(language.width), trunk(language.width, width), output_layer(width, 1, gain=0.1)
+        )
+        barred_V = torch.zeros(language.tokeniser.embeddings)
+        markers = set(language.tokeniser.markers.values()) - set(policy.layout.after_reasoning[:1])
+        barred_V[[token for token in markers if token < len(barred_V)]] = -torch.inf
+        self.register_buffer("barred_V", barred_V, persistent=False)
+
+    def forward(self, hidden_ND: Tensor, tokens_ND: Tensor, spans: Spans) -> Decision:
+        """The values alone. `spelled` adds the skills."""
+        # The same numbers, with a share of the gradient.
+        hidden_ND = hidden_ND.detach().lerp(hidden_ND, self.settings.critic_share)
+        return Decision(hidden_ND[:, :0], self.critic(hidden_ND)[:, 0])
+
+    def choices(self, lines: Sequence[Line]) -> list[Choice]:
+        """Those that the lines' answers have made."""
+        layout = self._layout
+        found = []
+        for step, line in enumerate(lines):
+            if line.skill is None:
+                continue
+            for offset, token in enumerate(line.reasoning, len(layout.before_reasoning)):
+                found.append(Choice(step, offset, None, token))
+            start = len(layout.before_skill(line))
+            for fork in layout.spellings(line).forks_of[line.skill]:
+                found.append(Choice(step, start + len(fork.beginning), fork, int(fork.branch_A[line.skill])))
+        return found
+
+    def at_forks(self, hidden_MD: Tensor, forks: Sequence[Fork]) -> Tensor:
+        """MK: log p(token | f), and minus infinity past a fork's last token."""
+        token_MK = _padded([fork.tokens for fork in forks])
+        tokens, place_MK = np.unique(token_MK.clip(0), return_inverse=True)
+        logits_MK = self._logits(hidden_MD, tokens.tolist()).gather(1, to_device(place_MK, hidden_MD.device))
+        return logits_MK.masked_fill(to_device(token_MK < 0, hidden_MD.device), -torch.inf).log_softmax(dim=1)
+
+    def while_reasoning(self, hidden_MD: Tensor) -> Tensor:
+        """MV."""
+        return (self._all_logits(hidden_MD) + self.barred_V).log_softmax(dim=1)
+
+    def spelled(
+        self, valued: Decision, lines: Sequence[Line], choices: Sequence[Choice], hidden_MD: Tensor
+    ) -> Spelled:
+        """`valued` is what `forward` gave for these lines, and `hidden_MD` comes before each choice."""
+        device = hidden_MD.device
+        is_allowed_NA = _padded([self._layout.spellings(line).is_allowed_A for line in lines]) > 0
+        log_probabilities_NA = to_device(np.where(is_allowed_NA, 0, -np.inf).astype(np.float32), device)
+        shared_NA = torch.zeros_like(log_probabilities_NA)
+        entropy_N = torch.zeros_like(valued.values_N)
+        of_reasoning_N = torch.zeros_like(valued.values_N)
+        step_M = to_device(np.array([choice.step for choice in choices], np.int64), device)
+        is_free_M = np.array([choice.fork is None for choice in choices], bool)
+
+        if forked := [(choice.fork, choice.taken) for choice in choices if choice.fork]:
+            place = to_device(np.flatnonzero(~is_free_M), device)
+            at_forks_MK = self.at_forks(hidden_MD.index_select(0, place), [fork for fork, _ in forked])
+            skills = is_allowed_NA.shape[1]
+            branch_MA = to_device(_padded([fork.branch_A for fork, _ in forked], skills), device)
+            on_the_way_MA = at_forks_MK.gather(1, branch_MA.clamp_min(0)).masked_fill(branch_MA < 0, 0)
+            sharers_MA = _padded([_sharers(fork, taken) for fork, taken in forked], skills).clip(1)
+            shared_NA = shared_NA.index_add(0, step_M[place], to_device(sharers_MA, device).log())
+            log_probabilities_NA = log_probabilities_NA.index_add(0, step_M[place], on_the_way_MA) - shared_NA
+            entropy_N = entropy_N.index_add(0, step_M[place], entropy_of(at_forks_MK))
+
+        if is_free_M.any():
+            place = to_device(np.flatnonzero(is_free_M), device)
+            token_M1 = to_device(np.array([[c.taken] for c in choices if c.fork is None]), device)
+            free_M = self.while_reasoning(hidden_MD.index_select(0, place)).gather(1, token_M1)[:, 0]
+            of_reasoning_N = of_reasoning_N.index_add(
+                0, step_M[place], self.settings.reasoning_weight * free_M
+            )
+
+        own = {"entropy": entropy_N, "of_reasoning": of_reasoning_N, "is_exact": shared_NA == 0}
+        return Spelled(log_probabilities_NA, valued.values_N, **valued.extras, **own)
+
+
+def _sharers(fork: Fork, taken: int | None) -> np.ndarray:
+    """For each skill, how many share its branch without being told apart."""
+    is_shared_A = (fork.branch_A >= 0) & (fork.branch_A != taken) & (taken is not None)
+    sizes = np.bincount(fork.branch_A[fork.branch_A >= 0])
+    return np.where(is_shared_A, sizes[fork.branch_A], 1)
+
+
+def _padded(rows: Sequence[Sequence[int] | np.ndarray], width: int | None = None) -> np.ndarray:
+    """With -1."""
+    table = np.full((len(rows), width or max(map(len, rows))), -1)
+    for number, row in enumerate(rows):
+        table[number, : len(row)] = row
+    return table

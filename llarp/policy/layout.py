@@ -1,0 +1,170 @@
+"""What stands in the sequence for each step. Acting and learning both go by this.
+
+    plain           ▢ ▢ ▢                                 a step is its soft tokens alone
+    with words      You see a door.⏎ ▢ open door⏎ ▢ …     its text, its soft tokens, and then its answer
+
+`policy.step_prompt` gives what is seen, and `policy.words` what is answered. The soft tokens ▢ are those of
+`Policy.step_tokens`. A step is decided at the last token that is seen.
+
+Shapes: N tokens, C soft ones among them, D model width.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from language_rearrangement.errors import InputError
+from llarp.common.devices import to_device
+from llarp.models.attention import Integers
+from llarp.models.settings import FRAME, SKILL, TEXT
+from llarp.policy.decoders.settings import REASONING
+from llarp.policy.language import Language
+from llarp.policy.spelling import Spellings, Tokens
+
+SOFT = -1
+"""Stands for a soft token among words."""
+_KEPT_SPELLINGS = 4096
+
+
+@dataclass
+class Line:
+    """The words of one step."""
+
+    seen: list[int]
+    offered: Sequence[str | None] | None = None
+    """The skills' names, with None for a forbidden one. By default they are the policy's own."""
+    reasoning: list[int] = field(default_factory=list)
+    skill: int | None = None
+    """Known once it has been taken."""
+
+
+class Templates(NamedTuple):
+    step: str
+    answer: str
+    reasoning: str | None = None
+
+
+class Layout:
+    def __init__(
+        self,
+        templates: Templates,
+        language: Language,
+        names: Sequence[str] | None,
+        soft_tokens: int,
+        grid_side: int | None = None,
+    ) -> None:
+        """`names` are the skills', if they are spelled. With `grid_side`, frames have Qwen-VL's positions."""
+        self.soft_tokens = soft_tokens
+        self.is_plain = templates.step == FRAME and names is None
+        self.spells = names is not None
+        self._language = language
+        self.names = tuple(names or ())
+        self._grid_side = grid_side
+        self._encode = language.tokeniser.encode_within
+        self._soft = [SOFT] * (soft_tokens // templates.step.count(FRAME))
+        pieces = re.split(f"({re.escape(FRAME)}|{re.escape(TEXT)})", templates.step)
+        self._step: list[list[int] | None] = [self._piece(piece) for piece in pieces if piece]
+        self.shows_text = TEXT in pieces
+
+        lead, _, ending = templates.answer.partition(SKILL)
+        # A space belongs to the token that follows it.
+        self._space = lead.removeprefix(lead.rstrip(" "))
+        opening, _, closing = (templates.reasoning or "").partition(REASONING)
+        self.before_reasoning = self._marked(opening)
+        self.after_reasoning = self._marked(closing + lead.rstrip(" "))
+        # Without an ending, "nav fridge" could not be told from the start of "nav fridge handle".
+        self._ending = self._marked(ending) or [0] * self.spells
+        self._spellings = lru_cache(_KEPT_SPELLINGS)(self._spell)
+        if names:
+            self._spellings(self.names)
+
+    def line(self, text: str = "", offered: Sequence[str | None] | None = None) -> Line:
+        of_text = self._encode(text) if text else []
+        if len(of_text) > self._language.most_tokens:
+            raise InputError(f"a step's text may have {self._language.most_tokens:,} tokens for this model.")
+        seen = [token for piece in self._step for token in (of_text if piece is None else piece)]
+        return Line(seen, offered)
+
+    def spellings(self, line: Line) -> Spellings:
+        return self._spellings(self.names if line.offered is None else tuple(line.offered))
+
+    def before_skill(self, line: Line) -> list[int]:
+        """The answer up to the skill. Reasoning that came to an end has begun what follows it."""
+        has_ended = bool(line.reasoning) and line.reasoning[-1:] == self.after_reasoning[:1]
+        return self.before_reasoning + line.reasoning + self.after_reasoning[has_ended:]
+
+    def answer(self, line: Line) -> list[int]:
+        if not self.spells:
+            return self._ending
+        if line.skill is None:
+            return []
+        # Someone else may have taken a forbidden skill, which has no spelling.
+        return [*self.before_skill(line), *(self.spellings(line).tokens[line.skill] or self._ending)]
+
+    def answer_to_last_fork(self, line: Line) -> list[int]:
+        """As much of it as any choice depends on."""
+        if not self.spells or line.skill is None:
+            return []
+        forks = self.spellings(line).forks_of[line.skill]
+        return [*self.before_skill(line), *(forks[-1].beginning if forks else ())]
+
+    def tokens(self, lines: Sequence[Line]) -> list[int]:
+        """Up to where the last is decided."""
+        answered = [token for line in lines[:-1] for token in line.seen + self.answer(line)]
+        return answered + lines[-1].seen
+
+    def embedded(self, rows: Sequence[Sequence[int]], soft_CD: Tensor | None = None) -> Tensor:
+        """ND, with the rows end to end."""
+        token_N = np.concatenate([np.array(row, np.int64) for row in rows])
+        words_ND = self._language.backbone.embed(token_N.clip(0)).float()
+        if soft_CD is None:
+            return words_ND
+        return words_ND.index_copy(0, to_device(np.flatnonzero(token_N == SOFT), words_ND.device), soft_CD)
+
+    def shifts(self, rows: Sequence[Sequence[int]], steps_before: Sequence[int]) -> Integers | None:
+        """3N: how far each token's time, height and width are from its place in the sequence.
+
+        In Qwen-VL, a frame's token in row i and column j is at (p, p + i, p + j), where p is the frame's
+        start. The text then goes on at p + side.
+        """
+        side = self._grid_side
+        if side is None:
+            return None
+        shifts = []
+        for tokens, steps in zip(rows, steps_before, strict=True):
+            is_soft_N = np.array(tokens) == SOFT
+            soft_before_N = steps * self.soft_tokens + np.cumsum(is_soft_N) - is_soft_N
+            frames_N, place_N = np.divmod(soft_before_N, side**2)
+            within_3N = np.stack([0 * place_N, *np.divmod(place_N, side)]) - place_N
+            shifts.append(frames_N * (side - side**2) + within_3N)
+        return np.concatenate(shifts, axis=1)
+
+    def _piece(self, piece: str) -> list[int] | None:
+        """None stands for the step's text."""
+        if piece == TEXT:
+            return None
+        return self._soft if piece == FRAME else self._marked(piece)
+
+    def _marked(self, text: str) -> list[int]:
+        return self._encode(text, True) if text else []
+
+    def _spell(self, names: tuple[str | None, ...]) -> Spellings:
+        tokens: list[Tokens | None] = [
+            None if name is None else (*self._encode(self._space + name), *self._ending) for name in names
+        ]
+        ordered = sorted(
+            (its, name) for its, name in zip(tokens, names, strict=True) if its and name is not None
+        )
+        for (first, one), (second, other) in pairwise(ordered):
+            if second[: len(first)] == first:
+                raise InputError(
+                    f"policy.head=words cannot tell {one!r:.80} from {other!r:.80} in this model's tokens. "
+                    "Give the actions distinct names of one line each."
+                )
+        return Spellings(tokens)

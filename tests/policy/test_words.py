@@ -1,0 +1,177 @@
+"""The words decoder, against a stock model that reads each whole text."""
+
+import dataclasses
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tasks  # noqa: F401
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from tiny import SMOKE, rollouts, saved_llama, tiny_env, tiny_policy, updates, whole
+
+from llarp import Actor, InputError, Policy
+from llarp.envs.gymnasium_batch import GymnasiumBatch
+from llarp.envs.protocol import ONE_SKILL, Interface
+from llarp.policy.decoders.settings import WordsSettings
+from llarp.policy.spelling import Spellings
+
+WORDS = ["?", "\n", "-", "go", "the", "to", "red", "blue", "door", "key", "take", "Thought", ":", "Action"]
+NAMES = ["go red door", "go red", "go blue door", "take key", "take red key"]
+SKILLS = [tuple(name.split(" ", 1)) for name in NAMES]
+BLACK = np.zeros((1, 32, 32, 3), np.uint8)
+
+
+@pytest.fixture(scope="module")
+def llama(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("llama")
+    model, _ = saved_llama(folder, WORDS, pieces=r"\w+|\S|\n")
+
+    def policy(skills=SKILLS, interface=None, **words):
+        own = {"language": str(folder), "head": "words", "start_word": "-", "words": WordsSettings(**words)}
+        return Policy(dataclasses.replace(SMOKE.policy, **own), skills, interface=interface)
+
+    return model, policy
+
+
+def tokens(text):
+    return [WORDS.index(word) for word in text.replace("\n", " \n ").split(" ") if word]
+
+
+def next_logits(model, before):
+    return model(torch.tensor([before])).logits[0, -1]
+
+
+def spelled_by_hand(model, before, names):
+    """Token by token, with a softmax over the tokens that go on to spell some name."""
+    spellings = [tokens(f"{name}\n") for name in names]
+    totals = []
+    for spelling in spellings:
+        total = torch.zeros(())
+        for depth, token in enumerate(spelling):
+            allowed = sorted({other[depth] for other in spellings if other[:depth] == spelling[:depth]})
+            logits = next_logits(model, before + spelling[:depth])
+            total += logits[token] - logits[allowed].logsumexp(dim=0)
+        totals.append(total)
+    return torch.stack(totals)
+
+
+def seen(rows=1, **more):
+    return {
+        "image": BLACK.repeat(rows, 0),
+        "instruction": ["go to the key"] * rows,
+        "holding": [0] * rows,
+        **more,
+    }
+
+
+def test_scores_are_those_of_the_masked_model_and_the_taken_words_stay_in_the_sequence(llama):
+    model, policy = llama
+    actor = Actor(policy(), 1)
+    first = actor.observe(seen(), {0: None})
+    torch.testing.assert_close(first[0][0], spelled_by_hand(model, tokens("go to the key -"), NAMES))
+
+    for uniform, taken in ((0.1, 4), (0.7, 1)):
+        # What it has spelled is overruled.
+        actor = Actor(actor.policy, 1)
+        actor.draw([0], actor.observe(seen(), {0: None}, scores=False), np.array([[uniform]]))
+        second = actor.observe(seen(action_mask=np.array([[0, 1, 1, 0, 1]])), {0: taken})
+        before = tokens(f"go to the key - {NAMES[taken]}\n-")
+        expected = spelled_by_hand(model, before, [NAMES[1], NAMES[2], NAMES[4]])
+        torch.testing.assert_close(second[0][0, [1, 2, 4]], expected)
+        assert second[0][0, [0, 3]].isneginf().all()
+
+
+def test_draws_follow_the_scores_and_cost_only_the_tokens_before_their_last_fork(llama):
+    actor = Actor(llama[1](), 2000)
+    exact_A = Actor(actor.policy, 1).observe(seen(), {0: None})[0][0]
+    valued = actor.observe(seen(2000), dict.fromkeys(range(2000)), scores=False)
+    lengths = actor._cache.lengths.copy()
+    skills, spelled = actor.draw(range(2000), valued, np.random.default_rng(0).random((2000, 1)))
+    torch.testing.assert_close(spelled.log_probability(skills), exact_A[skills])
+    torch.testing.assert_close(skills.bincount(minlength=5) / 2000, exact_A.exp(), atol=0.035, rtol=0)
+    torch.testing.assert_close(spelled[0].exp().sum(dim=1), torch.ones(2000))
+    entropy = -(exact_A.exp() * exact_A).sum().item()
+    assert spelled.entropy().mean().item() == pytest.approx(entropy, abs=0.05)
+    assert (actor._cache.lengths - lengths).tolist() == [[2, 2, 1, 1, 1][skill] for skill in skills.tolist()]
+
+
+def test_each_row_scores_its_own_offered_texts_and_their_beginnings_are_computed_once(llama, monkeypatch):
+    model, policy = llama
+    actor = Actor(policy(ONE_SKILL, Interface(cameras=0, has_text=True, offers_texts=True)), 3)
+    backbone = actor.policy.language.backbone
+    branch, sizes = backbone.branch, []
+    monkeypatch.setattr(backbone, "branch", lambda *given: sizes.append(given[3]) or branch(*given))
+    offered = [NAMES[:3], ["take key"], NAMES[1:]]
+    texts = ["red door", "key", "the blue door"]
+    scores = actor.observe(seen(3, text=texts, offered=offered), dict.fromkeys(range(3)))[0]
+    for row, names in enumerate(offered):
+        expected = spelled_by_hand(model, tokens(f"go to the key {texts[row]}\n-"), names)
+        torch.testing.assert_close(scores[row, : len(names)], expected)
+        assert scores[row, len(names) :].isneginf().all()
+    # "go" and "go red"; "go" and "take".
+    assert sizes == [[2, 2]]
+
+
+def test_reasoning_is_free_ends_at_a_line_break_and_counts_by_its_weight(llama):
+    model, policy = llama
+    actor = Actor(policy(reasoning_tokens=3, reasoning_weight=0.25), 400)
+    valued = actor.observe(seen(400), dict.fromkeys(range(400)), scores=False)
+    skills, spelled = actor.draw(range(400), valued, np.random.default_rng(1).random((400, 1)))
+    thoughts = [actor.trajectories[row].lines[0].reasoning for row in range(400)]
+    assert {len(thought) for thought in thoughts} == {1, 2, 3}
+    for row, thought in {len(its): (row, its) for row, its in enumerate(thoughts)}.values():
+        before = tokens("go to the key - Thought :")
+        free = sum(next_logits(model, before + thought[:n]).log_softmax(0)[t] for n, t in enumerate(thought))
+        line = [token for token in thought if token != WORDS.index("\n")]
+        skill = spelled_by_hand(model, before + line + tokens("\nAction :"), NAMES)[skills[row]]
+        assert spelled.log_probability(skills)[row].item() == pytest.approx(
+            (skill + 0.25 * free).item(), abs=1e-4
+        )
+
+
+@pytest.mark.parametrize("reasoning", [0, 2])
+@pytest.mark.parametrize("offers_texts", [False, True])
+def test_the_ratio_is_one_across_updates_resets_and_forgetting(reasoning, offers_texts):
+    env = GymnasiumBatch("Doors-v0", 3, image_size=32) if offers_texts else tiny_env(3, patience=7)
+    words = WordsSettings(reasoning_tokens=reasoning, reasoning=" think{reasoning} act")
+    policy = tiny_policy(env, head="words", lora_rank=2, memory_steps=4, preamble="Do it.", words=words)
+    next_rollout, update = rollouts(env, policy), updates(policy)
+    for _ in range(3):
+        rollout = next_rollout(5)
+        spans = whole(rollout)
+        decision = policy(spans)
+        again = decision.log_probability(spans.steps["skill"]), decision.values_N
+        acted = spans.steps["log_probability"], spans.steps["value"]
+        torch.testing.assert_close(again, acted, atol=1e-4, rtol=1e-4)
+        update(rollout)
+
+
+@given(st.lists(st.lists(st.integers(1, 3), max_size=4).map(lambda its: (*its, 0)), min_size=1, unique=True))
+def test_the_forks_on_a_skills_way_leave_that_skill_alone(spelled):
+    spellings = Spellings(spelled)
+    for skill, forks in enumerate(spellings.forks_of):
+        left = np.ones(len(spelled), bool)
+        for fork in forks:
+            assert fork.tokens[fork.branch_A[skill]] == spelled[skill][len(fork.beginning)]
+            left &= fork.branch_A == fork.branch_A[skill]
+        assert np.flatnonzero(left).tolist() == [skill]
+
+
+def test_skills_that_the_tokenizer_cannot_tell_apart_are_refused(llama):
+    with pytest.raises(InputError, match="cannot tell 'take cup' from 'take hat'"):
+        llama[1]([("take", "cup"), ("take", "hat")])
+
+
+def test_words_train_from_the_default_architecture_and_the_record_has_the_reasoning(llarp):
+    short = "run.total_steps=1", "ppo.num_envs=2", "ppo.rollout_steps=2", "run.eval_episodes=0"
+    assert (
+        llarp("train", "preset=smoke", "policy.head=words", "policy.words.reasoning_tokens=2", *short)[0] == 0
+    )
+    for greedy in (True, False):
+        chosen = "splits=[train]", "count=1", "gif_episodes=0", "report_frames=0", f"greedy={greedy}"
+        assert llarp("eval", "policy=runs/smoke", "out=out", *chosen)[0] == 0
+        record = json.loads(Path("out/episodes.jsonl").read_text())
+        assert [len(step["reasoning"].split()) for step in record["remarks"]] == [2] * record["steps"]
