@@ -21,8 +21,10 @@ _TEXT = {
     "bos_token_id": 1,
     "eos_token_id": 2,
 }
-_IMAGES_FIRST = """{% for m in messages %}{{ m.role | upper }}: {% for c in m.content if c.type == 'image' %}<image>
-{% endfor %}{% for c in m.content if c.type == 'text' %}{{ c.text }}{% endfor %}{{ '</s>' if m.role == 'assistant' }} \
+_IMAGES_FIRST = """{% for m in messages %}{{ m.role | upper }}: \
+{% for c in m.content if c.type == 'image' %}<image>
+{% endfor %}{% for c in m.content if c.type == 'text' %}{{ c.text }}{% endfor %}\
+{{ '</s>' if m.role == 'assistant' }} \
 {% endfor %}{{ 'ASSISTANT:' if add_generation_prompt }}"""
 _IN_ORDER = """{% for m in messages %}<s>{{ m.role + '\n' }}{% for c in m.content %}\
 {{ c.text if c.type == 'text' else '<|vision_start|><|image_pad|><|vision_end|>' }}{% endfor %}{{ '</s>\n' }}\

@@ -82,7 +82,7 @@ def _record(
 
 
 def _cases(settings: RecordSettings, world: World, findings: Findings) -> Sequence[Case]:
-    """Those of training, unless others are asked for. A policy that learns from them is then not tested on them."""
+    """Those of training by default, so that a policy which learns from them is not tested on them."""
     if not settings.env or wrapped_world(settings.env, settings.env_kwargs):
         splits = settings.splits or (None if settings.episodes else ["training"])
         return source_for(dataclasses.replace(settings, splits=splits), world, findings).episodes

@@ -172,8 +172,8 @@ def _dataset(settings: TrainSettings) -> Dataset | None:
         return None
     if not (settings.run.imitation_steps or settings.ppo.demonstration_weight):
         raise InputError(
-            "say how to learn from run.demonstrations: first, with run.imitation_steps, or beside the objective, "
-            "with ppo.demonstration_weight."
+            "say how to learn from run.demonstrations: first, with run.imitation_steps, or beside the "
+            "objective, with ppo.demonstration_weight."
         )
     return Dataset(settings.run.demonstrations)
 

@@ -27,7 +27,7 @@ from llarp.config.words import Flat, Given
 from llarp.storage import saved_policy, upgrade
 
 KEPT_ON_RESUMING = "policy.preprocessing", "policy.adapter"
-"""Their defaults differ between releases, so they may come from the run's folder: see `_by_the_run_so_far`."""
+"""Their defaults differ between releases, so they may come from the run's folder."""
 _CHECKPOINTS = "checkpoints/update-*.safetensors"
 _BACKBONES = ("language", "layers", "step_layers", "pretrained", "vision")
 _HOST_BENCH: Flat = {

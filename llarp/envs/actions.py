@@ -1,4 +1,4 @@
-"""Someone else's action space, as agents see it: skills that count from 0, parts, numbers or offered texts."""
+"""Someone else's actions, as agents see them: skills that count from 0, parts, numbers or offered texts."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -32,7 +32,8 @@ class Actions:
             self.interface = _of_bounds(space.low.ravel().astype(float), space.high.ravel().astype(float))
         else:
             raise InputError(
-                f"{env} must have Discrete, MultiDiscrete or Text actions, or a Box of floats, and has {space}."
+                f"{env} must have Discrete, MultiDiscrete or Text actions, or a Box of floats, "
+                f"and has {space}."
             )
 
     def for_env(self, action: Action, offered: Sequence[str] = ()) -> Any:

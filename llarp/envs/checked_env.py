@@ -162,8 +162,8 @@ class CheckedEnv:
         given = np.asarray(mask)
         if given.shape != (self.actions.count,) or not np.isin(given, (0, 1)).all() or not given.any():
             raise InputError(
-                f"{self.name}'s action mask must have a 0 or a 1 for each of its {self.actions.count} actions, and "
-                f"allow one. It is {mask!r:.200}."
+                f"{self.name}'s action mask must have a 0 or a 1 for each of its {self.actions.count} "
+                f"actions, and allow one. It is {mask!r:.200}."
             )
         return given.astype(bool)
 

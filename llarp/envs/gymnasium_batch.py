@@ -110,7 +110,7 @@ def trials(
 class GymnasiumBatch(VectorEnv[Observation, Array, Array]):
     """Rows play `seeds` in order, or else training seeds at random. They restart on the step after an end.
 
-    If `name` has several environments, `splits` says whose each seed is, and `weights` how often each is drawn.
+    With several environments, `splits` says whose each seed is, and `weights` how often each is drawn.
 
     An action that the environment's mask forbids never reaches it, and counts as an invalid step.
     """
@@ -269,8 +269,8 @@ class GymnasiumBatch(VectorEnv[Observation, Array, Array]):
         limits = self._tasks.findings[task].limits
         if self._seeds:
             raise InputError(
-                f"{self._tasks.names[task]} truncates random play after {limits.observed} steps, but this episode "
-                'is longer, so its limit is unknown. State it in metadata["max_episode_steps"].'
+                f"{self._tasks.names[task]} truncates random play after {limits.observed} steps, but this "
+                'episode is longer, so its limit is unknown. State it in metadata["max_episode_steps"].'
             )
         self._rows[row].limit = min(limits.declared(self._envs[row, task]).values(), default=USUAL_STEPS)
 

@@ -58,8 +58,8 @@ class Sorter:
         if not self._kinds or "other" in self._kinds.values():
             raise InputError(
                 f"{env} may observe uint8 images (height, width, 3), texts, and vectors of up to "
-                f"{MOST_NUMBERS:,} numbers, alone or in a dictionary. Its observation has {_described(parts)}. "
-                "Register it with a wrapper that makes it so."
+                f"{MOST_NUMBERS:,} numbers, alone or in a dictionary. Its observation has "
+                f"{_described(parts)}. Register it with a wrapper that makes it so."
             )
         goals = texts if len(texts) == 1 and self.images else [key for key in _GOALS if key in texts]
         self.goal = goals[0] if goals else None

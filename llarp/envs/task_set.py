@@ -44,8 +44,8 @@ class TaskSet:
         for name, interface in zip(self.names, interfaces, strict=True):
             if interface != self.interface:
                 raise InputError(
-                    f"{self.names[0]} and {name} differ in what they observe or in their kind of action, so one "
-                    f"policy cannot play both: {self.interface} and {interface}."
+                    f"{self.names[0]} and {name} differ in what they observe or in their kind of action, "
+                    f"so one policy cannot play both: {self.interface} and {interface}."
                 )
 
     def make(self, task: int) -> CheckedEnv:

@@ -22,7 +22,7 @@ class Turn(NamedTuple):
     frame_since: Array | None = None
     """By row, an earlier step of the episode that had the same frame, or else this one."""
     feedback: Mapping[int, str] | None = None
-    """Under protocol=eb_habitat, for each row that has acted: whether its skill worked, why not, what it holds."""
+    """Under protocol=eb_habitat, by row: whether its last skill worked, why not, and what it holds."""
     valid: Mapping[int, bool] | None = None
     """Likewise, whether it worked."""
 

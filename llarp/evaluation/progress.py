@@ -20,7 +20,7 @@ def picks_needed(task: Task, state: State) -> list[str] | None:
 
 
 def progress_of(task: Task) -> dict[str, int] | None:
-    """Of the `objects` that must be moved, how many it has `picked` up, and the most that were `delivered`."""
+    """Of the `objects` that must be moved, how many it has `picked` up, and at best `delivered`."""
     needed = picks_needed(task, task.states[0])
     if not needed:
         return None

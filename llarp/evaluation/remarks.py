@@ -52,7 +52,7 @@ def remarks(policy: Policy, spans: Spans, decision: Decision, skills: Sequence[A
 
 
 def _looks(policy: Policy, spans: Spans, decision: Decision) -> list[dict[str, Any] | None]:
-    """A patch's column and row among `side`, and what was looked for there. Nothing where sight is set aside."""
+    """A patch's column and row among `side`, and what was looked for. Nothing if sight is set aside."""
     settings = policy.settings
     if settings.blind or not (settings.validity or settings.relevance):
         return []

@@ -94,7 +94,7 @@ class Lora:
 
 
 def tune(model: nn.Module, how: str, rank: int) -> None:
-    """Make an encoder or a connector `frozen`, `trained`, or with `lora` on its linear layers and convolutions."""
+    """Make an encoder or a connector `frozen`, `trained`, or give it `lora` in all its layers."""
     model.requires_grad_(how == "trained")
     if how == "lora":
         from peft import LoraConfig, inject_adapter_in_model  # Slow to import.

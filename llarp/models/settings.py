@@ -72,7 +72,7 @@ class LanguageSettings(PreprocessingSettings):
 class VisionSettings(PreprocessingSettings):
     vision: str = setting(
         "timm/resnet18.a1_in1k:stage0",
-        "vc1-base, vc1-large, hub id, folder, timm name, random:NAME, or a VLM's own; :stageN[+M] cuts timm's",
+        "vc1-base, vc1-large, hub id, folder, timm name, random:NAME or own; :stageN[+M] cuts a timm model",
     )
     vision_file: str | None = setting(None, "VC-1's checkpoint, if it is not to come from the hub")
     image_size: int = setting(160, "side of the camera's frames, in pixels", least=16, most=2048)

@@ -41,7 +41,7 @@ class Tokeniser(NamedTuple):
         return self.encode(f"the{text}")[len(self.encode("the")) :]
 
     def encode_within(self, text: str, is_marked: bool = False) -> list[int]:
-        """As `text` is split after other text: after a word if it begins with a space, or else on a new line."""
+        """As `text` is split after a word if it begins with a space, and else on a new line."""
         encode = self.encode_marked if is_marked else self.encode
         before = "the" if text[:1].isspace() else "\n"
         known = encode(before)

@@ -1,7 +1,7 @@
 """Writes the answers of a batch of steps into the key/value cache, with the words decoder.
 
-Drawing takes one pass for each fork on the way, and the tokens between two forks go in together. Scoring takes
-one pass over the tree of all spellings, so what they begin with is computed once.
+Drawing takes one pass for each fork on the way, and the tokens between two forks go in together. Scoring
+takes one pass over the tree of all spellings, so what they begin with is computed once.
 
 Shapes: R rows, M choices of a token, D model width.
 """

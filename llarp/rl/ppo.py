@@ -10,8 +10,8 @@
                   + reference_weight · KL(π ‖ π without its LoRA)
                   - demonstration_weight · log π(skill), at a step of a demonstration
 
-Their numbers are `ppo.*`. `reward_clip` bounds each reward first, and `value_loss=huber` makes the square linear
-past 1. An optimiser step minimises the mean loss over a minibatch's steps.
+Their numbers are `ppo.*`. `reward_clip` bounds each reward first, and `value_loss=huber` makes the square
+linear past 1. An optimiser step minimises the mean loss over a minibatch's steps.
 
 Shapes: T time, B environments, N steps, A skills.
 """

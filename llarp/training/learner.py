@@ -44,7 +44,7 @@ class Progress:
 
 
 def make_optimiser(policy: Policy, settings: PPOSettings) -> torch.optim.Optimizer:
-    """It has groups for the objective, for LoRA, for pretrained vision, and for extensions that train apart."""
+    """It has groups for the objective, LoRA, pretrained vision, and each extension that trains itself."""
     of_lora = policy.language.lora.weights if policy.language.lora else []
     seeing = [policy.vision, policy.adapter] if isinstance(policy.adapter, Connector) else [policy.vision]
     of_vision = [weight for part in seeing for weight in part.parameters() if weight.requires_grad]

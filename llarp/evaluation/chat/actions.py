@@ -14,7 +14,7 @@ _LIST = re.compile(r"\[[^\[\]]*\]")
 
 
 def executable_plan(answer: str, names: Sequence[str]) -> Plan | None:
-    """From JSON with `action_id` and `action_name` for each step. A name outranks its id, which may be miscounted."""
+    """From JSON with `action_id` and `action_name` for each step. A name outranks its id."""
     numbers = {name.lower(): number for number, name in enumerate(names)}
     for key in reversed(list(_PLAN_KEY.finditer(answer))):
         with suppress(ValueError, RecursionError):

@@ -1,4 +1,4 @@
-"""Compared methods as a table, with a row for each. Success is in percent. A task with no success has its return."""
+"""Compared methods as a table, with a row for each. It has success in percent, or else the return."""
 
 import csv
 import io
@@ -127,8 +127,8 @@ def _cells(
 def _notes(methods: Sequence[Compared]) -> list[str]:
     has_success = methods[0]["measure"] == "success"
     return [
-        f"{'Success in percent' if has_success else 'Return'}: the mean, the standard deviation over seeds, and "
-        "a 95% interval over episodes and seeds. With one seed it covers episodes only."
+        f"{'Success in percent' if has_success else 'Return'}: the mean, the standard deviation over "
+        "seeds, and a 95% interval over episodes and seeds. With one seed it covers episodes only."
         + " Efficiency is on train, or else the first split."
         * has_success,
         *(f"{method['name']}: {' '.join(method['notes'])}" for method in methods),

@@ -8,8 +8,8 @@ With h the hidden state at which a step is decided, and h_f that just before a f
     entropy      = Σ_{f on a's way} H(p(· | f))              on average over a, that is the entropy of π
     V            = MLP(LayerNorm(h))
 
-Only the forks on the way of the chosen skill are computed. So in `log_probabilities_NA`, a branch that was not
-taken is shared evenly by the skills on it, and `is_exact` marks the others. Scoring computes every fork.
+Only the forks on the way of the chosen skill are computed. So in `log_probabilities_NA`, a branch that was
+not taken is shared evenly by its skills, and `is_exact` marks the others. Scoring computes every fork.
 
 Shapes: N steps, M choices of a token, K tokens of a fork, A skills, V vocabulary, D model width.
 """
