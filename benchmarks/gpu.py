@@ -1,4 +1,4 @@
-"""All that is worth measuring on a card, within nine minutes and with no network. `make gpu` runs it.
+"""All that is worth measuring on a card, in about nine minutes and with no network. `make gpu` runs it.
 
 python benchmarks/gpu.py FOLDER [--rehearse] [key=value ...]
 

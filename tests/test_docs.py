@@ -21,7 +21,7 @@ OTHER_NAMES |= {"policy.settings", "policy.skills", "policy.verbs_AV"}
 def test_the_python_examples_run(llarp):
     short = "run.total_steps=1", "run.eval_episodes=0"
     assert llarp("train", "preset=smoke", "run.dir=runs/llarp", *short)[0] == 0
-    assert len(EXAMPLES) == 13
+    assert len(EXAMPLES) == 16
     for code in EXAMPLES:
         code = code.replace('"HuggingFaceTB/SmolLM2-135M", components', '"random:tiny", components')
         exec(

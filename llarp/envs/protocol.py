@@ -13,7 +13,7 @@ Observation = dict[str, Any]
 """By row: a uint8 `image`, an `instruction`, and `holding`, which is 0 where it has no meaning.
 
 There may be an `action_mask`, which is true for the skills that can be chosen. Where the `Interface` has
-them, there are also `more_images`, the step's `text`, a `vector`, and the texts that are `offered` as actions.
+them, there are also `more_images`, the step's `text`, a `vector`, and the texts `offered` as actions.
 """
 Action = int | list[float]
 """The number of a skill or of an offered text, or else an action's parts or numbers."""

@@ -18,11 +18,14 @@ from filelock import FileLock
 from language_rearrangement import storage
 from llarp.evaluation import results
 
-_COLUMNS = "split", "family", "instruction", "success", "steps", "cause", "skills"
+_COLUMNS = {
+    "success": ("split", "family", "instruction", "success", "steps", "cause", "skills"),
+    "return": ("split", "instruction", "return", "steps", "skills"),
+}
 _POLL_SECONDS = 1.0
 _SECTIONS = {
     "train": "success efficiency episode_reward episode_steps invalid_rate episodes familiarity",
-    "losses": "loss policy_loss value_loss sight_loss validity_loss relevance_loss",
+    "losses": "loss policy_loss value_loss sight_loss validity_loss relevance_loss demonstration_loss",
     "optimiser": "learning_rate entropy verb_entropy kl clip_fraction explained_variance",
     "speed": "steps_per_second collect_seconds update_seconds seconds memory_mb",
 }
@@ -131,8 +134,10 @@ def _in_sections(record: dict[str, Any], is_warm: bool) -> dict[str, Any]:
 def _media(evaluation: Path, prefix: str) -> dict[str, Any]:
     if not (evaluation / "results.json").exists():
         return {}
-    episodes = [e | {"skills": ", ".join(e["skills"])} for e in results.read_records(evaluation)]
-    table = wandb.Table(columns=list(_COLUMNS), data=[[e[key] for key in _COLUMNS] for e in episodes])
+    records = results.read_records(evaluation)
+    episodes = [e | {"skills": ", ".join(e["skills"]), "return": sum(e["rewards"])} for e in records]
+    columns = _COLUMNS[results.read_summary(evaluation)["measure"]]
+    table = wandb.Table(columns=list(columns), data=[[e[key] for key in columns] for e in episodes])
     videos = {
         f"{prefix}/video": wandb.Video(str(gif), format="gif") for gif in evaluation.glob("episodes.gif")
     }
