@@ -65,7 +65,7 @@ def test_nothing_imports_in_a_circle(depth):
         while name not in FILES:
             name = name.rpartition(".")[0]
         # Parts declare their settings beside them, with one half of llarp.config. The other half joins them.
-        is_apart = name.endswith((".settings", "config.parsing"))
+        is_apart = name.endswith((".settings", "config.parsing", "config.implied"))
         return name if is_apart else ".".join(name.split(".")[:depth])
 
     graph = {}

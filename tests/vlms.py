@@ -1,5 +1,7 @@
 """Tiny random VLMs with their processors and chat templates, in folders as transformers saves them."""
 
+from unittest.mock import patch
+
 import torch
 import transformers
 from families import TOWER
@@ -42,7 +44,9 @@ def saved_vlm(family, folder):
     model = transformers.AutoModelForImageTextToText.from_config(config).eval()
     for weight in model.parameters():
         weight.data += 0.1 * torch.randn_like(weight)
-    model.save_pretrained(folder)
+    # Under torchrun, transformers would have only the first rank write.
+    with patch("torch.distributed.is_initialized", lambda: False):
+        model.save_pretrained(folder)
     processor.save_pretrained(folder)
     return str(folder)
 

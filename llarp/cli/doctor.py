@@ -84,6 +84,7 @@ def _language_model(settings: TrainSettings) -> str:
     from llarp.policy.lstm import language_kind
 
     policy = settings.policy
+    policy.check()
     found = f"{policy.language}, a T5 encoder"
     if policy.core != "lstm" or language_kind(policy.language) is Language:
         config = language_config(policy.language, policy.layers).get_text_config()

@@ -1,6 +1,7 @@
 """`llarp record`."""
 
 import dataclasses
+import os
 import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import closing
@@ -34,22 +35,25 @@ def run(settings: RecordSettings, console: Console) -> None:
         raise InputError(
             "say where the dataset goes, such as: llarp record policy=planner out=data/planner-v0"
         )
-    out = storage.user_path(settings.out)
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise InputError(f"{out} is taken. Give a new folder for the dataset.")
+    out = storage.user_path(settings.out).resolve()
+    if os.path.lexists(out / "data"):
+        raise InputError(f"{out / 'data'} is taken. Give a new folder for the dataset.")
     import_minari()
     spec = spec_for(settings)
     settings = dataclasses.replace(
-        settings, env=spec.env, env_kwargs=spec.env_kwargs, require_stop=spec.require_stop
+        settings,
+        env=spec.env,
+        env_kwargs=spec.env_kwargs,
+        require_stop=spec.require_stop,
+        measure=spec.measure,
     )
-    storage.make_folder(out.parent)
+    storage.make_folder(out)
     # A recording that is cut short leaves nothing that could pass for a dataset.
-    partial = storage.partial_of(out)
+    partial = storage.partial_of(out / "data")
     try:
         with closing(make_world(settings)) as world, storage.writing(out):
-            partial.mkdir()
-            episodes, steps = _record(settings, spec, world, partial / "data", console)
-            partial.replace(out)
+            episodes, steps = _record(settings, spec, world, partial, console)
+            partial.replace(out / "data")
     finally:
         shutil.rmtree(partial, ignore_errors=True)
     spec.finish()
@@ -60,6 +64,8 @@ def _record(
     settings: RecordSettings, spec: AgentSpec, world: World, data: Path, console: Console
 ) -> tuple[int, int]:
     findings = examined(settings, console)
+    if settings.only_successes and findings.measure == "return":
+        raise InputError(f"{settings.env} has a return and no success. Leave out only_successes.")
     cases = sorted(_cases(settings, world, findings), key=lambda case: case.scene)
     size = spec.image_size if spec.sees else settings.image_size
     rows = findings.rows_to_evaluate(min(settings.num_envs, world.most_rows or settings.num_envs, len(cases)))
@@ -76,8 +82,8 @@ def _record(
                 lengths.append(recorder.keep(number, played.episode.seed))
         if not any(lengths):
             raise InputError("no episode was left to keep, so there is no dataset.")
-        about = spec.describe()
-        recorder.finish(Path(str(settings.out)).name, Path(about["agent"]).name, _provenance(about, cases))
+        about = spec.describe(findings.measure)
+        recorder.finish(data.parent.name, Path(about["agent"]).name, _provenance(about, cases))
     return sum(map(bool, lengths)), sum(lengths)
 
 
@@ -100,9 +106,9 @@ def _provenance(about: Mapping[str, Any], cases: Sequence[Case]) -> dict[str, An
     history = about["training"]
     episodes = [case for case in cases if isinstance(case, Episode)]
     tested = {e.split for e in episodes if e.split in SPLITS and not e.id.startswith("training/")}
+    sources = [bool(about["privileged"] or about.get("feedback")), *map(_had_privileged_help, history)]
     return {
-        "privileged": bool(about["privileged"] or about.get("feedback"))
-        or any(map(_had_privileged_help, history)),
+        "privileged": True if any(sources) else None if None in sources else False,
         "families": sorted(
             {e.family for e in episodes}.union(*(run.get("families") or () for run in history))
         ),
@@ -110,6 +116,7 @@ def _provenance(about: Mapping[str, Any], cases: Sequence[Case]) -> dict[str, An
     }
 
 
-def _had_privileged_help(run: Mapping[str, Any]) -> bool:
+def _had_privileged_help(run: Mapping[str, Any]) -> bool | None:
+    """None if that is not known."""
     shown = run.get("demonstrations")
-    return bool(shown["privileged"] if shown else run["imitation_steps"])
+    return shown["privileged"] if shown else bool(run["imitation_steps"])

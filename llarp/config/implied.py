@@ -4,10 +4,10 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from language_rearrangement.errors import InputError
+from llarp.common.interface import Interface
 from llarp.config import presets, schema
 from llarp.config.settings import TrainSettings
 from llarp.config.words import Flat
-from llarp.envs.protocol import Interface
 from llarp.models.settings import OWN
 
 if TYPE_CHECKING:
@@ -36,8 +36,10 @@ def by_the_parts(settings: TrainSettings) -> Flat:
         implied["policy.whereabouts"] = False
     if policy.head == "words" or policy.vision == OWN:
         implied |= _FROM_THE_FIRST_LAYER | _in_place_of("llarp", _PLAIN_PROMPT, settings)
-    if policy.head == "words" and policy.step_layers and not (policy.lora_rank or policy.train_language):
-        # The preset's own decoder was what learned.
+        if policy.prompt == _NEUTRAL_PROMPT["policy.prompt"]:
+            implied["policy.prompt"] = _PLAIN_PROMPT["policy.prompt"]
+    if policy.head == "words" and not (policy.lora_rank or policy.train_language):
+        # This decoder has no weights of its own to choose with.
         implied["policy.lora_rank"] = _USUAL_LORA_RANK
     if policy.vision == OWN:
         implied |= _WITH_OWN_VISION
@@ -62,6 +64,18 @@ def by_the_environment(settings: TrainSettings, seen: "Glance | None") -> Flat:
     return _in_place_of("llarp", of_llarp, settings) | _in_place_of(
         "words", {"policy.preamble": None}, settings
     )
+
+
+def for_a_saved_policy(settings: TrainSettings, seen: "Glance | None") -> Flat:
+    """It too leaves the house's examples behind in another environment, but keeps every part with weights."""
+    if seen and seen.interface.offers_texts and not settings.policy.reads_steps:
+        raise InputError(
+            f"the steps of the policy in {settings.run.start_from} do not pass the model's first layer, "
+            "so it cannot spell texts. Start from one that was trained with preset=words."
+        )
+    elsewhere = by_the_environment(settings, seen)
+    has_examples = settings.policy.preamble and "policy.preamble" in elsewhere
+    return {key: x for key, x in elsewhere.items() if has_examples and key != "policy.trust"}
 
 
 def by_the_actions(settings: TrainSettings, seen: "Glance | None") -> Flat:

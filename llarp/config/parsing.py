@@ -153,6 +153,7 @@ def _training(kind: type[_Training], base: Flat, chosen: Flat, default_folder: s
         inherited = own or _settings_in(settings.run.start_from)
         settings = with_more(inherited)
         _check_backbones(settings, inherited)
+        settings = with_more(implied.for_a_saved_policy(settings, seen))
     settings = with_more(implied.by_the_actions(settings, seen))
     if not settings.run.start_from:
         settings = with_more(implied.by_the_parts(settings))

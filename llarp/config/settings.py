@@ -165,7 +165,7 @@ class AgentSettings(ChatSettings):
     )
     timeout: float = setting(300.0, "seconds to wait for the endpoint", least=0.01, most=1e6)
     requests: int | None = setting(
-        None, "most plans in one episode; by default 4 on the benchmark, and 64 elsewhere", least=1
+        None, "most plans in one episode; by default 4 on the benchmark, and elsewhere as it needs", least=1
     )
     prompt: str | None = setting(
         None, "a YAML file of templates, or `json_plan`; by default one that fits env"
@@ -206,7 +206,7 @@ class EvalSettings(MachineSettings, EpisodeChoice):
 
 @dataclass(kw_only=True)
 class RecordSettings(EvalSettings):
-    out: str | None = setting(None, "a new folder for the dataset")
+    out: str | None = setting(None, "the dataset's folder")
     splits: list[str] | None = setting(None, "such as [train,context]; by default [training]")
     image_size: int = setting(
         160, "side of the frames, for an agent that has none of its own", least=16, most=2048

@@ -28,7 +28,7 @@ class Recorder:
         self._actions = Actions(env.single_action_space, "the environment")
         self._steps: dict[int, list[dict[str, Any]]] = {}
         self._kept = 0
-        self._cameras = ["image", *(f"image_{n}" for n in range(2, self._interface.cameras + 1))]
+        self._cameras = ["image", *(f"image_{n:02}" for n in range(2, self._interface.cameras + 1))]
         del self._cameras[self._interface.cameras :]
         self._space = self._observation_space(image_size)
         self._storage = self._minari.dataset.minari_storage.MinariStorage.new(
@@ -111,5 +111,8 @@ class Recorder:
         seen |= {key: frame.copy() for key, frame in zip(self._cameras, frames, strict=False)}
         seen[MASK] = np.asarray(seen.get(MASK, np.ones(self._actions.count)), np.int8)
         seen.setdefault("offered", ())
-        told = {key: bool(info[key][row]) for key in ("valid", "success")}
+        # HDF5 cannot store a null character.
+        seen |= {key: text.replace("\0", "\ufffd") for key, text in seen.items() if isinstance(text, str)}
+        has_success = self._env.metadata.get("measure") != "return"
+        told = {"valid": bool(info["valid"][row]), "success": has_success and bool(info["success"][row])}
         self._steps.setdefault(int(info["episode_number"][row]), []).append(seen | told | outcome)

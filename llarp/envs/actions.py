@@ -7,7 +7,8 @@ import numpy as np
 from gymnasium import spaces
 
 from language_rearrangement.errors import InputError
-from llarp.envs.protocol import Action, Array, Interface
+from llarp.common.interface import Interface
+from llarp.envs.protocol import Action, Array
 
 MOST_CHOICES = 100_000
 """Of all the parts of an action together."""

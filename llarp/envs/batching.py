@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image
 
+from llarp.common.interface import Interface
 from llarp.envs.observations import Seen
-from llarp.envs.protocol import Array, Interface, Observation
+from llarp.envs.protocol import Array, Observation
 
 
 def batched(rows: Sequence[Seen], interface: Interface, skills: int, image_size: int) -> Observation:

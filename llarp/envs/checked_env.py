@@ -12,11 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from language_rearrangement.errors import InputError
+from llarp.common.interface import Interface
 from llarp.envs.actions import Actions, random_action
 from llarp.envs.generators import OwnGenerators
 from llarp.envs.making import make
 from llarp.envs.observations import MASK, OFFERED, Seen, Sorter
-from llarp.envs.protocol import Action, Array, Interface
+from llarp.envs.protocol import Action, Array
 
 MOST_OFFERED = 4096
 INTERFACE = (
@@ -139,7 +140,7 @@ class CheckedEnv:
         self._offered = self._offered_in(beside) if kind.offers_texts and not has_ended else ()
         return self.sorter.seen(observation)._replace(
             holding=bool(self._number(holding, "observation's holding")),
-            allowed=self._allowed(beside.get(MASK)) if kind.has_skills and not has_ended else None,
+            allowed=self._allowed(beside.get(MASK)) if not has_ended else None,
             offered=self._offered,
         )
 
@@ -159,6 +160,8 @@ class CheckedEnv:
             mask = method() if callable(method) else method
         if mask is None:
             return None
+        if not self.actions.interface.has_skills:
+            raise InputError(f"{self.name} has an action mask, and only Discrete actions can have one.")
         given = np.asarray(mask)
         if given.shape != (self.actions.count,) or not np.isin(given, (0, 1)).all() or not given.any():
             raise InputError(

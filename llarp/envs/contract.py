@@ -7,12 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from language_rearrangement.errors import InputError, RunError
+from llarp.common.interface import Interface
 from llarp.envs import sharing
 from llarp.envs.checked_env import INTERFACE, CheckedEnv
 from llarp.envs.limits import Limits, measure
 from llarp.envs.naming import check_names
 from llarp.envs.observations import NO_TEXT
-from llarp.envs.protocol import Interface
 from llarp.envs.taps import tapped_steps
 
 MOST_STEPS = 10_000

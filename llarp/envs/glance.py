@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 from language_rearrangement.catalogue import SKILLS
 from language_rearrangement.envs import RearrangementEnv
+from llarp.common.interface import Interface
 from llarp.envs.checked_env import CheckedEnv
 from llarp.envs.making import names_in
 from llarp.envs.naming import names_of
-from llarp.envs.protocol import Interface
 
 
 class Glance(NamedTuple):

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Mapping
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ NO_TEXT = "Earn as much reward as you can."
 MASK = "action_mask"
 OFFERED = "admissible_commands", "offered"
 MOST_NUMBERS = 4096
-"""Of one part that is no image."""
+"""Of all vectors together."""
 _GOALS = "instruction", "mission", "goal", "objective", "task"
 _APART = "holding", MASK, *OFFERED
 _LEAST_GREY_SIDE = 16
@@ -52,26 +53,27 @@ class Sorter:
         parts = _parts(first)
         self._spaces = _parts(space)
         self._kinds = _kinds(parts)
-        self.images = [key for key, kind in self._kinds.items() if kind == "image"]
+        images = [key for key, kind in self._kinds.items() if kind == "image"]
+        self.images = sorted(images, key=lambda key: np.shape(parts[key])[2:] != (3,))
+        """Those in colour first."""
         self._vectors = [key for key, kind in self._kinds.items() if kind == "vector"]
         texts = [key for key, kind in self._kinds.items() if kind == "text"]
-        if not self._kinds or "other" in self._kinds.values():
+        self.vector = len(self._vector(parts))
+        if not self._kinds or "other" in self._kinds.values() or self.vector > MOST_NUMBERS:
             raise InputError(
                 f"{env} may observe uint8 images (height, width, 3), texts, and vectors of up to "
                 f"{MOST_NUMBERS:,} numbers, alone or in a dictionary. Its observation has "
-                f"{_described(parts)}. Register it with a wrapper that makes it so."
+                f"{_described(parts)}. Register it with a wrapper, such as FilterObservation."
             )
         goals = texts if len(texts) == 1 and self.images else [key for key in _GOALS if key in texts]
         self.goal = goals[0] if goals else None
         self.texts = [key for key in texts if key != self.goal]
         """Those that come with each step."""
-        self.vector = len(self._vector(parts))
 
     def seen(self, observation: object) -> Seen:
         """Without the hand, the mask and the offered texts."""
         parts = _parts(observation)
-        kinds = _kinds(parts)
-        if any(kinds.get(key) != kind for key, kind in self._kinds.items()):
+        if _kinds(parts) != self._kinds:
             raise self._has_changed(parts)
         vector = self._vector(parts)
         if len(vector) != self.vector:
@@ -111,7 +113,8 @@ def _parts(observation: object) -> dict[str, Any]:
         else:
             yield path or "observation", tree
 
-    return dict(leaves(observation, ""))
+    # By name, so that a dataset or another task with the same parts has them in the same places.
+    return dict(sorted(leaves(observation, ""), key=itemgetter(0)))
 
 
 def _kinds(parts: Mapping[str, Any]) -> dict[str, str]:
@@ -130,7 +133,7 @@ def _kind(part: object) -> str:
         )
         if array.shape[2:] == (3,) or is_grey:
             return "image"
-    is_vector = array.dtype.kind in "biuf" and array.ndim <= 2 and array.size <= MOST_NUMBERS
+    is_vector = array.dtype.kind in "biuf" and array.ndim <= 2
     return "vector" if is_vector else "other"
 
 

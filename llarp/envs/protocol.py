@@ -1,10 +1,11 @@
 """The environment as the learner sees it: a Gymnasium `VectorEnv` that can be saved."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any, Protocol, runtime_checkable
 
 from numpy.typing import NDArray
+
+from llarp.common.interface import Interface
 
 USUAL_STEPS = 1000
 """What efficiency is measured against if an environment declares no limit."""
@@ -23,38 +24,6 @@ Info = dict[str, Any]
 `frame_since` is an earlier step of the episode that had the same frame, or else this one. It saves encoding.
 An episode's own `max_episode_steps`, if there is one, outranks the metadata's.
 """
-
-
-@dataclass(frozen=True, kw_only=True)
-class Interface:
-    """What an environment observes and takes, beside its instruction and its skills."""
-
-    cameras: int = 1
-    """With none, `image` is black, and no policy looks at it."""
-    has_text: bool = False
-    vector: int = 0
-    offers_texts: bool = False
-    parts: tuple[int, ...] = ()
-    """Of `MultiDiscrete` actions: how many choices each has."""
-    centre: tuple[float, ...] = ()
-    radius: tuple[float, ...] = ()
-    """Of the bounds of `Box` actions. A number with no bounds has 0 and 1."""
-
-    @property
-    def action_width(self) -> int:
-        """0 if an action is one whole number."""
-        return len(self.parts or self.centre)
-
-    @property
-    def has_skills(self) -> bool:
-        """Whether its actions are one list, which never changes."""
-        return not (self.offers_texts or self.action_width)
-
-    @classmethod
-    def of(cls, fields: Mapping[str, Any]) -> "Interface":
-        """From JSON values."""
-        given: dict[str, Any] = {key: tuple(x) if isinstance(x, list) else x for key, x in fields.items()}
-        return cls(**given)
 
 
 ONE_SKILL = [("act", "")]

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from language_rearrangement.errors import InputError
+from llarp.common.interface import Interface
 from llarp.envs.checked_env import CheckedEnv
 from llarp.envs.contract import Findings
 from llarp.envs.making import names_in
 from llarp.envs.naming import names_of
 from llarp.envs.observations import Seen
-from llarp.envs.protocol import Action, Interface
+from llarp.envs.protocol import Action
 
 
 class TaskSet:

@@ -98,8 +98,8 @@ class _Named(AgentSpec):
         if self._journal:
             self._journal.remove()
 
-    def describe(self) -> dict[str, Any]:
-        return super().describe() | {
+    def describe(self, measure: str) -> dict[str, Any]:
+        return super().describe(measure) | {
             "privileged": self.name == "planner" or self._has_feedback,
             "model": self._settings.chat_model() if self.name in ZERO_SHOT else None,
             "settings": self._chat_settings,
@@ -119,6 +119,8 @@ class _Learned(AgentSpec):
             self.env, self.env_kwargs = stored_env.chosen(
                 self.env, self.env_kwargs, policy.history[-1], self.name
             )
+            if self.measure == "auto" and self.env == policy.history[-1].get("env"):
+                self.measure = policy.history[-1].get("measure", "auto")
         self.require_stop = not self.env and ("stop", "") in policy.skills
         if settings.require_stop not in (None, self.require_stop):
             raise InputError(f"the policy was trained with require_stop={self.require_stop}. Leave it so.")
@@ -130,7 +132,7 @@ class _Learned(AgentSpec):
         self._policy.prepare(lambda: instructions, console)
         return agent
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self, measure: str) -> dict[str, Any]:
         from llarp.common.devices import described
 
         history = self._policy.history
@@ -139,13 +141,13 @@ class _Learned(AgentSpec):
         signals = {"imitation": imitated + beside, "reward": sum(run["steps"] for run in history) - imitated}
         run = run_around(self.name)
         is_latest = user_path(self.name).resolve() in (run.folder, run.folder / "policy")
-        return super().describe() | {
+        return super().describe(measure) | {
             "model": self._policy.settings.language,
             "learned_from": " and ".join(signal for signal, steps in signals.items() if steps) or None,
             "training": history,
             "greedy": self._greedy,
             **described(self._policy.verbs_AV.device, self._policy.language.dtype),
-            "curve": run.learning_curve() if is_latest else None,
+            "curve": run.learning_curve(measure) if is_latest else None,
             "settings": run.method_settings(
                 dataclasses.asdict(self._policy.settings),
                 self._policy.digests,
@@ -195,9 +197,9 @@ class _Outside(AgentSpec):
             f"returned {answer!r:.200}."
         )
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self, measure: str) -> dict[str, Any]:
         privileged = bool(getattr(self._agent, "privileged", False))
-        return super().describe() | {"privileged": privileged, "feedback": self._has_feedback}
+        return super().describe(measure) | {"privileged": privileged, "feedback": self._has_feedback}
 
 
 def _imported(name: str) -> object:

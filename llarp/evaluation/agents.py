@@ -6,8 +6,9 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from language_rearrangement.catalogue import SKILLS, SKILLS_WITH_STOP
+from llarp.common.interface import Interface
 from llarp.envs.actions import random_action
-from llarp.envs.protocol import Action, Array, Env, Expert, Interface, interface_of
+from llarp.envs.protocol import Action, Array, Env, Expert, interface_of
 
 
 class Turn(NamedTuple):

@@ -20,9 +20,9 @@ _MOST_POINTS = 40
 _LEAST_EPISODES = 10
 
 
-def of_updates(updates: Sequence[Update], envs: int) -> list[Point] | None:
+def of_updates(updates: Sequence[Update], envs: int, measure: str = "success") -> list[Point] | None:
     """`envs` counts those of all ranks. None if too few episodes have ended for one point."""
-    if not any("success" in update for update in updates):
+    if measure == "return":
         updates = [{**update, "success": update.get("episode_reward")} for update in updates]
     scored = list(_after_warm_up(_after_imitation(updates), envs))
     least_episodes = max(2 * envs, _LEAST_EPISODES)

@@ -44,7 +44,11 @@ def evaluate(
     `keeps_earlier` is for an `out` that the user has not named: another evaluation there is set aside.
     """
     settings = dataclasses.replace(
-        settings, env=spec.env, env_kwargs=spec.env_kwargs, require_stop=spec.require_stop
+        settings,
+        env=spec.env,
+        env_kwargs=spec.env_kwargs,
+        require_stop=spec.require_stop,
+        measure=spec.measure,
     )
     with closing(world.borrowed() if world else make_world(settings)) as world:
         source = source or source_for(settings, world, examined(settings, console))
@@ -130,7 +134,7 @@ def _evaluate(
     for theirs in ranks.gather(getattr(agent, "counts", {})):
         counts.update(theirs)
 
-    about = spec.describe()
+    about = spec.describe(source.findings.measure)
     seen = overlap(source, about["training"])
     summary = {
         "protocol": settings.protocol,

@@ -1,6 +1,5 @@
 """A trained policy as an agent."""
 
-import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -23,8 +22,7 @@ class PolicyAgent:
     def __init__(self, policy: Policy, env: Env, greedy: bool = False) -> None:
         self._own_number = _own_numbers(policy, env)
         offered = interface_of(env)
-        # Earlier releases showed a policy no vector.
-        if policy.interface not in (offered, dataclasses.replace(offered, vector=0)):
+        if policy.interface not in (offered, offered.narrowed):
             raise InputError(
                 f"the policy was trained with {policy.interface}, and this environment has {offered}."
             )

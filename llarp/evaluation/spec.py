@@ -20,6 +20,7 @@ class AgentSpec(ABC):
         self.env = settings.env
         self.require_stop = bool(settings.require_stop)
         self.env_kwargs = settings.env_kwargs
+        self.measure = settings.measure
         is_eb = settings.protocol == "eb_habitat"
         self.limits: dict[str, Any] = {"max_steps": 30, "max_invalid": 10} if is_eb else {}
         self.sees = image_size is not None
@@ -37,8 +38,8 @@ class AgentSpec(ABC):
     @abstractmethod
     def make_agent(self, env: Any, instructions: Sequence[str], console: Console) -> Agent: ...
 
-    def describe(self) -> dict[str, Any]:
-        """Its keys in `results.json`."""
+    def describe(self, measure: str) -> dict[str, Any]:
+        """Its keys in `results.json`, for an evaluation that is scored by `measure`."""
         return {
             "agent": self.name,
             "privileged": False,

@@ -55,12 +55,12 @@ class TrainingRun(NamedTuple):
         steps = [0, *(update["steps"] for update in self.updates())]
         return max((after - before for before, after in pairwise(steps)), default=None)
 
-    def learning_curve(self) -> list[curve.Point] | None:
+    def learning_curve(self, measure: str) -> list[curve.Point] | None:
         updates = self.updates()
         with suppress(LookupError, TypeError, ZeroDivisionError):
             # An earlier release did not record the number of ranks, but it shows in the steps of an update.
             envs = max(self.config["ppo.num_envs"], updates[0]["steps"] // self.config["ppo.rollout_steps"])
-            return curve.of_updates(updates, updates[0].get("envs", envs))
+            return curve.of_updates(updates, updates[0].get("envs", envs), measure)
         return None
 
 

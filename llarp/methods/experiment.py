@@ -169,5 +169,5 @@ class _Privileged(AgentSpec):
     def make_agent(self, env: Any, instructions: Sequence[str], console: Console) -> Agent:
         return self._make_agent(env)
 
-    def describe(self) -> dict[str, Any]:
-        return super().describe() | self._conditions | dict(self._about)
+    def describe(self, measure: str) -> dict[str, Any]:
+        return super().describe(measure) | self._conditions | dict(self._about)

@@ -25,6 +25,7 @@ from llarp.models.frame_encoder import FrameEncoder
 from llarp.models.loading import language_config
 from llarp.models.lora import tune
 from llarp.models.onednn import prepack
+from llarp.models.random_weights import fixed_seed
 from llarp.models.settings import VisionSettings
 
 
@@ -103,9 +104,10 @@ class OwnVision(FrameEncoder):
         self.encoder = base.get_submodule(vlm.family.tower)
         connector = base.get_submodule(vlm.family.connector)
         if settings.random_connector:
-            for layer in connector.modules():
-                if hasattr(layer, "reset_parameters"):
-                    layer.reset_parameters()
+            with fixed_seed():
+                for layer in connector.cpu().modules():
+                    if hasattr(layer, "reset_parameters"):
+                        layer.reset_parameters()
         # In a list, so that its weights belong to the adapter alone.
         self.connectors = [connector.float()]
         # The model's own code then returns the connector's input, in the order of its output.

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from llarp.envs.protocol import Interface
+from llarp.common.interface import Interface
 from llarp.models.frame_encoder import FrameEncoder
 from llarp.models.identity import Identity
 from llarp.policy.language import Language

@@ -61,7 +61,7 @@ class Layout:
     ) -> None:
         """`names` are the skills', if they are spelled. With `grid_side`, frames have Qwen-VL's positions."""
         self.soft_tokens = soft_tokens
-        self.is_plain = templates.step == FRAME and names is None
+        self.is_plain = templates.step == FRAME and names is None and grid_side is None
         self.spells = names is not None
         self._language = language
         self.names = tuple(names or ())

@@ -10,9 +10,9 @@ from torch import nn
 
 from language_rearrangement.errors import InputError, unknown
 from llarp.common.devices import choose_device, choose_dtype, choose_reading_dtype
+from llarp.common.interface import Interface
 from llarp.common.ranks import Ranks
 from llarp.config.plugins import ADAPTERS, DECODERS, EXTENSIONS, short_name
-from llarp.envs.protocol import Interface
 from llarp.models.chat_template import chat_texts
 from llarp.models.frame_encoder import FrameEncoder, NoCamera
 from llarp.models.identity import Identity, identify

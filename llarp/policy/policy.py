@@ -27,9 +27,9 @@ from torch import Tensor, nn
 
 from language_rearrangement.errors import InputError
 from llarp.common.devices import to_device
+from llarp.common.interface import Interface
 from llarp.common.ranks import Ranks
 from llarp.config import schema
-from llarp.envs.protocol import Interface
 from llarp.models.attention import Integers, KVCache, ragged
 from llarp.models.encoders import split_stage
 from llarp.models.identity import KEYS, Identity, check_same, identify
@@ -87,6 +87,11 @@ class Policy(nn.Module):
         self.revisions = described.backbones.revisions
         """The commits of those from the Hub."""
         self.settings = described.settings
+        """Without the parts that have nothing to work on in its environment."""
+        self._as_given = {
+            k: x for k, x in vars(settings.completed()).items() if x != getattr(self.settings, k)
+        }
+        """What differs from that. It is saved, so that a run resumes under the settings that it began with."""
         self.skills = described.skills
         self.register_buffer("verbs_AV", described.verbs_AV, persistent=False)
         self.vision = described.vision
@@ -290,7 +295,7 @@ class Policy(nn.Module):
 
     def config(self) -> dict[str, Any]:
         """All that a saved policy has but for its weights."""
-        settings = dataclasses.asdict(self.settings)
+        settings = dataclasses.asdict(self.settings) | self._as_given
         # A backbone in a local folder must be found from any working directory.
         for key in KEYS:
             if settings[key] not in (None, OWN) and os.path.exists(split_stage(settings[key])[0]):

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from language_rearrangement.errors import InputError
+from llarp.common.interface import Interface
 from llarp.config import plugins
 from llarp.config.schema import setting
-from llarp.envs.protocol import Interface
 from llarp.models.settings import FRAME, OWN, SKILL, TEXT, BackboneSettings
 from llarp.policy.adapters.settings import AdapterSettings
 from llarp.policy.decoders.settings import REASONING, DecoderSettings
@@ -99,6 +99,10 @@ class PolicySettings(DecoderSettings, FeatureSettings, AdapterSettings, Backbone
         if self.validity and not self.history:
             raise InputError(
                 "policy.validity needs policy.history=true, since it remembers what each skill led to."
+            )
+        if has_no_adapter and self.tune_vision != "frozen":
+            raise InputError(
+                "policy.tune_vision needs an adapter, for gradients to pass. Set policy.adapter=mlp."
             )
         if has_no_adapter and self.tokens_per_frame > 1:
             raise InputError(

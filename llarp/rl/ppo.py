@@ -180,7 +180,9 @@ class PPO:
             assert self.demonstrations is not None
             spans = self.demonstrations.spans(part)
             cloning = -self.policy(spans).log_probability(spans.steps["skill"]).sum()
-            (self.settings.demonstration_weight * cloning).backward(inputs=weights)
+            # Where every step has one skill to spell, there is nothing to learn.
+            if cloning.requires_grad:
+                (self.settings.demonstration_weight * cloning).backward(inputs=weights)
             sums["demonstration_loss"] = sums.get("demonstration_loss", 0) + cloning.detach()
         tallies[0] = sums.get("loss", 0)
         tallies[1] = sum(segment.length for segment in minibatch)

@@ -9,7 +9,7 @@ from safetensors import SafetensorError
 from language_rearrangement import storage
 from language_rearrangement.errors import InputError
 from language_rearrangement.storage import user_path
-from llarp.envs.protocol import Interface
+from llarp.common.interface import Interface
 from llarp.storage import hub, upgrade
 
 FORMAT_VERSION = 2

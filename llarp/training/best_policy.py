@@ -39,9 +39,10 @@ def keep_if_best(policy: "Policy", scores: dict[str, Any], folder: TrainingFolde
         policy.scores = None
 
 
-def _validation(scores: Mapping[str, Any]) -> tuple[list[str], dict[str, int]]:
-    """The first note, which names the world and the episodes, and their number in each split."""
-    return scores["notes"][:1], {name: split["episodes"] for name, split in scores["splits"].items()}
+def _validation(scores: Mapping[str, Any]) -> tuple[object, ...]:
+    """The first note, which names the world and the episodes, their number in each split, and the measure."""
+    sizes = {name: split["episodes"] for name, split in scores["splits"].items()}
+    return scores["notes"][:1], sizes, scores.get("measure")
 
 
 def _merit(scores: Mapping[str, Any]) -> list[float]:

@@ -12,10 +12,11 @@ import torch
 from rich.console import Console
 
 from language_rearrangement.errors import InputError
+from llarp.common.interface import Interface
 from llarp.common.memory import check_fits
 from llarp.common.ranks import Ranks
 from llarp.config.settings import TrainSettings
-from llarp.envs.protocol import Env, Interface, interface_of
+from llarp.envs.protocol import Env, interface_of
 from llarp.models.identity import Identity, check_same, hub_revisions
 from llarp.policy.description import Skill
 from llarp.policy.policy import Policy
@@ -123,13 +124,13 @@ def _fitted(saved: saved_policy.SavedPolicy, policy: Policy, console: Console) -
 
 
 def _interface(env: Env, resumed: str | Path | None, ranks: Ranks) -> Interface:
-    """A run of an earlier release goes on without the vector, which it was never shown."""
+    """A run of an earlier release goes on without what it was never shown."""
 
     def read() -> bytes:
         interface = interface_of(env)
         with suppress(InputError):
-            if resumed and not saved_policy.read(resumed).interface.vector:
-                interface = dataclasses.replace(interface, vector=0)
+            if resumed and saved_policy.read(resumed).interface == interface.narrowed:
+                interface = interface.narrowed
         return json.dumps(dataclasses.asdict(interface)).encode()
 
     return Interface.of(json.loads(ranks.on_first(read)))

@@ -12,9 +12,10 @@ import torch
 from scipy import stats
 from tiny import PLAIN_WORDS, objective_of, rollouts, tiny_env, tiny_policy, whole
 
-from llarp import Actor, Decision, Policy
+from llarp import Actor, Decision, InputError, Policy
 from llarp.envs.contract import examine
 from llarp.envs.gymnasium_batch import GymnasiumBatch
+from llarp.envs.observations import Sorter
 from llarp.envs.workers import Workers
 
 SMALL = "preset=smoke", "ppo.rollout_steps=8", "run.eval_episodes=0", "run.checkpoint_every=100"
@@ -167,6 +168,28 @@ def test_start_from_keeps_what_does_not_depend_on_the_actions_and_names_the_rest
     assert len(Policy.from_pretrained("bell").history) == 2
 
 
+def test_a_run_that_starts_from_the_benchmarks_policy_leaves_the_house_resumes_and_keeps_its_measure(llarp):
+    house = "policy.preamble=Objects: {arguments of pick}.", "run.total_steps=1"
+    assert llarp("train", *SMALL, *house)[0] == 0
+    further = *SMALL, "run.start_from=runs/smoke", "policy.preamble=null", "run.dir=on", "measure=success"
+    for steps in (1, 100):
+        assert llarp("train", *further, "env=Robot-v0", f"run.total_steps={steps}")[0] == 0
+    assert llarp("eval", "policy=on", "count=1", "out=out", *QUIET)[0] == 0
+    assert results("out")["measure"] == "success"
+    assert "preset=words" in llarp("train", *further, "env=Doors-v0")[1]
+
+
+def test_parts_have_their_places_by_name_and_may_not_come_and_go():
+    sorter = Sorter("mine", {"z": 1.0, "a": 7.0}, None)
+    assert (
+        sorter.seen({"a": 7.0, "z": 1.0}).vector.tolist()
+        == sorter.seen({"z": 1.0, "a": 7.0}).vector.tolist()
+        == [7, 1]
+    )
+    with pytest.raises(InputError, match="changed its form"):
+        sorter.seen({"a": 7.0, "z": 1.0, "feedback": "late"})
+
+
 def test_huber_and_clipped_rewards_by_hand():
     env = tiny_env(1)
     policy = tiny_policy(env)
@@ -202,6 +225,7 @@ def test_atari_has_ales_names_and_its_preset_trains_the_encoder(llarp):
         ({"info": lambda self: {}}, "must offer"),
         ({"observe": lambda self: np.full(2, np.nan)}, "not finite"),
         ({"observe": lambda self: np.zeros((3, 64, 64), np.float32)}, "float32 (3, 64, 64)"),
+        ({"action_masks": lambda self: [1, 0]}, "only Discrete"),
         ({"action_space": gymnasium.spaces.MultiBinary(3)}, "MultiBinary"),
     ],
 )

@@ -205,18 +205,11 @@ def test_a_run_with_masks_and_changing_text_resumes_exactly(llarp, mine):
     assert weights(Path("run")) == weights(Path("whole"))
 
 
-@pytest.mark.parametrize(
-    ("observe", "said"),
-    [
-        (lambda self: Buttons.observe(self)["image"], "has no text"),
-        (lambda self: Buttons.observe(self) | {"joints": np.zeros(3)}, "observes joints"),
-    ],
-)
-def test_train_and_doctor_say_what_is_missing_or_ignored(llarp, mine, observe, said):
-    mine(observe=observe)
+def test_train_and_doctor_say_what_is_missing(llarp, mine):
+    mine(observe=lambda self: Buttons.observe(self)["image"])
     for command in ("train", "doctor"):
         code, printed = llarp(command, *TRAIN[1:], MINE, "run.total_steps=1", "habitat.python=none")
-        assert (code, said in printed) == (0, True)
+        assert (code, "has no text" in printed) == (0, True)
 
 
 def rewarding(reward, after=0):

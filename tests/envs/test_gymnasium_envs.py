@@ -77,8 +77,8 @@ def test_a_babyai_run_resumes_exactly(llarp, tmp_path):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ([*TINY, "env=Pendulum-v1"], "must have discrete actions"),
-        ([*TINY, "env=CartPole-v1"], "must observe a dictionary"),
+        ([*TINY, "env=[Lamp-v0,Lamp-v0]"], "twice"),
+        ([*TINY, "env=[Lamp-v0"], "bracket"),
         ([*TINY, "env=BabyAI-GoToObjj-v0"], "Did you mean"),
         ([*TINY, "env=no_such_package:Room-v0"], "install the package"),
         (

@@ -53,7 +53,7 @@ def test_a_model_that_rejects_max_tokens_and_temperature_is_asked_without_them(l
     ]
     assert llarp(*ASK, server.setting, "agent.retries=0")[0] == 0
     options = {key: value for key, value in server.requests[-1].items() if "tokens" in key or "temp" in key}
-    assert (options, first_skill()) == ({"max_completion_tokens": 256}, "nav sofa")
+    assert (options, first_skill()) == ({"max_completion_tokens": 4096}, "nav sofa")
     assert "does not support 0" in caplog.text
     assert summary()["greedy"] is False
 

@@ -9,7 +9,7 @@ from helpers import SKILL, solve, task_of
 
 import llarp as package
 from language_rearrangement import evaluation_episodes
-from llarp.envs.protocol import Interface
+from llarp.common.interface import Interface
 from llarp.evaluation.chat import actions
 
 QUIET = "gif_episodes=0", "report_frames=0", "out=out", "agent.model=mine"
@@ -116,6 +116,16 @@ def test_a_chat_agent_plays_any_environment(llarp, server, env, reply, skill, sh
     (record,) = records()
     assert (set(record["skills"]), record["cause"]) == ({skill}, None)
     assert shown in " ".join(message["content"] for message in server.requests[0]["messages"])
+
+
+def test_a_chat_agent_that_gives_up_escapes_no_costs(llarp, server):
+    server.script = ["I am not sure."]
+    assert llarp("eval", "policy=llm", "env=Pendulum-v1", "count=1", server.setting, *QUIET)[0] == 0
+    assert (
+        records()[0]["steps"]
+        == json.loads(Path("out/results.json").read_text())["chat"]["random_steps"]
+        == 200
+    )
 
 
 def test_names_are_read_whole_and_a_name_outranks_its_id():

@@ -56,7 +56,7 @@ def test_feedback_brings_a_new_plan_and_is_labelled_privileged(llarp, tmp_path, 
     assert llarp("eval", "policy=llm_feedback", server.setting, *ONE_EPISODE)[0] == 0
     assert outcome(tmp_path) == (1, {"requests": 3, "unparsable": 1}, True)
     assert f"{SOLUTION[3]}: failed, your hand is empty" in server.requests[1]["messages"][-1]["content"]
-    assert "nav chair" not in (tmp_path / "out/episodes.jsonl").read_text()
+    assert "nav chair" not in json.loads((tmp_path / "out/episodes.jsonl").read_text())["skills"]
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from tiny import tiny_env, tiny_policy
 from tokenizers import Tokenizer, models, pre_tokenizers
 from torchvision import transforms
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
+from vlms import saved_vlm
 
 from language_rearrangement import InputError, evaluation_episodes
 from llarp import Policy
@@ -99,6 +100,10 @@ def test_every_preset_runs_an_update_with_its_models_swapped_for_tiny_ones(llarp
         *["policy.step_layers=1"] * bool(policy.step_layers),
     ]
     tiny.append("policy.vision=random:test_vit")
+    if policy.vision == "own":
+        tiny = [f"policy.language={saved_vlm('llava', tmp_path / 'vlm')}"]
+    if preset in ("atari", "semlang"):
+        tiny += ["env=null", "ppo.rollout_steps=4"]
     short = (
         "policy.reader=random:tiny",
         "policy.image_size=32",
@@ -112,7 +117,7 @@ def test_every_preset_runs_an_update_with_its_models_swapped_for_tiny_ones(llarp
     assert json.loads((tmp_path / f"runs/{preset}/metrics.jsonl").read_text())["update"] == 1
     name = policy.vision.removeprefix("timm/").removeprefix("random:")
     name = name.removesuffix(":stage0")
-    assert name in vc1.ARCHITECTURES or timm.is_model(name)
+    assert name in (*vc1.ARCHITECTURES, "own", "openai/clip-vit-large-patch14-336") or timm.is_model(name)
 
 
 def test_a_policy_on_a_local_model_loads_from_another_directory(llarp, tmp_path, monkeypatch):

@@ -113,6 +113,16 @@ def test_a_random_connector_is_the_only_thing_that_its_control_changes(vlm):
     }
 
 
+def test_a_frozen_random_connector_and_qwens_positions_come_out_the_same_in_every_layout(vlm, tmp_path):
+    env = tiny_env(1)
+    bare = {"language": vlm, "random_connector": True, "tune_connector": "frozen", "step_prompt": "{frame}"}
+    tiny_policy(env, False, **OWN | bare | {"head": "flat"}).save_pretrained(tmp_path)
+    policies = Policy.from_pretrained(tmp_path), tiny_policy(env, False, **OWN | bare)
+    torch.testing.assert_close(
+        *(Actor(p, 1).observe(env.reset(seed=0)[0], {0: None}).extras["hidden"] for p in policies)
+    )
+
+
 def test_own_vision_turns_off_what_the_default_preset_cannot_join_to_it():
     settings = train_settings([f"policy.language={SMOLVLM}", "policy.vision=own"]).policy
     settings.check()

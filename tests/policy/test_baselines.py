@@ -131,8 +131,7 @@ def test_a_saved_policy_goes_on_with_a_new_family_and_its_results_say_so(llarp, 
     assert (code, "another policy.layers" in printed, (tmp_path / "other").exists()) == (2, True, False)
 
 
-@pytest.mark.parametrize("was_harder", [False, True])
-def test_training_further_cannot_add_or_drop_stop_and_says_why(llarp, was_harder):
-    llarp(*TINY, "run.dir=first", "run.total_steps=1", f"task.require_stop={was_harder}")
-    code, printed = llarp(*TINY, "run.start_from=first", f"task.require_stop={not was_harder}")
-    assert (code, "task.require_stop" in printed) == (2, True)
+def test_training_further_with_stop_says_that_the_decoder_starts_anew(llarp):
+    llarp(*TINY, "run.dir=first", "run.total_steps=1")
+    code, printed = llarp(*TINY, "run.start_from=first", "task.require_stop=true", "run.total_steps=1")
+    assert (code, "start anew" in printed, "head" in printed, "adapter" in printed) == (0, True, True, False)

@@ -13,9 +13,11 @@ from hypothesis import strategies as st
 from tiny import SMOKE, rollouts, saved_llama, tiny_env, tiny_policy, updates, whole
 
 from llarp import Actor, InputError, Policy
+from llarp.common.interface import Interface
 from llarp.envs.gymnasium_batch import GymnasiumBatch
-from llarp.envs.protocol import ONE_SKILL, Interface
+from llarp.envs.protocol import ONE_SKILL
 from llarp.policy.decoders.settings import WordsSettings
+from llarp.policy.spans import Spans
 from llarp.policy.spelling import Spellings
 
 WORDS = ["?", "\n", "-", "go", "the", "to", "red", "blue", "door", "key", "take", "Thought", ":", "Action"]
@@ -96,6 +98,22 @@ def test_draws_follow_the_scores_and_cost_only_the_tokens_before_their_last_fork
     entropy = -(exact_A.exp() * exact_A).sum().item()
     assert spelled.entropy().mean().item() == pytest.approx(entropy, abs=0.05)
     assert (actor._cache.lengths - lengths).tolist() == [[2, 2, 1, 1, 1][skill] for skill in skills.tolist()]
+
+
+def test_the_divergence_along_drawn_skills_is_on_average_that_of_all_skills(llama):
+    policy = llama[1]()
+    actor = Actor(policy, 2000)
+    valued = actor.observe(seen(2000), dict.fromkeys(range(2000)), scores=False)
+    skills, _ = actor.draw(range(2000), valued, np.random.default_rng(0).random((2000, 1)))
+    actor.take(dict(enumerate(skills.tolist())))
+    spans = Spans.latest(list(actor.trajectories.values()))
+    drawn, exact = [], []
+    for gain in (0, 3):
+        policy.gain_D.data.fill_(gain)
+        drawn.append(policy(spans))
+        exact.append(Actor(policy, 1).observe(seen(), {0: None})[0][0])
+    expected = (exact[0].exp() * (exact[0] - exact[1])).sum().item()
+    assert drawn[0].divergence(drawn[1]).mean().item() == pytest.approx(expected, rel=0.1)
 
 
 def test_each_row_scores_its_own_offered_texts_and_their_beginnings_are_computed_once(llama, monkeypatch):

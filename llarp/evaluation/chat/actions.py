@@ -5,8 +5,9 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 
+from llarp.common.interface import Interface
 from llarp.envs.actions import checked_action
-from llarp.envs.protocol import Action, Interface
+from llarp.envs.protocol import Action
 from llarp.evaluation.chat.plans import Plan
 
 _PLAN_KEY = re.compile(r'"executable_plan"\s*:\s*')

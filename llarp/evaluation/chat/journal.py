@@ -6,6 +6,7 @@ The same command plays the episodes again from their starts, and so puts the sam
 import dataclasses
 import hashlib
 import json
+import logging
 import os
 import threading
 from collections import Counter
@@ -14,22 +15,23 @@ from contextlib import suppress
 from functools import partial
 
 from language_rearrangement import storage
-from llarp.config.settings import EvalSettings, RecordSettings
+from llarp.config import schema
+from llarp.config.settings import EvalSettings
 from llarp.evaluation.chat.protocol import Chat, Exchange, Question
 
 _DEFAULT_FOLDER = "runs/eval"
+_MAY_CHANGE = {"agent.reply_tokens", "agent.timeout", "agent.retries", "num_envs", "rank_timeout"}
+_MAY_CHANGE |= {"out", "gif_episodes", "report_frames", "video"}
+_log = logging.getLogger(__name__)
 
 
 class Journal:
     def __init__(self, settings: EvalSettings, rank: int, chat: Chat) -> None:
         self.chat = chat
         # What a reply depends on beside its question, and what tells two evaluations apart.
-        agent = settings.agent
-        asked = agent.endpoint, settings.chat_model(), settings.policy, settings.env, settings.seed
-        name = hashlib.sha256(json.dumps([*asked, chat.about]).encode()).hexdigest()[:16]
-        out = storage.user_path(settings.out or _DEFAULT_FOLDER)
-        # A dataset's folder must stay empty until it is whole.
-        folder = out.parent if isinstance(settings, RecordSettings) else out
+        asked = {key: value for key, value in schema.values(settings).items() if key not in _MAY_CHANGE}
+        name = hashlib.sha256(json.dumps([asked, chat.about]).encode()).hexdigest()[:16]
+        folder = storage.user_path(settings.out or _DEFAULT_FOLDER)
         self._path = folder / f"replies-{name}-{rank}.jsonl"
         self._of_all_ranks = partial(folder.glob, f"replies-{name}-*.jsonl")
         self._lock = threading.Lock()
@@ -42,6 +44,10 @@ class Journal:
                 exchange = Exchange(**entry["exchange"])
                 if not exchange.cut_off or entry["limit"] == chat.reply_tokens:
                     self._kept[entry["question"]] = exchange
+        if self._kept:
+            _log.warning(
+                "Going on with the %s replies in %s. Delete it to ask anew.", len(self._kept), self._path
+            )
 
     def exchanges(self, questions: Sequence[Question]) -> list[Exchange]:
         keys = list(map(self._key, questions))

@@ -11,9 +11,11 @@ from language_rearrangement import text
 from language_rearrangement.catalogue import SKILLS, STOP
 from language_rearrangement.errors import InputError
 from language_rearrangement.worlds import Frames
+from llarp.common.interface import Interface
 from llarp.config.settings import AgentSettings, EvalSettings
-from llarp.envs.protocol import Action, Interface, interface_of
-from llarp.evaluation.agents import Turn, is_the_benchmarks, name_of, names_on_offer
+from llarp.envs.contract import MOST_STEPS
+from llarp.envs.protocol import Action, interface_of
+from llarp.evaluation.agents import RandomAgent, Turn, is_the_benchmarks, name_of, names_on_offer
 from llarp.evaluation.chat import actions, plans
 from llarp.evaluation.chat.journal import Journal
 from llarp.evaluation.chat.prompts import Prompt
@@ -21,11 +23,10 @@ from llarp.evaluation.chat.protocol import Chat, Question
 
 _RECALLED_SKILLS = 8
 _REQUESTS_ON_THE_BENCHMARK = 4
-_REQUESTS_ELSEWHERE = 64
 _MOST_BLANKS = 4
 """Answers in a row that name no skill."""
 _ALWAYS_COUNTED = "requests", "unanswered", "unparsable", "unknown_skills", "timeouts", "retries"
-_COUNTED_IF_ANY = "cut_off", "prompt_tokens", "reply_tokens"
+_COUNTED_IF_ANY = "random_steps", "cut_off", "prompt_tokens", "reply_tokens"
 
 
 class Feedback(NamedTuple):
@@ -84,7 +85,7 @@ class ZeroShotAgent:
             raise InputError(
                 "llm_feedback is for Language Rearrangement. llm gets any text that env observes."
             )
-        usual = _REQUESTS_ON_THE_BENCHMARK if self._is_the_benchmark else _REQUESTS_ELSEWHERE
+        usual = _REQUESTS_ON_THE_BENCHMARK if self._is_the_benchmark else _MOST_BLANKS * MOST_STEPS
         self.most_requests = settings.requests or usual
         plans_once = self._is_the_benchmark and not (sees or feedback.is_given)
         self._requests = 1 if plans_once else self.most_requests
@@ -121,6 +122,10 @@ class ZeroShotAgent:
             skill = episode.plan.popleft()
             episode.last_name = name_of(skill, names_on_offer(turn.skills, turn.observation, row))
             return skill
+        if self._env.metadata.get("measure") == "return":
+            # An episode that ended here would escape all its costs.
+            self._counts["random_steps"] += 1
+            return RandomAgent(self._env).act(turn._replace(previous_skills={row: None}))[0]
         # Where success needs `stop`, the end of the model's last plan is its claim to be done.
         return STOP if self._has_stop and episode.last_name else None
 

@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image
 
 from language_rearrangement import storage
-from llarp.envs.protocol import Interface
+from llarp.common.interface import Interface
 from llarp.evaluation import animation
 from llarp.evaluation.report.comparison import Method, compare
 from llarp.evaluation.report.published import PAPER

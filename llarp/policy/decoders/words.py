@@ -22,7 +22,7 @@ import torch
 from torch import Tensor, nn
 
 from llarp.common.devices import to_device
-from llarp.policy.decoders.base import Decision, entropy_of
+from llarp.policy.decoders.base import Decision, divergence_of, entropy_of
 from llarp.policy.description import PolicyDescription
 from llarp.policy.layers import output_layer, trunk
 from llarp.policy.layout import Line
@@ -48,6 +48,15 @@ class Spelled(Decision):
 
     def entropy(self) -> Tensor:
         return self.extras["entropy"]
+
+    def divergence(self, other: Decision) -> Tensor:
+        """Summed over each answer's choices, free tokens included, as the entropy is."""
+        total_N = torch.zeros_like(self.values_N)
+        for kind in ("at_forks", "while_reasoning"):
+            if kind in self.extras:
+                by_choice_M = divergence_of(self.extras[kind], other.extras[kind])
+                total_N = total_N.index_add(0, self.extras[f"steps_{kind}"], by_choice_M)
+        return total_N
 
 
 class WordsDecoder(nn.Module):
@@ -114,6 +123,7 @@ class WordsDecoder(nn.Module):
         of_reasoning_N = torch.zeros_like(valued.values_N)
         step_M = to_device(np.array([choice.step for choice in choices], np.int64), device)
         is_free_M = np.array([choice.fork is None for choice in choices], bool)
+        own: dict[str, Tensor] = {}
 
         if forked := [(choice.fork, choice.taken) for choice in choices if choice.fork]:
             place = to_device(np.flatnonzero(~is_free_M), device)
@@ -125,17 +135,20 @@ class WordsDecoder(nn.Module):
             shared_NA = shared_NA.index_add(0, step_M[place], to_device(sharers_MA, device).log())
             log_probabilities_NA = log_probabilities_NA.index_add(0, step_M[place], on_the_way_MA) - shared_NA
             entropy_N = entropy_N.index_add(0, step_M[place], entropy_of(at_forks_MK))
+            own |= {"at_forks": at_forks_MK, "steps_at_forks": step_M[place]}
 
         if is_free_M.any():
             place = to_device(np.flatnonzero(is_free_M), device)
             token_M1 = to_device(np.array([[c.taken] for c in choices if c.fork is None]), device)
-            free_M = self.while_reasoning(hidden_MD.index_select(0, place)).gather(1, token_M1)[:, 0]
+            free_MV = self.while_reasoning(hidden_MD.index_select(0, place))
+            own |= {"while_reasoning": free_MV, "steps_while_reasoning": step_M[place]}
+            free_M = free_MV.gather(1, token_M1)[:, 0]
             of_reasoning_N = of_reasoning_N.index_add(
                 0, step_M[place], self.settings.reasoning_weight * free_M
             )
 
-        own = {"entropy": entropy_N, "of_reasoning": of_reasoning_N, "is_exact": shared_NA == 0}
-        return Spelled(log_probabilities_NA, valued.values_N, **valued.extras, **own)
+        own |= {"entropy": entropy_N, "of_reasoning": of_reasoning_N, "is_exact": shared_NA == 0}
+        return Spelled(log_probabilities_NA, valued.values_N, **{**valued.extras, **own})
 
 
 def _sharers(fork: Fork, taken: int | None) -> np.ndarray:

@@ -13,7 +13,7 @@ from transformers import AutoTokenizer
 from language_rearrangement import SKILLS, InputError
 from language_rearrangement.episodes.families import wordings
 from llarp.config.parsing import train_settings
-from llarp.evaluation.chat import zero_shot
+from llarp.evaluation.chat import prompts as chat_prompts
 from llarp.methods.guided import plan_writer, reader
 from llarp.methods.guided.memory import Skills
 from llarp.methods.guided.plan_writer import PlanWriter
@@ -104,9 +104,13 @@ def test_prompts_hold_training_wordings_only():
             re.fullmatch(re.sub(r"\\{\w+\\}", r"[\\w ]+", re.escape(form)), sentence) for form in forms
         )
 
-    for sentence in (*plan_writer._EXAMPLES, *plan_writer._NAMING_NOTHING, *zero_shot._EXAMPLES):
+    template = chat_prompts._OURS["rearrangement"].read_text()
+    of_words = train_settings(["preset=words"]).policy.preamble
+    examples = re.findall(r"(?i)^(?:- )?task: (.+)", template + of_words, re.M)
+    assert len(examples) == 5
+    for sentence in (*plan_writer._EXAMPLES, *plan_writer._NAMING_NOTHING, *examples):
         assert matches(sentence, "training"), sentence
-    prompts = plan_writer.prompt(BENCHMARK) + zero_shot._RULES + str(zero_shot._EXAMPLES)
+    prompts = plan_writer.prompt(BENCHMARK) + template + of_words
     assert not [
         text for kind in ("descriptions", "needs") for text in wordings()[kind].values() if text in prompts
     ]

@@ -1,0 +1,42 @@
+"""What an environment and a policy must agree on. It is saved with the policy."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class Interface:
+    """What an environment observes and takes, beside its instruction and its skills."""
+
+    cameras: int = 1
+    """With none, `image` is black, and no policy looks at it."""
+    has_text: bool = False
+    vector: int = 0
+    offers_texts: bool = False
+    parts: tuple[int, ...] = ()
+    """Of `MultiDiscrete` actions: how many choices each has."""
+    centre: tuple[float, ...] = ()
+    radius: tuple[float, ...] = ()
+    """Of the bounds of `Box` actions. A number with no bounds has 0 and 1."""
+
+    @property
+    def action_width(self) -> int:
+        """0 if an action is one whole number."""
+        return len(self.parts or self.centre)
+
+    @property
+    def has_skills(self) -> bool:
+        """Whether its actions are one list, which never changes."""
+        return not (self.offers_texts or self.action_width)
+
+    @property
+    def narrowed(self) -> "Interface":
+        """What earlier releases showed a policy of it: one image, and no vector."""
+        return replace(self, cameras=min(self.cameras, 1), vector=0)
+
+    @classmethod
+    def of(cls, fields: Mapping[str, Any]) -> "Interface":
+        """From JSON values."""
+        given: dict[str, Any] = {key: tuple(x) if isinstance(x, list) else x for key, x in fields.items()}
+        return cls(**given)
