@@ -23,6 +23,7 @@ from llarp.models.stock_layers import twin
 from llarp.policy.actor import Actor
 from llarp.policy.decoders.base import Decision
 from llarp.policy.language import Instruction
+from llarp.policy.observing import append_steps
 from llarp.policy.policy import Policy
 from llarp.policy.spans import Spans, Trajectory
 
@@ -143,7 +144,7 @@ class PlainActor(Actor):
             self._start(starting, [observation["instruction"][row] for row in starting], training_seeds)
         with fused_attention(self._real_BT.device):
             features = policy.vision(to_device(observation["image"][rows], self._real_BT.device))
-        self._append(features, observation, previous_skills)
+        append_steps(policy, self.trajectories, features, observation, previous_skills)
 
         spans = Spans.latest([self.trajectories[row] for row in range(self._rows)])
         tokens_BSD = policy.step_tokens(spans.steps)

@@ -99,7 +99,7 @@ def _vision_model(settings: TrainSettings) -> str:
 
     from llarp.models.vision import Vision
     from llarp.models.vlm import Vlm
-    from llarp.policy.parts import vision_output
+    from llarp.policy.backbones import vision_output
 
     if settings.policy.vision == OWN:
         vlm = Vlm(settings.policy.language, None, settings.policy.image_size)

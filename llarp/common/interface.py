@@ -31,6 +31,10 @@ class Interface:
         return not (self.offers_texts or self.action_width)
 
     @property
+    def of_actions(self) -> tuple[object, ...]:
+        return self.offers_texts, self.parts, self.centre, self.radius
+
+    @property
     def narrowed(self) -> "Interface":
         """What earlier releases showed a policy of it: one image, and no vector."""
         return replace(self, cameras=min(self.cameras, 1), vector=0)

@@ -99,9 +99,7 @@ class Dataset:
         wanted = interface_of(env)
         found = interface_with(self._actions, self._sorter)
         skills = [list(skill) for skill in env.metadata["skills"]]
-        has_other_kind = (found.offers_texts, found.parts, found.centre, found.radius) != (
-            wanted.offers_texts, wanted.parts, wanted.centre, wanted.radius
-        )  # fmt: skip
+        has_other_kind = found.of_actions != wanted.of_actions
         if has_other_kind or self._actions.count != len(skills) or self._ours.get("skills", skills) != skills:
             raise InputError(
                 f"the demonstrations in {self.name} have other actions than this environment: "

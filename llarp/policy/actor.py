@@ -3,7 +3,7 @@
 import copy
 import io
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import takewhile
 from typing import Any
 
@@ -19,9 +19,9 @@ from llarp.models.attention import Integers, KVCache
 from llarp.policy.decoders.base import Decision
 from llarp.policy.decoders.words import WordsDecoder
 from llarp.policy.extension import Extension
-from llarp.policy.features import readings
 from llarp.policy.language import Instruction
 from llarp.policy.layout import Line
+from llarp.policy.observing import append_steps, start_features
 from llarp.policy.policy import Policy
 from llarp.policy.spans import Spans, Trajectory
 from llarp.policy.speller import Speller
@@ -73,13 +73,15 @@ class Actor:
         policy = self.policy
         rows = list(previous_skills)
         self.take({row: skill for row, skill in previous_skills.items() if skill is not None})
-        features = self._start_features(observation["image"], previous_skills, frame_since)
+        features = start_features(
+            policy, self.trajectories, observation["image"], previous_skills, frame_since
+        )
         if starting := [row for row in rows if previous_skills[row] is None]:
             texts = [observation["instruction"][row] for row in starting]
             seeds = training_seeds and [training_seeds[row] for row in starting]
             self._begin(starting, texts, policy.language.instructions(texts), seeds)
         renewed = [row for row in rows if self._renew(row, observation["instruction"][row])]
-        spans = self._append(features(), observation, previous_skills)
+        spans = append_steps(policy, self.trajectories, features(), observation, previous_skills)
         if renewed or policy.lstm is not None or not policy.layout.is_plain:
             return self._decide(rows, spans, starting + renewed, scores)
 
@@ -264,105 +266,6 @@ class Actor:
 
     def _restart(self, rows: Sequence[int]) -> None:
         self._cache.restart(rows, [self.trajectories[row].instruction.past_TL2HE for row in rows])
-
-    def _start_features(
-        self, frames: Any, previous_skills: Mapping[int, Action | None], frame_since: Integers | None
-    ) -> Callable[[], Tensor]:
-        vision = self.policy.vision
-        rows = list(previous_skills)
-        slots = [-1] * len(rows)
-        # An encoder that learns gives the same frame other features.
-        repeats = () if frame_since is None or vision.is_tuned else frame_since[rows].tolist()
-        for index, since in enumerate(repeats):
-            if previous_skills[rows[index]] is not None:
-                trajectory = self.trajectories[rows[index]]
-                if 0 <= (step := since - trajectory.forgotten) < len(trajectory.slots):
-                    slots[index] = trajectory.slots[step]
-        slot_N = np.array(slots)
-        if len(new := np.flatnonzero(slot_N < 0)) == len(rows):
-            return vision.start_encoding(frames, rows)
-        stored = self.policy.store.columns["features"]
-        features = stored.index_select(0, to_device(slot_N.clip(0), stored.device))
-        if not len(new):
-            return lambda: features
-        encoded = vision.start_encoding(frames, np.array(rows)[new].tolist())
-        return lambda: features.index_copy_(0, to_device(new, stored.device), encoded())
-
-    def _append(
-        self,
-        features: Tensor,
-        observation: Mapping[str, Any],
-        previous_skills: Mapping[int, Action | None],
-    ) -> Spans:
-        """Add a step to the trajectory of each row of `previous_skills`, and return those steps."""
-        rows = list(previous_skills)
-        device = features.device
-        holding = observation["holding"]
-        has_skills = self.policy.interface.has_skills
-        numbers = [
-            -1 if s is None else int(np.asarray(s)) if has_skills else 0 for s in previous_skills.values()
-        ]
-        trajectories = [self.trajectories[row] for row in rows]
-        for trajectory, slot in zip(trajectories, self.policy.store.claim(len(rows)), strict=True):
-            trajectory.slots.append(slot)
-        for trajectory, row, number in zip(trajectories, rows, numbers, strict=True):
-            if bool(holding[row]) != trajectory.holding:
-                trajectory.holding = bool(holding[row])
-                trajectory.filled_by = number if trajectory.holding and number >= 0 else None
-            if not self.policy.layout.is_plain:
-                trajectory.lines.append(self._line(observation, row))
-        spans = Spans.latest(trajectories)
-        spans.steps.write(
-            {
-                "features": features,
-                "previous_skill": to_device(np.array(numbers, np.int64), device),
-                "holding": to_device(np.array([bool(holding[row]) for row in rows]), device),
-            }
-        )
-        spans.steps.write(self._further_columns(observation, previous_skills))
-        if "action_mask" in observation or "forbidden" in self.policy.store.columns:
-            masks = observation.get("action_mask")
-            allowed_NA = np.ones((len(rows), len(self.policy.skills))) if masks is None else masks[rows]
-            spans.steps.write({"forbidden": to_device(allowed_NA == 0, device)})
-        for extension in self.policy.extensions.values():
-            spans.steps.write(extension.observe(spans))
-        return spans
-
-    def _line(self, observation: Mapping[str, Any], row: int) -> Line:
-        policy = self.policy
-        offered: Sequence[str | None] | None = None
-        if policy.interface.offers_texts:
-            # At an episode's end there may be none.
-            offered = list(observation["offered"][row]) or [""]
-        elif policy.layout.spells and "action_mask" in observation:
-            pairs = zip(policy.layout.names, observation["action_mask"][row], strict=True)
-            offered = [name if is_allowed else None for name, is_allowed in pairs]
-        return policy.layout.line(observation["text"][row] if policy.interface.has_text else "", offered)
-
-    def _further_columns(
-        self, observation: Mapping[str, Any], previous_skills: Mapping[int, Action | None]
-    ) -> dict[str, Tensor]:
-        """What only some environments and encoders have."""
-        policy = self.policy
-        interface = policy.interface
-        device = policy.verbs_AV.device
-        rows = list(previous_skills)
-        columns = {}
-        others = [observation["more_images"][:, camera] for camera in range(interface.cameras - 1)]
-        if others:
-            columns["more_features"] = torch.stack([policy.vision.encode(f, rows) for f in others], dim=1)
-        if policy.vision.is_tuned:
-            by_camera = [frames[rows] for frames in (observation["image"], *others)]
-            columns["frames"] = to_device(np.stack(by_camera, axis=1), device)
-        if interface.vector:
-            columns[readings.VECTOR] = to_device(observation["vector"][rows].astype(np.float32), device)
-        if width := interface.action_width:
-            actions = [[0] * width if action is None else action for action in previous_skills.values()]
-            columns[readings.PREVIOUS_ACTION] = to_device(np.array(actions, np.float32), device)
-        if interface.has_text and not policy.layout.shows_text:
-            read = policy.language.instructions([observation["text"][row] or "." for row in rows])
-            columns[readings.TEXT_SUMMARY] = torch.stack([text.pooled_D for text in read])
-        return columns
 
 
 def _check_storable(name: str, array: object) -> None:

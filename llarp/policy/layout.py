@@ -107,17 +107,28 @@ class Layout:
         # Someone else may have taken a forbidden skill, which has no spelling.
         return [*self.before_skill(line), *(self.spellings(line).tokens[line.skill] or self._ending)]
 
-    def answer_to_last_fork(self, line: Line) -> list[int]:
-        """As much of it as any choice depends on."""
-        if not self.spells or line.skill is None:
-            return []
-        forks = self.spellings(line).forks_of[line.skill]
-        return [*self.before_skill(line), *(forks[-1].beginning if forks else ())]
-
     def tokens(self, lines: Sequence[Line]) -> list[int]:
         """Up to where the last is decided."""
         answered = [token for line in lines[:-1] for token in line.seen + self.answer(line)]
         return answered + lines[-1].seen
+
+    def for_learning(
+        self, episodes: Sequence[Sequence[Line]], starts: Sequence[int]
+    ) -> tuple[list[list[int]], list[int]]:
+        """Each episode's tokens, and where among them all each step from its start on is decided."""
+        rows = []
+        decided_at = []
+        packed = 0
+        for lines, start in zip(episodes, starts, strict=True):
+            tokens: list[int] = []
+            for step, line in enumerate(lines):
+                tokens += line.seen
+                if step >= start:
+                    decided_at.append(packed + len(tokens) - 1)
+                tokens += self.answer(line) if step < len(lines) - 1 else self._to_last_fork(line)
+            rows.append(tokens)
+            packed += len(tokens)
+        return rows, decided_at
 
     def embedded(self, rows: Sequence[Sequence[int]], soft_CD: Tensor | None = None) -> Tensor:
         """ND, with the rows end to end."""
@@ -144,6 +155,13 @@ class Layout:
             within_3N = np.stack([0 * place_N, *np.divmod(place_N, side)]) - place_N
             shifts.append(frames_N * (side - side**2) + within_3N)
         return np.concatenate(shifts, axis=1)
+
+    def _to_last_fork(self, line: Line) -> list[int]:
+        """As much of its answer as any choice depends on."""
+        if not self.spells or line.skill is None:
+            return []
+        forks = self.spellings(line).forks_of[line.skill]
+        return [*self.before_skill(line), *(forks[-1].beginning if forks else ())]
 
     def _piece(self, piece: str) -> list[int] | None:
         """None stands for the step's text."""

@@ -35,6 +35,7 @@ from llarp.models.encoders import split_stage
 from llarp.models.identity import KEYS, Identity, check_same, identify
 from llarp.models.settings import OWN
 from llarp.policy import parts
+from llarp.policy.backbones import describe
 from llarp.policy.decoders.base import Decision
 from llarp.policy.decoders.words import WordsDecoder
 from llarp.policy.description import Skill
@@ -81,7 +82,7 @@ class Policy(nn.Module):
         self.store = StepStore()
 
         self.interface = interface or Interface()
-        described = parts.describe(settings, skills, self.interface, device, precision, shard_over, backbones)
+        described = describe(settings, skills, self.interface, device, precision, shard_over, backbones)
         self.digests = described.backbones.digests
         """Of its local backbones, as they were when it was built."""
         self.revisions = described.backbones.revisions
@@ -91,7 +92,7 @@ class Policy(nn.Module):
         self._as_given = {
             k: x for k, x in vars(settings.completed()).items() if x != getattr(self.settings, k)
         }
-        """What differs from that. It is saved, so that a run resumes under the settings that it began with."""
+        """What differs from that. It is saved, so that a run resumes under its first settings."""
         self.skills = described.skills
         self.register_buffer("verbs_AV", described.verbs_AV, persistent=False)
         self.vision = described.vision
@@ -253,19 +254,8 @@ class Policy(nn.Module):
     def _decide_among_words(self, tokens_CSD: Tensor, spans: Spans) -> Decision:
         """Likewise one packed pass, which also gives the hidden states before the answers' choices."""
         layout = self.layout
-        rows: list[list[int]] = []
-        decided_at = []
-        packed = 0
-        for trajectory, start, stop in zip(spans.trajectories, spans.start_B, spans.stop_B, strict=True):
-            tokens: list[int] = []
-            for step, line in enumerate(trajectory.lines[:stop]):
-                tokens += line.seen
-                if step >= start:
-                    decided_at.append(packed + len(tokens) - 1)
-                tokens += layout.answer(line) if step < stop - 1 else layout.answer_to_last_fork(line)
-            rows.append(tokens)
-            packed += len(tokens)
-
+        episodes = [t.lines[:stop] for t, stop in zip(spans.trajectories, spans.stop_B, strict=True)]
+        rows, decided_at = layout.for_learning(episodes, spans.start_B.tolist())
         lines = spans.lines
         choices = self.head.choices(lines) if isinstance(self.head, WordsDecoder) else []
         wanted = decided_at + [decided_at[choice.step] + choice.offset for choice in choices]

@@ -104,13 +104,15 @@ def _fitted(saved: saved_policy.SavedPolicy, policy: Policy, console: Console) -
     """For another task. A weight that belongs to an action means nothing there, even if its shape fits."""
     old = saved.weights()
     new = policy.trained_parameters()
-    unobserving = {"cameras": 0, "has_text": False, "vector": 0}
-    actions = [(x.skills, dataclasses.replace(x.interface, **unobserving)) for x in (saved, policy)]  # type: ignore[arg-type]
+    has_same_actions = (saved.skills, saved.interface.of_actions) == (
+        policy.skills,
+        policy.interface.of_actions,
+    )
     kept = {
         name: old[name]
         for name, weight in new.items()
         if name in old and old[name].shape == weight.shape
-        if actions[0] == actions[1] or name.startswith(_FOR_ANY_ACTIONS)
+        if has_same_actions or name.startswith(_FOR_ANY_ACTIONS)
     }
     anew = dict.fromkeys(re.sub(r"^((step_\w+\.)?\w+).*", r"\1", name) for name in new if name not in kept)
     if not kept:

@@ -68,7 +68,7 @@ class NoLists(TorchFunctionMode):
 
 @contextmanager
 def on_meta():
-    with patch("llarp.policy.parts.choose_device", return_value=torch.device("meta")):
+    with patch("llarp.policy.backbones.choose_device", return_value=torch.device("meta")):
         yield
 
 

@@ -1,4 +1,4 @@
-# llarp with a 1.7B model, for two cores and 9 GB of memory
+# llarp with a 1.7B model, for two cores and 11 GB of memory
 preset: llarp
 policy:
   language: HuggingFaceTB/SmolLM2-1.7B-Instruct

@@ -36,6 +36,7 @@ ppo:
   num_envs: 16
   rollout_steps: 12
   minibatches: 4
+  micro_batch_tokens: 1024
   lora_learning_rate: 5.0e-4
   entropy_weight: 0.003
   verb_entropy_weight: 0
