@@ -40,13 +40,7 @@ def run(settings: RecordSettings, console: Console) -> None:
         raise InputError(f"{out / 'data'} is taken. Give a new folder for the dataset.")
     import_minari()
     spec = spec_for(settings)
-    settings = dataclasses.replace(
-        settings,
-        env=spec.env,
-        env_kwargs=spec.env_kwargs,
-        require_stop=spec.require_stop,
-        measure=spec.measure,
-    )
+    settings = spec.completing(settings)
     storage.make_folder(out)
     # A recording that is cut short leaves nothing that could pass for a dataset.
     partial = storage.partial_of(out / "data")

@@ -1,6 +1,5 @@
 """One evaluation, from the choice of episodes to the files that it writes."""
 
-import dataclasses
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -43,13 +42,7 @@ def evaluate(
 
     `keeps_earlier` is for an `out` that the user has not named: another evaluation there is set aside.
     """
-    settings = dataclasses.replace(
-        settings,
-        env=spec.env,
-        env_kwargs=spec.env_kwargs,
-        require_stop=spec.require_stop,
-        measure=spec.measure,
-    )
+    settings = spec.completing(settings)
     with closing(world.borrowed() if world else make_world(settings)) as world:
         source = source or source_for(settings, world, examined(settings, console))
         return _evaluate(settings, ranks, console, spec, world, source, keeps_earlier)

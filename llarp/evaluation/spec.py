@@ -1,8 +1,9 @@
 """What the evaluator must know of an agent: what it needs to play, and what must be said of its results."""
 
+import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from rich.console import Console
 
@@ -11,6 +12,7 @@ from llarp.evaluation.agents import Agent
 
 _UNSEEN_IMAGE_SIZE = 16
 _EB_IMAGE_SIZE = 500
+_Settings = TypeVar("_Settings", bound=EvalSettings)
 
 
 class AgentSpec(ABC):
@@ -31,6 +33,16 @@ class AgentSpec(ABC):
         """Of the frames that reach it."""
         self.is_blind = False
         """It gets black ones."""
+
+    def completing(self, settings: _Settings) -> _Settings:
+        """With what a policy brings from its training."""
+        return dataclasses.replace(
+            settings,
+            env=self.env,
+            env_kwargs=self.env_kwargs,
+            require_stop=self.require_stop,
+            measure=self.measure,
+        )
 
     def finish(self) -> None:  # noqa: B027
         """Called once its results are safe on the disk."""
