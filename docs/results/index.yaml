@@ -15,6 +15,52 @@ headline:
   - name: '`llarp` in the built-in world'
     folders: llarp-?
     command: llarp eval policy=runs/llarp-0
+ablations:
+  splits:
+  - mean of the five
+  - train
+  - spatial_relationships
+  - irrelevant_text
+  - multiple_rearrangements
+  - multiple_objects
+  - conditional_instructions
+  # Each is: llarp train SETTINGS run.eval_episodes=0 run.dir=RUN; llarp eval policy=RUN world=habitat episodes=data/datasets
+  rows:
+  - name: '`llarp`'
+    folders: llarp-in-habitat-0
+  - name: without trust
+    folders: without-trust
+    settings: policy.trust=false
+  - name: without the visual token
+    folders: without-token
+    settings: policy.adapter=none
+  - name: with a 1.7B model (`llarp_long`)
+    folders: llarp_long-in-habitat
+    settings: preset=llarp_long
+  - name: '**Blind**'
+    folders: llarp_blind-in-habitat-0
+    settings: policy.blind=true
+  - name: and without whereabouts
+    folders: without-whereabouts
+    settings: policy.blind=true policy.whereabouts=false
+  - name: and without validity
+    folders: without-validity
+    settings: policy.blind=true policy.validity=false
+  - name: and without validity or history
+    folders: without-history
+    settings: policy.blind=true policy.validity=false policy.history=false
+  - name: and without the reply
+    folders: without-reply
+    settings: policy.blind=true policy.replies=false
+  - name: and without the examples
+    folders: without-preamble
+    settings: policy.blind=true policy.preamble=null
+  - name: and with the flat decoder
+    folders: without-flat
+    settings: policy.blind=true policy.head=flat
+  - name: and with an LSTM (`tied_lstm_llama`)
+    folders: without-lstm
+    settings: preset=tied_lstm_llama policy.blind=true
 harder:
   splits:
   - train
@@ -27,6 +73,13 @@ harder:
   - name: '`llarp_habitat`, blind'
     folders: llarp_habitat_harder_blind
     command: the same, with policy.blind=true
+  - name: '`llarp_habitat`, trained further'
+    folders: llarp_habitat_harder_more
+    command: llarp train preset=llarp_habitat run.start_from=runs/hh task.require_stop=true task.forgiven=5 run.total_steps=18000
+      habitat.workers=1 run.eval_episodes=0 run.dir=runs/hh_more; llarp eval policy=runs/hh_more world=habitat splits=[train] count=500
+  - name: '`llarp_habitat`, blind, trained further'
+    folders: llarp_habitat_harder_blind_more
+    command: the same, from the blind policy
 harder_builtin:
   splits:
   - train
@@ -64,6 +117,42 @@ flat:
   - name: '`random`'
     folders: random
     command: llarp eval policy=random
+words:
+  splits:
+  - train
+  rows:
+  - name: '`words`, from reward'
+    folders: words_move
+    command: llarp train preset=words task.families=[move] run.total_steps=4000 run.eval_episodes=0 ppo.micro_batch_tokens=4096;
+      llarp episodes splits=[train] count=1100 format=jsonl out=train.jsonl; grep '"family":.\?"move"' train.jsonl > move200.jsonl;
+      llarp eval policy=runs/words episodes=move200.jsonl
+shown:
+  splits:
+  - total
+  - train
+  rows:
+  - name: '`words`, imitation and then PPO'
+    folders: words_shown
+    command: llarp record policy=runs/llarp-0 count=500 only_successes=true out=sets/llarp-v0; llarp train preset=words
+      run.demonstrations=sets/llarp-v0 run.imitation_steps=3000 run.total_steps=5000 run.eval_episodes=0 ppo.micro_batch_tokens=4096;
+      llarp eval policy=runs/words count=20
+  - name: '`llarp_mlp`, imitation and then PPO'
+    folders: flat_shown
+    command: llarp train preset=llarp_mlp run.demonstrations=sets/llarp-v0 run.imitation_steps=30000 run.total_steps=60000
+      run.eval_episodes=0; llarp eval policy=runs/llarp_mlp count=20
+vlm:
+  splits:
+  - BabyAI-GoToObj-v0
+  rows:
+  - name: '`vlm`'
+    folders: vlm
+    command: llarp train preset=vlm
+  - name: '`vlm`, with a random connector'
+    folders: vlm_random
+    command: llarp train preset=vlm policy.random_connector=true
+  - name: '`vlm`, blind'
+    folders: vlm_blind
+    command: llarp train preset=vlm policy.blind=true
 babyai:
   splits:
   - BabyAI-GoToLocal-v0

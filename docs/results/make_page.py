@@ -38,7 +38,13 @@ def compared(row: dict[str, Any]) -> dict[str, Any]:
     return method | {"steps": f"{steps / 1000:,.0f}k" if steps else ""}
 
 
+def mean_of_five(method: dict[str, Any]) -> str:
+    return f"{fmean(100 * method['scores'][split]['success'] for split in FIVE):.1f}"
+
+
 def success(method: dict[str, Any], split: str) -> str:
+    if split == "mean of the five":
+        return mean_of_five(method)
     if split not in method["scores"]:
         return ""
     score = method["scores"][split]
@@ -49,6 +55,8 @@ def success(method: dict[str, Any], split: str) -> str:
 
 def efficiency(method: dict[str, Any]) -> str:
     scores = method["scores"]
+    if "train" not in scores and len(scores) > 1:
+        return ""
     return f"{scores.get('train', next(iter(scores.values())))['efficiency']:.2f}"
 
 
@@ -58,9 +66,8 @@ def by_split(methods: list[dict[str, Any]]) -> str:
         [split.replace("_", " "), *(success(method, split) for method in methods), str(PAPER["LLaRP"][split])]
         for split in (*SPLITS, "total")
     ]
-    of_five = (fmean(100 * method["scores"][split]["success"] for split in FIVE) for method in methods)
     of_paper = fmean(PAPER["LLaRP"][split] for split in FIVE)
-    rows.append(["mean of the five", *(f"{mean:.1f}" for mean in (*of_five, of_paper))])
+    rows.append(["mean of the five", *map(mean_of_five, methods), f"{of_paper:.1f}"])
     rows.append(["efficiency on `train`", *map(efficiency, methods), PAPER_EFFICIENCY])
     rows.append(["seeds", *(str(method["seeds"]) for method in methods), ""])
     return markdown_table(["Split", *(method["name"] for method in methods), "Paper: 7B, in Habitat"], rows)

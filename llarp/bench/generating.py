@@ -4,7 +4,7 @@ Each step is a prompt of its own, with the preamble, the instruction and the epi
 to act, and once more to learn. Shapes: N steps, T tokens, D model width.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,8 @@ from llarp.policy.decoders.base import Decision
 from llarp.policy.decoders.words import WordsDecoder
 from llarp.policy.policy import Policy
 from llarp.policy.spans import Spans, Trajectory
+from llarp.rl.ppo import PPO
+from llarp.rl.rollout import Segment
 
 
 class RereadingPolicy(Policy):
@@ -70,8 +72,18 @@ class RereadingPolicy(Policy):
         return self.head.spelled(valued, lines, choices, before_choices)
 
     def tokens_to_replay(self, trajectory: Trajectory, steps: int) -> tuple[int, int]:
-        one = len(self.language.preamble_tokens) + sum(super().tokens_to_replay(trajectory, steps))
-        return 0, steps * one
+        return 0, len(self.language.preamble_tokens) + sum(super().tokens_to_replay(trajectory, steps))
+
+
+class StepwisePPO(PPO):
+    def _micro_batches(self, minibatch: Sequence[Segment]) -> Iterator[list[Segment]]:
+        """Of single steps, since all the prompts of one long episode would not fit in memory."""
+        steps = [
+            Segment(s.trajectory, s.start + n, s.row, s.time + n, 1)
+            for s in minibatch
+            for n in range(s.length)
+        ]
+        return super()._micro_batches(steps)
 
 
 class GeneratingActor(Actor):

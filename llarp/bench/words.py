@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from language_rearrangement import SKILLS, Episode, InputError, training_episodes
-from llarp.bench.generating import GeneratingActor, RereadingPolicy
+from llarp.bench.generating import GeneratingActor, RereadingPolicy, StepwisePPO
 from llarp.bench.scripted import Scripted
 from llarp.bench.training import NEVER, MakeEnvs
 from llarp.common.ranks import Ranks
@@ -55,6 +55,8 @@ def _race(
             scripted = [Scripted(env, follows_planner, steps) for env in envs]
             learners[name] = Learner(settings, policy, scripted, Ranks(), actor)
             learners[name].begin()
+        plain = learners["generate"]
+        plain.objective = StepwisePPO(plain.policy, settings.ppo, Ranks())
         for _ in range(settings.repeats):
             for learner in learners.values():
                 learner.iterate()
