@@ -15,7 +15,7 @@ EXAMPLES = [
 KNOWN = {key for command in COMMANDS.values() for key in schema.values(command.parse([]))}
 # Sections of settings, a file, and what a plug-in is given.
 OTHER_NAMES = {key.rpartition(".")[0] for key in KNOWN} | {"memory.sqlite"}
-OTHER_NAMES |= {"policy.settings", "policy.skills", "policy.verbs_AV"}
+OTHER_NAMES |= {"policy.interface", "policy.settings", "policy.skills", "policy.verbs_AV"}
 
 
 def test_the_python_examples_run(llarp):

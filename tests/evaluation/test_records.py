@@ -214,7 +214,7 @@ def test_a_curve_is_the_policys_own_rate_from_its_first_point(tmp_path, imitated
     # Each of four ranks has 64 of the environments.
     (tmp_path / "config.yaml").write_text(yaml.safe_dump({"ppo": {"num_envs": 64, "rollout_steps": 4}}))
     (tmp_path / "metrics.jsonl").write_text("".join(json.dumps(u) + "\n" for u in updates) + '{"ste')
-    steps, shares = np.array(run_around(tmp_path).learning_curve()).T
+    steps, shares = np.array(run_around(tmp_path).learning_curve("success")).T
     assert shares == pytest.approx(0.3, abs=0.1)
     assert (len(steps) > 3, steps[-1]) == (True, updates[-1]["steps"])
 
