@@ -166,3 +166,13 @@ babyai:
   - name: random play
     folders: random-local
     command: llarp eval policy=random env=BabyAI-GoToLocal-v0 count=500
+levels:
+  splits:
+  - BabyAI-GoToObj-v0
+  - BabyAI-GoToRedBall-v0
+  - BabyAI-GoToLocal-v0
+  rows:
+  - name: '`llarp_babyai`, on all three'
+    folders: three_levels
+    command: OMP_NUM_THREADS=2 llarp train preset=llarp_babyai env=[BabyAI-GoToObj-v0,BabyAI-GoToRedBall-v0,BabyAI-GoToLocal-v0]
+      run.total_steps=40000 run.eval_episodes=100
