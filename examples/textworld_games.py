@@ -48,4 +48,4 @@ class Games(gymnasium.Env):
         self.game = None
 
 
-gymnasium.register("TextWorld-v0", Games, max_episode_steps=30)
+gymnasium.register("TextWorld-v0", Games, max_episode_steps=50)

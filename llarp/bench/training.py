@@ -17,6 +17,7 @@ from llarp.bench.scripted import Scripted
 from llarp.common.ranks import Ranks
 from llarp.config.settings import BenchSettings, TaskSettings, TrainSettings
 from llarp.envs.protocol import Env
+from llarp.models.settings import OWN
 from llarp.policy.actor import Actor
 from llarp.policy.policy import Policy
 from llarp.training.learner import Learner
@@ -35,7 +36,7 @@ def compare(settings: BenchSettings, make_envs: MakeEnvs) -> dict[str, Any]:
     settings = dataclasses.replace(settings, task=TaskSettings(patience=None), policy=unread)
     if settings.policy.core != "transformer" or settings.env or settings.run.imitation_steps:
         raise InputError("the benchmark compares PPO on transformer policies, on Language Rearrangement.")
-    if settings.policy.head == "words" or settings.policy.vision == "own" or settings.policy.step_prompt:
+    if settings.policy.head == "words" or settings.policy.vision == OWN or settings.policy.step_prompt:
         raise InputError("the reference implementation has no words among its steps. Run: llarp bench words")
     skills = [(skill.verb, skill.argument) for skill in SKILLS]
     policies = {}

@@ -13,6 +13,7 @@ from llarp.bench.scripted import Scripted
 from llarp.bench.training import NEVER, MakeEnvs
 from llarp.common.ranks import Ranks
 from llarp.config.settings import BenchSettings, TaskSettings
+from llarp.models.settings import OWN
 from llarp.policy.actor import Actor
 from llarp.policy.policy import Policy
 from llarp.training.learner import Learner
@@ -23,7 +24,7 @@ _POOL = 1000
 def compare(settings: BenchSettings, make_envs: MakeEnvs) -> dict[str, Any]:
     """Steps a second of each contestant, in episodes of 32 steps and in the planner's."""
     policy = settings.policy
-    if policy.head != "words" or policy.vision == "own" or policy.words.reasoning_tokens or settings.env:
+    if policy.head != "words" or policy.vision == OWN or policy.words.reasoning_tokens or settings.env:
         raise InputError(
             "this benchmark is for policy.head=words with no reasoning, VLM or env, as in preset=words."
         )

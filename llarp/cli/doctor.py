@@ -18,8 +18,9 @@ from language_rearrangement.storage import user_path
 from language_rearrangement.worlds import World
 from language_rearrangement.worlds.habitat import WorkerError, installation
 from language_rearrangement.worlds.habitat.export import export_apartments
+from llarp.common.interface import Interface
 from llarp.config.settings import DownloadSettings, TrainSettings
-from llarp.envs.contract import examine
+from llarp.envs.contract import examine, together
 from llarp.envs.making import names_in
 from llarp.envs.rearrangement import make_world
 from llarp.models.settings import OWN
@@ -34,6 +35,7 @@ def run(settings: TrainSettings, console: Console) -> int:
         ("Language model", _language_model, True),
         ("Vision model", _vision_model, True),
         ("Episodes", _episodes, True),
+        ("Memory", _memory, True),
         ("Habitat's interpreter", _habitat_python, in_habitat),
         ("Habitat's rendering (EGL)", _habitat_rendering, in_habitat),
         ("Habitat's assets", _habitat_assets, in_habitat),
@@ -110,17 +112,23 @@ def _vision_model(settings: TrainSettings) -> str:
 
 def _episodes(settings: TrainSettings) -> str:
     if settings.env:
-        return (
-            " ".join(
-                note for name in names_in(settings.env) for note in examine(name, settings.env_kwargs).notes
-            )
-            or settings.env
-        )
+        findings = together([examine(name, settings.env_kwargs) for name in names_in(settings.env)])
+        return " ".join(findings.notes) or settings.env
     if settings.episodes and not user_path(settings.episodes).exists():
         raise InputError(
             f"there is no {settings.episodes}. Give episodes=FILE, or episodes=null to generate them."
         )
     return settings.episodes or "generated"
+
+
+def _memory(settings: TrainSettings) -> str:
+    from llarp.models.identity import identify
+    from llarp.training import footprint
+
+    interface = examine(names_in(settings.env)[0], settings.env_kwargs).interface if settings.env else None
+    return (
+        f"a rank takes {footprint.check_fits(settings, interface or Interface(), identify(settings.policy))}"
+    )
 
 
 def _habitat_python(settings: TrainSettings) -> str:

@@ -48,15 +48,25 @@ def choose_reading_dtype(precision: str, device: torch.device) -> torch.dtype:
     return torch.bfloat16 if native else choose_dtype(precision, device)
 
 
-def described(device: torch.device, dtype: torch.dtype) -> dict[str, str]:
+def precision_of(dtype: torch.dtype) -> str:
+    return "bf16" if dtype == torch.bfloat16 else "fp32"
+
+
+def described(device: torch.device, precision: str) -> dict[str, str]:
     """For a record of results, which differ a little from one device or precision to another."""
     cpu = torch.cpu.get_capabilities().get("cpu_name", platform.machine())
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else cpu
-    return {"device": f"{device.type} ({name})", "precision": "bf16" if dtype == torch.bfloat16 else "fp32"}
+    return {"device": f"{device.type} ({name})", "precision": precision}
 
 
 def cpu_has_bf16() -> bool:
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+def prefers_int8(precision: str, device: torch.device) -> bool:
+    """Whether 8 bits are the fastest for such a model."""
+    has_int8 = torch.backends.mkldnn.is_available() and torch.cpu.get_capabilities().get("avx512_vnni")
+    return precision == "auto" and device.type == "cpu" and bool(has_int8) and not cpu_has_bf16()
 
 
 def fused_attention(device: torch.device) -> AbstractContextManager[object]:

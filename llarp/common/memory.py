@@ -1,5 +1,6 @@
 """Sizes that cannot fit are refused before the system would kill the process for them."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -7,10 +8,23 @@ import psutil
 
 from language_rearrangement.errors import InputError, RunError
 
+_GIVEN_MB = "LLARP_MEMORY_MB"
+
+
+def machine_bytes() -> int:
+    """Its memory and swap, unless the user says how much a container or a job has."""
+    given = os.environ.get(_GIVEN_MB)
+    if not given:
+        return int(psutil.virtual_memory().total + psutil.swap_memory().total)
+    if not given.isdecimal():
+        raise InputError(f"{_GIVEN_MB} must be a whole number of megabytes, not {given!r}.")
+    return int(given) << 20
+
 
 def check_fits(size: float, what: str, remedy: str) -> None:
     """`size` is the least that `what` takes, in bytes."""
-    if size > (total := psutil.virtual_memory().total + psutil.swap_memory().total):
+    total = machine_bytes()
+    if size > total:
         raise InputError(
             f"{what} would take at least {size / 2**30:,.0f} GiB of memory, and this machine has "
             f"{total / 2**30:,.0f}. {remedy}"

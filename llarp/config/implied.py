@@ -22,6 +22,7 @@ _WITH_OWN_VISION: Flat = {
     "policy.validity": False,
     "policy.relevance": False,
     "policy.trust": False,
+    "policy.background": False,
 }
 _USUAL_LORA_RANK = 8
 

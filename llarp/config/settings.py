@@ -211,9 +211,7 @@ class RecordSettings(EvalSettings):
     image_size: int = setting(
         160, "side of the frames, for an agent that has none of its own", least=16, most=2048
     )
-    jpeg: bool = setting(
-        False, "store frames as JPEG, which is a tenth of the size and changes them a little"
-    )
+    jpeg: bool = setting(False, "store frames as JPEG, which is smaller and changes them a little")
     only_successes: bool = setting(False, "leave out the episodes that fail")
 
 

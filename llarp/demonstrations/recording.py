@@ -13,7 +13,7 @@ from gymnasium import spaces
 from llarp.demonstrations.dataset import FORMAT_VERSION, OURS, digest_of, import_minari
 from llarp.envs.actions import Actions
 from llarp.envs.observations import MASK
-from llarp.envs.protocol import Array, Info, Observation, interface_of
+from llarp.envs.protocol import Array, Info, Observation, has_success, interface_of
 
 _TEXT = spaces.Text(1_000_000, min_length=0, charset=string.printable)
 
@@ -113,6 +113,5 @@ class Recorder:
         seen.setdefault("offered", ())
         # HDF5 cannot store a null character.
         seen |= {key: text.replace("\0", "\ufffd") for key, text in seen.items() if isinstance(text, str)}
-        has_success = self._env.metadata.get("measure") != "return"
-        told = {"valid": bool(info["valid"][row]), "success": has_success and bool(info["success"][row])}
+        told = {"valid": bool(info["valid"][row]), "success": has_success(self._env) and bool(info["success"][row])}
         self._steps.setdefault(int(info["episode_number"][row]), []).append(seen | told | outcome)

@@ -35,6 +35,11 @@ def interface_of(env: "Env") -> Interface:
     return interface
 
 
+def has_success(env: "Env") -> bool:
+    """Otherwise it is scored by its return."""
+    return bool(env.metadata.get("measure") != "return")
+
+
 class Env(Protocol):
     """A row that has ended restarts on its next step, which ignores its skill."""
 

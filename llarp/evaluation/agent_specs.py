@@ -146,7 +146,7 @@ class _Learned(AgentSpec):
             "learned_from": " and ".join(signal for signal, steps in signals.items() if steps) or None,
             "training": history,
             "greedy": self._greedy,
-            **described(self._policy.verbs_AV.device, self._policy.language.dtype),
+            **described(self._policy.verbs_AV.device, self._policy.language.precision),
             "curve": run.learning_curve(measure) if is_latest else None,
             "settings": run.method_settings(
                 dataclasses.asdict(self._policy.settings),
@@ -186,15 +186,18 @@ class _Outside(AgentSpec):
         answer = self._act(turn)
         interface = interface_of(self._env)
         counts = [len(names_on_offer(turn.skills, turn.observation, row)) for row in turn.previous_skills]
-        with suppress(TypeError, ValueError):
-            pairs = zip(answer.tolist() if hasattr(answer, "tolist") else answer, counts, strict=True)
-            return [checked_action(action, interface, count) for action, count in pairs]
+        actions = answer.tolist() if hasattr(answer, "tolist") else answer
+        # A dictionary would give its keys, and a set has no order.
+        if isinstance(actions, Sequence):
+            with suppress(TypeError, ValueError):
+                pairs = zip(actions, counts, strict=True)
+                return [checked_action(action, interface, count) for action, count in pairs]
         kind = (
             f"{interface.action_width} numbers" if interface.action_width else f"a number below {min(counts)}"
         )
         raise InputError(
-            f"{self.name} must return {kind} for each of the {len(counts)} rows in turn.previous_skills, and "
-            f"returned {answer!r:.200}."
+            f"{self.name} must return a list with {kind} for each of the {len(counts)} rows in "
+            f"turn.previous_skills, and returned {answer!r:.200}."
         )
 
     def describe(self, measure: str) -> dict[str, Any]:

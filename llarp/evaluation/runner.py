@@ -10,7 +10,7 @@ from language_rearrangement import MAX_STEPS, Episode
 from language_rearrangement.goal_text import goal_in_words, subgoals_in_words
 from language_rearrangement.task import Task
 from llarp.envs.gymnasium_batch import Trial
-from llarp.envs.protocol import Action, Env, Observation, interface_of
+from llarp.envs.protocol import Action, Env, Observation, has_success, interface_of
 from llarp.evaluation.agents import Agent, Turn, as_batch, name_of, names_on_offer, skill_names
 from llarp.evaluation.causes import NO_PLAN, cause_of_failure
 from llarp.evaluation.progress import progress_of
@@ -56,7 +56,6 @@ def play(agent: Agent, env: Env, episodes: Sequence[Case]) -> Iterator[tuple[int
     left = len(episodes)
     names = skill_names(env)
     usual_limit = env.metadata["max_episode_steps"]
-    has_success = env.metadata.get("measure") != "return"
     while left:
         for row, number in enumerate(info["episode_number"].tolist()):
             # Past the last episode the environment starts over, and those rows idle.
@@ -92,12 +91,12 @@ def play(agent: Agent, env: Env, episodes: Sequence[Case]) -> Iterator[tuple[int
             played.rewards.append(float(rewards[row]))
             if ended[row]:
                 played.texts += observation["text"][row : row + 1] if "text" in observation else ()
-                played.success = has_success and bool(info["success"][row])
+                played.success = has_success(env) and bool(info["success"][row])
                 task = _note_task(played, env, row)
                 played.plan = (
                     agent.plan(row) if hasattr(agent, "choices") and hasattr(agent, "plan") else None
                 )
-                if has_success and not played.success:
+                if has_success(env) and not played.success:
                     played.cause = cause_of_failure(played.names, truncated[row], task)
                 left -= 1
                 yield int(info["episode_number"][row]), playing.pop(row)

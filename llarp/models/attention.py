@@ -302,6 +302,9 @@ def _mix(
     queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, softcap: float | None
 ) -> tuple[Tensor, Tensor]:
     """Attention by plain products. It also returns the logarithm of each softmax's denominator."""
+    learns = queries.requires_grad or keys.requires_grad or values.requires_grad
+    if queries.is_cpu and not learns and softcap is None and not torch.compiler.is_compiling():
+        return _mix_in_blocks(queries, keys, values, mask)
     scores = queries @ keys.mT
     if softcap is not None:
         scores = softcap * (scores / softcap).tanh()
@@ -311,3 +314,15 @@ def _mix(
     weights = (scores - most).exp()
     total = weights.sum(dim=-1, keepdim=True)
     return weights @ values / total, most + total.log()
+
+
+def _mix_in_blocks(
+    queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """The CPU's fused kernel gives that logarithm too, but no gradient for it."""
+    batched = (x.view(-1, *x.shape[-3:]) for x in (queries, keys, values))
+    mixed, log_total = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(
+        *batched, attn_mask=None if mask is None else mask.float(), scale=1.0
+    )
+    rows = queries.shape[:-1]
+    return mixed.reshape(*rows, -1), log_total.reshape(*rows, 1)

@@ -44,14 +44,14 @@ class Backbone:
         self.depth: int = config.num_hidden_layers
         self.most_tokens, self._is_limit_hard = _context(config)
         self._logit_cap: float | None = getattr(config, "final_logit_softcapping", None)
-        is_fused = fused and _is_plain_llama(self.model)
+        is_fused = fused and is_plain_llama(self.model)
         self._layers = FusedLlama(self.model) if is_fused else StockLayers(self.model)
 
     @classmethod
     def checked(cls, model: Any, name: str, fused: bool = True) -> "Backbone":
         """Refuses a model that would compute something else here than in transformers."""
         decoder = model.get_decoder()
-        if not _is_plain_llama(decoder) or not getattr(decoder.config, "is_causal", True):
+        if not is_plain_llama(decoder) or not getattr(decoder.config, "is_causal", True):
             try:
                 cause = None if _equals_stock(model) else "its outputs would differ from transformers' own"
             except Exception as error:  # An architecture that does not fit can fail in any way.
@@ -231,7 +231,7 @@ def compile_decoding(step: Callable[..., Tensor], fullgraph: bool) -> Callable[.
     return torch.compile(step, mode="reduce-overhead", fullgraph=fullgraph, dynamic=False)
 
 
-def _is_plain_llama(decoder: Any) -> bool:
+def is_plain_llama(decoder: Any) -> bool:
     """A quantised layer computes with more than the weight and the bias that the fast path would take."""
     return type(decoder) is LlamaModel and not getattr(decoder.config, "quantization_config", None)
 

@@ -15,14 +15,14 @@ from llarp.common.devices import described
 from llarp.storage.checkpoint_format import Checkpoint, Damaged, decode, encode
 
 _MOST_MB = "LLARP_PREFILL_CACHE_MB"
-_LAYOUT = 1
+_LAYOUT = 2
 """Raise it when a change to the code changes what is stored."""
 
 
 class DiskCache:
     """One file for each batch, since a result's last bits depend on its batch. The least recently used go."""
 
-    def __init__(self, premises: object, device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(self, premises: object, device: torch.device, precision: str) -> None:
         """`premises` is all else that the results depend on, as JSON values."""
         most_mb = os.environ.get(_MOST_MB) or "2048"
         if not most_mb.isdecimal():
@@ -31,7 +31,7 @@ class DiskCache:
         self._folder = storage.cache_folder() / "prefill"
         self._device = device
         libraries = {name: version(name) for name in ("torch", "transformers")}
-        self._premises = [_LAYOUT, premises, libraries, described(device, dtype)]
+        self._premises = [_LAYOUT, premises, libraries, described(device, precision)]
 
     def read(self, batch: object) -> dict[str, Tensor] | None:
         file = self._folder / self._name(batch)

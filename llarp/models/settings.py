@@ -35,6 +35,9 @@ class LanguageSettings(PreprocessingSettings):
     step_layers: int | None = setting(
         None, "late entry: steps pass only the last so many of those layers; null for all", least=1
     )
+    int8_prefill: bool = setting(
+        False, "the layers before those may multiply in 8 bits, where precision=auto finds that fastest"
+    )
     pretrained: str = setting(
         "all",
         "weights to keep (a reader keeps its embeddings); the rest are random",

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from language_rearrangement.errors import InputError, unknown
-from llarp.common.devices import choose_device, choose_dtype, choose_reading_dtype
+from llarp.common.devices import choose_device, choose_dtype, choose_reading_dtype, prefers_int8
 from llarp.common.interface import Interface
 from llarp.common.ranks import Ranks
 from llarp.config.plugins import ADAPTERS, DECODERS
@@ -58,7 +58,10 @@ def describe(
         vision = _encoder(settings, interface, dtype, backbones.commit("vision"))
         kind = language_kind(settings.language, commit) if settings.core == "lstm" else Language
         has_output_layer = getattr(DECODERS[settings.head], "needs_output_layer", False) or settings.replies
-        language = kind(settings, chosen, dtype, has_output_layer, shard_over, commit)
+        on_this_machine = dataclasses.replace(
+            settings, int8_prefill=settings.int8_prefill and prefers_int8(precision, chosen)
+        )
+        language = kind(on_this_machine, chosen, dtype, has_output_layer, shard_over, commit)
         grid_side = None
 
     if prompted.preamble:
@@ -90,7 +93,7 @@ def _fitted(settings: PolicySettings, skills: Sequence[Skill], interface: Interf
     if not interface.cameras:
         if settings.vision == OWN:
             raise InputError("this environment shows no image, so leave out policy.vision=own.")
-        idle += ["validity", "relevance", "trust"]
+        idle += ["validity", "relevance", "trust", "background"]
     turned_off: dict[str, Any] = dict.fromkeys(idle, False)
     return dataclasses.replace(settings, **turned_off)
 

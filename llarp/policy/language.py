@@ -6,7 +6,7 @@ Shapes: N tokens, T of one instruction, D model width, L layers, 2 for keys and 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from itertools import islice
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,11 +15,12 @@ from torch import Tensor, nn
 from torch.nn.functional import layer_norm
 
 from language_rearrangement.errors import InputError
-from llarp.common.devices import to_device
+from llarp.common.devices import precision_of, to_device
 from llarp.common.ranks import Ranks
 from llarp.models.attention import Integers, KVCache, as_prompt, origins
-from llarp.models.backbone import Backbone, Prefill
+from llarp.models.backbone import Backbone, Prefill, is_plain_llama
 from llarp.models.disk_cache import DiskCache
+from llarp.models.int8 import quantise
 from llarp.models.loading import load_language_model
 from llarp.models.lora import Lora
 from llarp.models.lru import LRUCache
@@ -30,8 +31,7 @@ from llarp.models.tokens import INSTRUCTION, Prompt, Tokeniser
 from llarp.policy.features.settings import ReplySettings
 from llarp.policy.reply import Replier, Reply
 
-_PREFILLED_AT_ONCE = 32
-_SORTED_AT_ONCE = 2048
+PREFILLED_AT_ONCE = 32
 
 
 @dataclass(eq=False)
@@ -80,7 +80,9 @@ class Language(nn.Module):
         self._commit = commit
         self.lora: Lora | None = None
         self._keeps_past = settings.core == "transformer"
+        self.is_trained = settings.train_language or settings.lora_rank > 0
         self.dtype = torch.float32 if settings.train_language else dtype
+        self.precision = precision_of(self.dtype)
         if shard_over and shard_over.size > 1:
             self._load_sharded(settings, device, output_layer, shard_over)
         else:
@@ -92,7 +94,6 @@ class Language(nn.Module):
         self.first_layer = self._entry(settings.step_layers) if settings.step_layers else 0
         self.preamble_tokens: list[int] = []
         self._preamble_PL2HE: Tensor | None = None
-        self.is_trained = settings.train_language or settings.lora_rank > 0
         self.width: int = self.model.get_input_embeddings().weight.shape[1]
         self.cache: LRUCache[Instruction] = LRUCache(0 if self.is_trained else settings.cache_mb << 20)
         self.describers: list[Callable[[Language, Tensor, list[int]], dict[str, Tensor]]] = []
@@ -129,7 +130,7 @@ class Language(nn.Module):
         """What `prefill_ahead` computes serves later runs too, if the weights stay those of `identity`."""
         reply = self._replier and [asdict(self._replier.settings), self._replier.names]
         premises = [identity, self.first_layer, self.preamble_tokens, reply]
-        self._disk = None if self.is_trained else DiskCache(premises, self.device, self.dtype)
+        self._disk = None if self.is_trained else DiskCache(premises, self.device, self.precision)
 
     def logits(self, hidden: Tensor, tokens: Sequence[int]) -> Tensor:
         """What the model's output layer gives some tokens."""
@@ -145,16 +146,33 @@ class Language(nn.Module):
         return self.cache.fetch(texts, lambda missing: self.prefill([texts[p] for p in missing], keeps=keeps))
 
     def prefill_ahead(self, texts: Iterable[str]) -> None:
-        """As many as the cache holds. Prefilling a few at a time, as episodes start, would take longer."""
-        remaining = iter(texts)
+        """As many as the cache holds. Prefilling a few at a time, as episodes start, would take longer.
+
+        With more than twice that many it does none, since most would be dropped before their turn.
+        """
         room = 0.9 * self.cache.max_bytes
+        distinct: set[str] = set()
+        size = 0
+        for text in texts:
+            if text not in distinct:
+                distinct.add(text)
+                size += len(self.tokens(text)) * self._token_bytes
+            if size > 2 * room:
+                return
         # In sorted order, the texts of a batch begin alike.
-        while ordered := sorted(set(islice(remaining, _SORTED_AT_ONCE))):
-            for start in range(0, len(ordered), _PREFILLED_AT_ONCE):
-                batch = self.instructions(ordered[start : start + _PREFILLED_AT_ONCE], keeps=True)
-                room -= sum(instruction.nbytes for instruction in batch)
-                if room <= 0:
-                    return
+        ordered = sorted(distinct)
+        for start in range(0, len(ordered), PREFILLED_AT_ONCE):
+            batch = self.instructions(ordered[start : start + PREFILLED_AT_ONCE], keeps=True)
+            room -= sum(instruction.nbytes for instruction in batch)
+            if room <= 0:
+                return
+
+    @cached_property
+    @torch.no_grad()
+    def _token_bytes(self) -> int:
+        """What the cache takes for each token of an instruction."""
+        read = self._encode(self._embed([0]), [1])
+        return read.past_NL2HE.nbytes + read.hidden_ND.nbytes
 
     def prefill(self, texts: Sequence[str], replies: bool = True, keeps: bool = False) -> list[Instruction]:
         """`instructions` without the cache. If it `keeps` them, they go to the disk."""
@@ -268,6 +286,9 @@ class Language(nn.Module):
         prepack(model.requires_grad_(settings.train_language))
         if settings.lora_rank:
             self.lora = Lora(model, settings)
+        if settings.int8_prefill and settings.step_layers and not self.is_trained and is_plain_llama(model):
+            quantise(model.layers[: -settings.step_layers])
+            self.precision = "int8"
         if saves_memory:
             store_in_bf16(model)
         self.most_tokens = self._ready(whole.to(device), settings.language)

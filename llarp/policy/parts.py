@@ -9,6 +9,7 @@ from llarp.config.plugins import ADAPTERS, DECODERS, EXTENSIONS, short_name
 from llarp.models.vlm import Connector, OwnVision
 from llarp.policy.description import PolicyDescription
 from llarp.policy.extension import DecoderWithExtensions, Extension
+from llarp.policy.features.background import Background
 from llarp.policy.features.history import History, HistoryEmbedding
 from llarp.policy.features.own_state import OwnStateEmbedding
 from llarp.policy.features.readings import ActionEmbedding, TextEmbedding, VectorEmbedding
@@ -20,6 +21,7 @@ from llarp.policy.features.whereabouts import Whereabouts
 
 # Both go by the setting that turns each on.
 _FEATURES: dict[str, Callable[[PolicyDescription], Extension]] = {
+    "background": Background,
     "trust": Trust,
     "replies": ReplyLines,
     "history": History,

@@ -128,7 +128,10 @@ class Policy(nn.Module):
         if self.language.is_trained:
             # Gradients have to reach the weights through the instruction as well.
             texts = [trajectory.text for trajectory in spans.trajectories]
-            spans = spans.with_instructions(self.language.prefill(texts, replies=False))
+            # The members of a group share theirs.
+            distinct = list(dict.fromkeys(texts))
+            read = dict(zip(distinct, self.language.prefill(distinct, replies=False), strict=True))
+            spans = spans.with_instructions([read[text] for text in texts])
         if self.vision.is_tuned:
             # The steps before a span keep the features that they were acted on with.
             for name, features in self.encoded_again(spans.steps).items():
@@ -226,8 +229,10 @@ class Policy(nn.Module):
         return [weight for name, weight in self.trained_parameters().items() if not name.startswith(apart)]
 
     def _visual_tokens(self, adapter: nn.Module, steps: Steps) -> Tensor:
-        features = steps["features"]
-        tokens_NSD: Tensor = adapter(features.float())
+        features = steps["features"].float()
+        if self.settings.background:
+            features = self.step_features["background"](features)
+        tokens_NSD: Tensor = adapter(features)
         expected = len(features), self.settings.tokens_per_frame, self.language.width
         if tokens_NSD.shape != expected:
             raise InputError(

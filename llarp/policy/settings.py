@@ -148,6 +148,6 @@ class PolicySettings(DecoderSettings, FeatureSettings, AdapterSettings, Backbone
             return
         if self.chosen_adapter != OWN:
             raise InputError("policy.vision=own comes with its connector. Set policy.adapter=auto.")
-        for name in ("validity", "relevance", "trust", "start_word", "vision_file"):
+        for name in ("validity", "relevance", "trust", "background", "start_word", "vision_file"):
             if getattr(self, name):
                 raise InputError(f"policy.{name} is for an encoder and an adapter that are not a VLM's own.")

@@ -13,7 +13,6 @@ from rich.console import Console
 
 from language_rearrangement.errors import InputError
 from llarp.common.interface import Interface
-from llarp.common.memory import check_fits
 from llarp.common.ranks import Ranks
 from llarp.config.settings import TrainSettings
 from llarp.envs.protocol import Env, interface_of
@@ -22,8 +21,8 @@ from llarp.policy.description import Skill
 from llarp.policy.policy import Policy
 from llarp.storage import saved_policy, upgrade
 from llarp.storage.checkpoint_format import Checkpoint
+from llarp.training import footprint
 
-_LEAST_STEP_BYTES = 500
 _FOR_ANY_ACTIONS = (
     "language.",
     "vision.",
@@ -32,6 +31,7 @@ _FOR_ANY_ACTIONS = (
     "lstm.",
     "gain_D",
     "step_features.trust.",
+    "step_features.background.",
     "step_embeddings.vector.",
     "step_embeddings.text.",
 )
@@ -65,20 +65,19 @@ def untrained(
     resumes: bool = False,
 ) -> Policy:
     """Its weights follow from `run.seed`. `earlier` is a saved policy whose weights it is going to get."""
+    interface = _interface(env, earlier if resumes else None, ranks)
+    with ranks.together():
+        footprint.check_fits(settings, interface, backbones, ranks.size)
     torch.manual_seed(settings.run.seed)
-    policy = Policy(
+    return Policy(
         settings.policy,
         _skills(env, earlier, ranks),
-        interface=_interface(env, earlier if resumes else None, ranks),
+        interface=interface,
         device=settings.device,
         precision=settings.precision,
         shard_over=ranks if settings.shard else None,
         backbones=backbones,
     )
-    feature_bytes = 2 * policy.vision.shape.numel() if policy.verbs_AV.is_cpu else 0
-    rollout_bytes = settings.ppo.num_envs * settings.ppo.rollout_steps * (feature_bytes + _LEAST_STEP_BYTES)
-    check_fits(rollout_bytes, "a rollout", "Lower ppo.num_envs or ppo.rollout_steps.")
-    return policy
 
 
 @torch.no_grad()

@@ -181,6 +181,8 @@ def test_anyones_agent_is_scored_as_a_built_in_one_that_plays_alike(monkeypatch)
         (lambda turn: [0], "for each of the 2 rows"),
         (lambda turn: [70, 0], "a number below 70"),
         (lambda turn: None, "returned None"),
+        (lambda turn: dict.fromkeys(turn.previous_skills, 5), "must return a list"),
+        (lambda turn: {3, 4}, "must return a list"),
         (3, "is no agent"),
         ("no_such_module:Agent", "cannot import the agent"),
         ("json:Agent", "cannot import the agent"),

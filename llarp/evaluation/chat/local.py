@@ -20,7 +20,7 @@ from transformers import (
 )
 
 from language_rearrangement.errors import InputError
-from llarp.common.devices import choose_device, choose_reading_dtype, described, fused_attention
+from llarp.common.devices import choose_device, choose_reading_dtype, described, fused_attention, precision_of
 from llarp.evaluation.chat.protocol import REASONING_TOKENS, Exchange, OnReply, Question
 from llarp.evaluation.chat.replies import Reply, answer_in, left_open
 from llarp.models.checks import check_tokenizer, checked_model, loading
@@ -51,7 +51,7 @@ class LocalChat:
         self._tokenizer = self._processor.tokenizer if sees else self._processor
         check_tokenizer(self._tokenizer, self._model, name)
         identity = {f"model_{kind}": value for kind, value in identify_one(name, "agent.model").items()}
-        self.about: dict[str, object] = {"model": name, **identity, **described(chosen, dtype)}
+        self.about: dict[str, object] = {"model": name, **identity, **described(chosen, precision_of(dtype))}
         self._tokenizer.padding_side = "left"
         self._tokenizer.pad_token = self._tokenizer.pad_token or self._tokenizer.eos_token
         prepack(self._model.requires_grad_(False).eval().to(chosen))

@@ -14,7 +14,7 @@ from language_rearrangement.worlds import Frames
 from llarp.common.interface import Interface
 from llarp.config.settings import AgentSettings, EvalSettings
 from llarp.envs.contract import MOST_STEPS
-from llarp.envs.protocol import Action, interface_of
+from llarp.envs.protocol import Action, has_success, interface_of
 from llarp.evaluation.agents import RandomAgent, Turn, is_the_benchmarks, name_of, names_on_offer
 from llarp.evaluation.chat import actions, plans
 from llarp.evaluation.chat.journal import Journal
@@ -122,7 +122,7 @@ class ZeroShotAgent:
             skill = episode.plan.popleft()
             episode.last_name = name_of(skill, names_on_offer(turn.skills, turn.observation, row))
             return skill
-        if self._env.metadata.get("measure") == "return":
+        if not has_success(self._env):
             # An episode that ended here would escape all its costs.
             self._counts["random_steps"] += 1
             return RandomAgent(self._env).act(turn._replace(previous_skills={row: None}))[0]

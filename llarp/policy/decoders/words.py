@@ -2,7 +2,7 @@
 
 With h the hidden state at which a step is decided, and h_f that just before a fork f (`policy/spelling.py`):
 
-    p(token | f) = softmax, over the tokens of f, of logit(token | h_f)
+    p(token | f) = softmax, over the tokens of f, of logit(token | h_f) / temperature
     log π(a)     = Σ_{f on a's way} log p(a's token | f)
                    + reasoning_weight · Σ_k log p(free token k | all before it)
     entropy      = Σ_{f on a's way} H(p(· | f))              on average over a, that is the entropy of π
@@ -105,6 +105,7 @@ class WordsDecoder(nn.Module):
         token_MK = _padded([fork.tokens for fork in forks])
         tokens, place_MK = np.unique(token_MK.clip(0), return_inverse=True)
         logits_MK = self._logits(hidden_MD, tokens.tolist()).gather(1, to_device(place_MK, hidden_MD.device))
+        logits_MK = logits_MK / self.settings.temperature
         return logits_MK.masked_fill(to_device(token_MK < 0, hidden_MD.device), -torch.inf).log_softmax(dim=1)
 
     def while_reasoning(self, hidden_MD: Tensor) -> Tensor:

@@ -67,6 +67,12 @@ class ReplySettings:
 
 
 @dataclass(kw_only=True)
+class BackgroundSettings:
+    rate: float = setting(0.15, "of each rollout, in the mean and the variance", least=0, most=1)
+    variance_floor: float = setting(1e-4, "keeps a feature that never varies small", least=1e-12)
+
+
+@dataclass(kw_only=True)
 class FeatureSettings:
     own_state: bool = setting(True, "show the policy its past skills and whether its hand is full")
     history: bool = setting(False, "also show it features of that past for each skill, such as `used`")
@@ -79,7 +85,9 @@ class FeatureSettings:
         False, "mark the patches that the instruction is about, learned from its rewarded steps"
     )
     learned_relevance: RelevanceSettings = field(default_factory=RelevanceSettings)
+    background: bool = setting(False, "the adapter gets what differs from the mean frame; for a fixed camera")
     trust: bool = setting(False, "go by a frame only as far as it looks like those of training")
     learned_trust: TrustSettings = field(default_factory=TrustSettings)
     replies: bool = setting(False, "the language model first spells out its own answer to the prompt")
     reply: ReplySettings = field(default_factory=ReplySettings)
+    learned_background: BackgroundSettings = field(default_factory=BackgroundSettings)

@@ -10,6 +10,7 @@ policy:
   language: HuggingFaceTB/SmolLM2-360M-Instruct
   layers: null
   step_layers: 2
+  int8_prefill: true
   # The examples are model-written, in training wordings.
   preamble: |+
     A robot works out which object a person means. Objects in the house: {arguments of pick}.

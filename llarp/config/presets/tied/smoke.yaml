@@ -11,6 +11,7 @@ task:
   arrangements: 1
   patience: 20
 policy:
+  int8_prefill: false
   language: random:tiny
   step_layers: 1
   # A random model has no use for worked examples.

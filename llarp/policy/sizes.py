@@ -1,0 +1,97 @@
+"""How large a policy's backbones are. A language model's weights are not loaded for that."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from transformers import AutoModel, T5EncoderModel
+
+from llarp.models.identity import Identity
+from llarp.models.loading import language_config, stored_config
+from llarp.models.random_weights import is_random
+from llarp.models.settings import OWN
+from llarp.models.vision import Vision
+from llarp.policy.backbones import vision_output
+from llarp.policy.language import Language
+from llarp.policy.lstm import language_kind
+from llarp.policy.settings import PolicySettings
+
+
+class LanguageSizes(NamedTuple):
+    weights: int
+    """Those of a VLM's tower are among them."""
+    layers: int
+    layer_weights: int
+    width: int
+    heads: int
+    keys_and_values: int
+    """The numbers of one token in one layer."""
+    activations: int
+    """The numbers that a backward pass keeps of one token in one layer, but for attention's scores."""
+    stored_bytes: int
+    """Of a weight in its file, or 0 if there is none."""
+
+
+class EncoderSizes(NamedTuple):
+    """All but the first are numbers for one frame."""
+
+    weights: int = 0
+    features: int = 0
+    activations: int = 0
+    """What all of its layers give."""
+    largest_output: int = 0
+
+
+def language_sizes(
+    name: str, layers: int | None, commit: str | None, may_be_t5: bool = False
+) -> LanguageSizes:
+    is_t5 = may_be_t5 and language_kind(name, commit) is not Language
+    config = (
+        stored_config(name, "policy.language", commit)
+        if is_t5
+        else language_config(name, layers, commit=commit)
+    )
+    with torch.device("meta"):
+        model: Any = T5EncoderModel(config) if is_t5 else AutoModel.from_config(config)
+    text = config.get_text_config()
+    width = text.hidden_size
+    heads = text.num_attention_heads
+    keys_and_values = 2 * width * (getattr(text, "num_key_value_heads", None) or heads) // heads
+    inner = getattr(text, "intermediate_size", None) or 4 * width
+    embeddings = model.get_input_embeddings().weight.numel()
+    output_layer = 0 if getattr(config, "tie_word_embeddings", True) else embeddings
+    decoder = model if is_t5 else model.get_decoder()
+    return LanguageSizes(
+        weights=_count(model) + output_layer,
+        layers=text.num_hidden_layers,
+        layer_weights=(_count(decoder) - embeddings) // text.num_hidden_layers,
+        width=width,
+        heads=heads,
+        keys_and_values=keys_and_values,
+        # Two norms keep two vectors each, attention three, and the gated MLP three wide ones.
+        activations=7 * width + 3 * inner + 2 * keys_and_values,
+        stored_bytes=0 if is_random(name) else (config.dtype or torch.float32).itemsize,
+    )
+
+
+def encoder_sizes(settings: PolicySettings, backbones: Identity) -> EncoderSizes:
+    if settings.vision == OWN:
+        tower = language_config(settings.language, None, commit=backbones.commit("language")).vision_config
+        features = (settings.image_size // tower.patch_size) ** 2 * tower.hidden_size
+        # A ViT's layer gives about sixteen times its width, and its MLP four of those.
+        return EncoderSizes(0, features, 16 * features * getattr(tower, "num_hidden_layers", 1), 4 * features)
+    vision = Vision(settings, torch.float32, vision_output(settings), backbones.commit("vision"))
+    outputs = []
+
+    def note(_layer: nn.Module, _inputs: object, output: object) -> None:
+        outputs.append(output.numel() if isinstance(output, Tensor) else 0)
+
+    for layer in vision.encoder.modules():
+        if not any(layer.children()):
+            layer.register_forward_hook(note)
+    vision(torch.zeros(1, settings.image_size, settings.image_size, 3, dtype=torch.uint8))
+    return EncoderSizes(_count(vision), vision.shape.numel(), sum(outputs), max(outputs))
+
+
+def _count(model: nn.Module) -> int:
+    return sum(weight.numel() for weight in model.parameters())
