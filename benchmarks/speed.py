@@ -38,7 +38,7 @@ if __name__ == "__main__":
         record = learner.iterate()
         device = policy.verbs_AV.device
         found = {key: record[key] for key in ("steps_per_second", "collect_seconds", "update_seconds")}
-        out.write_text(json.dumps(found := found | described(device, policy.language.dtype)))
+        out.write_text(json.dumps(found := found | described(device, policy.language.precision)))
         if "--profile" in sys.argv:
             with torch.profiler.profile() as profile:
                 learner.iterate()

@@ -5,15 +5,20 @@ env_kwargs:
   folder: games/train
 run:
   dir: runs/textworld
-  total_steps: 12_000
+  total_steps: 40_000
   eval_episodes: 0
 policy:
   # A step has twenty tokens or more, so it takes only the first layers.
-  layers: 4
+  layers: 3
   lora_targets: [all-linear]
+  words:
+    temperature: 12
 ppo:
-  rollout_steps: 8
+  num_envs: 8
+  rollout_steps: 32
   lora_learning_rate: 2.0e-3
-  gamma: 0.5
-  entropy_weight: 0.01
+  gamma: 0.7
+  # Only the last of the rewards is for `put`, which would otherwise be unlearned before its turn.
+  entropy_weight: 0.2
+  normalise_advantages: false
   reward_scale: 1

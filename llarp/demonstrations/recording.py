@@ -113,5 +113,8 @@ class Recorder:
         seen.setdefault("offered", ())
         # HDF5 cannot store a null character.
         seen |= {key: text.replace("\0", "\ufffd") for key, text in seen.items() if isinstance(text, str)}
-        told = {"valid": bool(info["valid"][row]), "success": has_success(self._env) and bool(info["success"][row])}
+        told = {
+            "valid": bool(info["valid"][row]),
+            "success": has_success(self._env) and bool(info["success"][row]),
+        }
         self._steps.setdefault(int(info["episode_number"][row]), []).append(seen | told | outcome)

@@ -4,6 +4,7 @@ import copy
 import io
 import operator
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
@@ -99,12 +100,10 @@ class Actor:
         trajectories = [self.trajectories[row] for row in rows]
         if policy.language.is_trained:
             texts = [trajectory.text for trajectory in trajectories]
-            fresh = policy.language.prefill(texts, replies=False)
-            for trajectory, instruction in zip(trajectories, fresh, strict=True):
+            for trajectory, fresh in zip(trajectories, policy.language.reread(texts), strict=True):
                 # The reply is the pretrained model's, so it has not changed.
-                instruction.reply = trajectory.instruction.reply
-                instruction.batch = trajectory.instruction.batch
-                trajectory.instruction = instruction
+                old = trajectory.instruction
+                trajectory.instruction = replace(fresh, reply=old.reply, batch=old.batch)
         spans = Spans.latest(trajectories)
         if policy.vision.is_tuned:
             spans.steps.write(policy.encoded_again(spans.steps))

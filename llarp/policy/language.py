@@ -199,6 +199,12 @@ class Language(nn.Module):
                 instruction.reply = Reply(*(computed[part][row].clone() for part in Reply._fields))
         return instructions
 
+    def reread(self, texts: Sequence[str]) -> list[Instruction]:
+        """Under the present weights, with no reply. Equal texts, as a group's are, are read once."""
+        distinct = list(dict.fromkeys(texts))
+        read = dict(zip(distinct, self.prefill(distinct, replies=False), strict=True))
+        return [read[text] for text in texts]
+
     def _compute(
         self, sentences: list[list[int]], embeddings_ND: Tensor, replier: Replier | None
     ) -> dict[str, Tensor]:

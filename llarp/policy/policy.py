@@ -128,10 +128,7 @@ class Policy(nn.Module):
         if self.language.is_trained:
             # Gradients have to reach the weights through the instruction as well.
             texts = [trajectory.text for trajectory in spans.trajectories]
-            # The members of a group share theirs.
-            distinct = list(dict.fromkeys(texts))
-            read = dict(zip(distinct, self.language.prefill(distinct, replies=False), strict=True))
-            spans = spans.with_instructions([read[text] for text in texts])
+            spans = spans.with_instructions(self.language.reread(texts))
         if self.vision.is_tuned:
             # The steps before a span keep the features that they were acted on with.
             for name, features in self.encoded_again(spans.steps).items():

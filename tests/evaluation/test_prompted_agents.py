@@ -1,11 +1,15 @@
 """Templates, JSON plans, saved replies, other environments, and feedback for an agent of one's own."""
 
 import json
+import signal
+import sys
+import time
 from pathlib import Path
 
 import pytest
 import tasks  # noqa: F401
 from helpers import SKILL, solve, task_of
+from processes import started
 
 import llarp as package
 from language_rearrangement import evaluation_episodes
@@ -99,6 +103,21 @@ def test_an_evaluation_that_dies_asks_for_no_reply_twice(llarp, server):
     server.requests.clear()
     assert llarp(*command)[0] == 0
     assert (len(server.requests), records(), journal.exists()) == (3, unbroken, False)
+
+
+def test_after_a_kill_only_the_request_that_was_under_way_is_sent_again(llarp, server, tmp_path):
+    command = "eval", "policy=vlm", "env=BabyAI-GoToRedBall-v0", "count=1", server.setting, *QUIET
+    server.script = ["left, left, left, left"] * 5 + [None]
+    with started(tmp_path, sys.executable, "-m", "llarp", *command) as job:
+        while len(server.requests) < 6 and job.poll() is None:
+            time.sleep(0.05)
+    assert job.returncode == -signal.SIGKILL
+    unanswered = server.requests[5]
+    server.requests.clear()
+    server.script = server.script[:1]
+    assert llarp(*command)[0] == 0
+    # The level ends after 64 steps, which are 16 plans.
+    assert (server.requests[0], len(server.requests), records()[0]["steps"]) == (unanswered, 11, 64)
 
 
 @pytest.mark.parametrize(

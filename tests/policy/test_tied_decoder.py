@@ -349,6 +349,15 @@ def test_late_entry_keeps_a_model_in_the_precision_that_it_was_published_in_and_
     assert_close(got, torch.nn.functional.layer_norm(expected, got.shape[1:]), atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.parametrize(("count", "expected"), [(100, {100}), (400, range(200, 400)), (10**9, {0})])
+def test_prefilling_ahead_fills_the_cache_unless_the_pool_is_far_larger(count, expected):
+    language = tiny_policy(tiny_env(), step_layers=1).language
+    (one,) = language.prefill(["Bring thing 100 to me."])
+    language.cache.max_bytes = 300 * (one.nbytes + 1024)
+    language.prefill_ahead(f"Bring thing {100 + number} to me." for number in range(count))
+    assert len(language.snapshot()) in expected
+
+
 @pytest.mark.parametrize(("step_layers", "reads"), [(1, True), (None, False)])
 def test_a_policy_that_reads_ahead_says_so_before_the_wait(step_layers, reads):
     policy, console, said = tiny_policy(tiny_env(1), step_layers=step_layers), Console(record=True), []

@@ -46,7 +46,7 @@ def next_logits(model, before):
     return model(torch.tensor([before])).logits[0, -1]
 
 
-def spelled_by_hand(model, before, names):
+def spelled_by_hand(model, before, names, temperature=1):
     """Token by token, with a softmax over the tokens that go on to spell some name."""
     spellings = [tokens(f"{name}\n") for name in names]
     totals = []
@@ -54,7 +54,7 @@ def spelled_by_hand(model, before, names):
         total = torch.zeros(())
         for depth, token in enumerate(spelling):
             allowed = sorted({other[depth] for other in spellings if other[:depth] == spelling[:depth]})
-            logits = next_logits(model, before + spelling[:depth])
+            logits = next_logits(model, before + spelling[:depth]) / temperature
             total += logits[token] - logits[allowed].logsumexp(dim=0)
         totals.append(total)
     return torch.stack(totals)
@@ -67,6 +67,12 @@ def seen(rows=1, **more):
         "holding": [0] * rows,
         **more,
     }
+
+
+def test_a_temperature_divides_the_logits_at_every_fork(llama):
+    model, policy = llama
+    scores = Actor(policy(temperature=5), 1).observe(seen(), {0: None}).log_probabilities_NA[0]
+    torch.testing.assert_close(scores, spelled_by_hand(model, tokens("go to the key -"), NAMES, 5))
 
 
 def test_scores_are_those_of_the_masked_model_and_the_taken_words_stay_in_the_sequence(llama):

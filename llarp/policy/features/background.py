@@ -4,7 +4,7 @@ With x_pc the feature c of the patch p, and means over the frames of training:
 
     foreground_pc = (x_pc - mean x_pc) / sqrt(mean over p of the variance of x_pc + variance_floor)
 
-Before a fixed camera, a small thing that moves then stands out. The numbers are `policy.learned_background.*`.
+With a fixed camera, a small thing that moves then stands out. The numbers are `policy.learned_background.*`.
 
 Shapes: N steps, P patches, C features of one. An encoder that pools has no P.
 """

@@ -1,0 +1,53 @@
+"""Layers that multiply in 8 bits."""
+
+import copy
+import dataclasses
+
+import pytest
+import torch
+from tiny import SMOKE, tiny_env
+from torch import nn
+
+from llarp import Policy
+from llarp.models.int8 import quantise
+
+TEXTS = ["Bring the apple to the sofa.", "Open the fridge."]
+
+
+def error(got, expected):
+    return float((got - expected).norm() / expected.norm())
+
+
+@pytest.mark.parametrize("inputs", [192, 96])
+def test_small_coordinates_survive_beside_a_huge_one_and_a_row_of_zeros_gives_the_bias(inputs):
+    torch.manual_seed(0)
+    exact = nn.Linear(inputs, 40).requires_grad_(False)
+    # The output does not depend on the huge coordinate, so it shows what is left of the others.
+    exact.weight[:, 5] = 0
+    x = torch.randn(2, 9, inputs)
+    x[..., 5] = 100
+    x[0, 0] = 0
+    quantise(rounded := copy.deepcopy(exact))
+    unrotated = exact((x * 1.27).round() / 1.27)
+    assert error(rounded(x), exact(x)) < 0.1 < 0.2 < error(unrotated, exact(x))
+    x[..., 5] = 0
+    assert error(rounded(x), exact(x)) < 0.015
+    assert torch.equal(rounded(x)[0, 0], exact.bias)
+
+
+def test_only_frozen_layers_before_the_entry_are_rounded_and_only_where_precision_is_left_open(monkeypatch):
+    capabilities = dict(torch.cpu.get_capabilities(), avx512_vnni=True, avx512_bf16=False)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities)
+    monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
+    skills = tiny_env().metadata["skills"]
+
+    def language(precision="auto", **changes):
+        settings = {"step_layers": 1, "int8_prefill": True, "preamble": "Do:"} | changes
+        return Policy(dataclasses.replace(SMOKE.policy, **settings), skills, precision=precision).language
+
+    rounded, exact = language(), language("fp32")
+    assert [layer.mlp.down_proj.weight.dtype == torch.int8 for layer in rounded.model.layers] == [True, False]
+    for got, expected in zip(rounded.instructions(TEXTS), exact.instructions(TEXTS), strict=True):
+        assert 1e-5 < error(got.hidden_TD, expected.hidden_TD) < 0.1
+    others = [exact, language(int8_prefill=False), language(lora_rank=2), language(step_layers=None)]
+    assert [one.precision for one in (rounded, *others)] == ["int8", *["fp32"] * 4]
