@@ -13,12 +13,14 @@ policy:
   lora_targets: [all-linear]
   words:
     temperature: 12
+    critic_share: 0.5
 ppo:
   num_envs: 8
   rollout_steps: 32
   lora_learning_rate: 2.0e-3
   gamma: 0.7
   # Only the last of the rewards is for `put`, which would otherwise be unlearned before its turn.
-  entropy_weight: 0.2
+  entropy_weight: 0.15
+  value_loss: huber
   normalise_advantages: false
   reward_scale: 1

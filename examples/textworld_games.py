@@ -6,6 +6,7 @@ import gymnasium
 import textworld
 
 _WANTED = textworld.EnvInfos(objective=True, admissible_commands=True, won=True)
+_FOR_WINNING = 10
 
 
 class Games(gymnasium.Env):
@@ -32,7 +33,7 @@ class Games(gymnasium.Env):
 
     def step(self, action):
         state, score, has_ended = self.game.step(action)
-        reward = score - self.score
+        reward = score - self.score + _FOR_WINNING * state.won
         self.score = score
         # A room's description is long, and its first line names it.
         observation, info = self.observe(state, state.feedback.strip().partition("\n")[0])
