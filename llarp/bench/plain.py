@@ -6,6 +6,7 @@ Shapes: B rows, T tokens, S tokens per step, D model width.
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -25,14 +26,15 @@ from llarp.policy.decoders.base import Decision
 from llarp.policy.language import Instruction
 from llarp.policy.observing import append_steps
 from llarp.policy.policy import Policy
+from llarp.policy.settings import PolicySettings
 from llarp.policy.spans import Spans, Trajectory
 
 INSTRUCTION_TOKENS = 30
 
 
 class PlainPolicy(Policy):
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options)
+    def __init__(self, settings: PolicySettings, *arguments: Any, **options: Any) -> None:
+        super().__init__(replace(settings, int8_prefill=False), *arguments, **options)
         use_stock_kernels(self)
         language = self.language
         model = self.language.model

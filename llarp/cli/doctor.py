@@ -20,7 +20,7 @@ from language_rearrangement.worlds.habitat import WorkerError, installation
 from language_rearrangement.worlds.habitat.export import export_apartments
 from llarp.common.interface import Interface
 from llarp.config.settings import DownloadSettings, TrainSettings
-from llarp.envs.contract import examine, together
+from llarp.envs.contract import Findings, examine, together
 from llarp.envs.making import names_in
 from llarp.envs.rearrangement import make_world
 from llarp.models.settings import OWN
@@ -122,13 +122,17 @@ def _episodes(settings: TrainSettings) -> str:
 
 
 def _memory(settings: TrainSettings) -> str:
+    import torch
+
     from llarp.models.identity import identify
     from llarp.training import footprint
 
-    interface = examine(names_in(settings.env)[0], settings.env_kwargs).interface if settings.env else None
-    return (
-        f"a rank takes {footprint.check_fits(settings, interface or Interface(), identify(settings.policy))}"
-    )
+    findings = examine(names_in(settings.env)[0], settings.env_kwargs) if settings.env else Findings()
+    # A sharded model is taken to lie on all of this machine's cards.
+    ranks = max(torch.cuda.device_count(), 1)
+    interface = findings.interface or Interface()
+    needed = footprint.check_fits(settings, interface, identify(settings.policy), ranks)
+    return f"a rank takes {needed}"
 
 
 def _habitat_python(settings: TrainSettings) -> str:

@@ -12,10 +12,14 @@ _GIVEN_MB = "LLARP_MEMORY_MB"
 
 
 def machine_bytes() -> int:
-    """Its memory and swap, unless the user says how much a container or a job has."""
+    return given_bytes() or int(psutil.virtual_memory().total + psutil.swap_memory().total)
+
+
+def given_bytes() -> int | None:
+    """What the user says that there is, as for a container or a job."""
     given = os.environ.get(_GIVEN_MB)
     if not given:
-        return int(psutil.virtual_memory().total + psutil.swap_memory().total)
+        return None
     if not given.isdecimal():
         raise InputError(f"{_GIVEN_MB} must be a whole number of megabytes, not {given!r}.")
     return int(given) << 20

@@ -16,7 +16,7 @@ _LEAST_WEIGHTS = 1 << 14
 
 def prepack(model: nn.Module) -> None:
     """Swap the kernels of `model`'s frozen layers. Off the CPU they stay the stock ones."""
-    if torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX"):
+    if packs(torch.float32):
         for layer in model.modules():
             if type(layer) in (nn.Linear, _WideningLinear) and _is_large(layer):
                 layer.__class__ = _Linear
@@ -26,6 +26,12 @@ def prepack(model: nn.Module) -> None:
                 and isinstance(layer.padding, tuple)
             ):
                 layer.__class__ = _Convolution
+
+
+def packs(dtype: torch.dtype) -> bool:
+    """Whether this CPU has such kernels."""
+    has_avx = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    return torch.backends.mkldnn.is_available() and has_avx and dtype in _dtypes()
 
 
 def _is_large(layer: Any) -> bool:

@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,8 @@ from llarp.policy.features.settings import ReplySettings
 from llarp.policy.reply import Replier, Reply
 
 PREFILLED_AT_ONCE = 32
+_MOST_LOOKED_AHEAD = 8192
+"""Generating an episode takes milliseconds, and a pool may have a few sentences over and over."""
 
 
 @dataclass(eq=False)
@@ -153,7 +156,7 @@ class Language(nn.Module):
         room = 0.9 * self.cache.max_bytes
         distinct: set[str] = set()
         size = 0
-        for text in texts:
+        for text in islice(texts, _MOST_LOOKED_AHEAD):
             if text not in distinct:
                 distinct.add(text)
                 size += len(self.tokens(text)) * self._token_bytes

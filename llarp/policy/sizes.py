@@ -11,6 +11,7 @@ from llarp.models.loading import language_config, stored_config
 from llarp.models.random_weights import is_random
 from llarp.models.settings import OWN
 from llarp.models.vision import Vision
+from llarp.models.vlm import Vlm
 from llarp.policy.backbones import vision_output
 from llarp.policy.language import Language
 from llarp.policy.lstm import language_kind
@@ -40,6 +41,8 @@ class EncoderSizes(NamedTuple):
     activations: int = 0
     """What all of its layers give."""
     largest_output: int = 0
+    tokens: int = 0
+    """Those that the language model gets."""
 
 
 def language_sizes(
@@ -61,10 +64,12 @@ def language_sizes(
     embeddings = model.get_input_embeddings().weight.numel()
     output_layer = 0 if getattr(config, "tie_word_embeddings", True) else embeddings
     decoder = model if is_t5 else model.get_decoder()
+    # The most that a quantised model is shrunk by: from 16 bits to 4.
+    shrinking = 4 if getattr(config, "quantization_config", None) else 1
     return LanguageSizes(
-        weights=_count(model) + output_layer,
+        weights=(_count(model) + output_layer) // shrinking,
         layers=text.num_hidden_layers,
-        layer_weights=(_count(decoder) - embeddings) // text.num_hidden_layers,
+        layer_weights=(_count(decoder) - embeddings) // text.num_hidden_layers // shrinking,
         width=width,
         heads=heads,
         keys_and_values=keys_and_values,
@@ -76,10 +81,13 @@ def language_sizes(
 
 def encoder_sizes(settings: PolicySettings, backbones: Identity) -> EncoderSizes:
     if settings.vision == OWN:
-        tower = language_config(settings.language, None, commit=backbones.commit("language")).vision_config
-        features = (settings.image_size // tower.patch_size) ** 2 * tower.hidden_size
+        commit = backbones.commit("language")
+        vlm = Vlm(settings.language, commit, settings.image_size)
+        tower = language_config(settings.language, None, commit=commit).vision_config
+        features = (vlm.pixels_a_side // tower.patch_size) ** 2 * tower.hidden_size
         # A ViT's layer gives about sixteen times its width, and its MLP four of those.
-        return EncoderSizes(0, features, 16 * features * getattr(tower, "num_hidden_layers", 1), 4 * features)
+        activations = 16 * features * getattr(tower, "num_hidden_layers", 1)
+        return EncoderSizes(0, features, activations, 4 * features, vlm.tokens_a_side**2)
     vision = Vision(settings, torch.float32, vision_output(settings), backbones.commit("vision"))
     outputs = []
 
@@ -90,7 +98,9 @@ def encoder_sizes(settings: PolicySettings, backbones: Identity) -> EncoderSizes
         if not any(layer.children()):
             layer.register_forward_hook(note)
     vision(torch.zeros(1, settings.image_size, settings.image_size, 3, dtype=torch.uint8))
-    return EncoderSizes(_count(vision), vision.shape.numel(), sum(outputs), max(outputs))
+    return EncoderSizes(
+        _count(vision), vision.shape.numel(), sum(outputs), max(outputs), settings.tokens_per_frame
+    )
 
 
 def _count(model: nn.Module) -> int:

@@ -2,6 +2,8 @@
 
 import copy
 import dataclasses
+import json
+from pathlib import Path
 
 import pytest
 import torch
@@ -9,6 +11,7 @@ from tiny import SMOKE, tiny_env
 from torch import nn
 
 from llarp import Policy
+from llarp.bench.plain import PlainPolicy
 from llarp.models.int8 import quantise
 
 TEXTS = ["Bring the apple to the sofa.", "Open the fridge."]
@@ -35,10 +38,14 @@ def test_small_coordinates_survive_beside_a_huge_one_and_a_row_of_zeros_gives_th
     assert torch.equal(rounded(x)[0, 0], exact.bias)
 
 
-def test_only_frozen_layers_before_the_entry_are_rounded_and_only_where_precision_is_left_open(monkeypatch):
+@pytest.fixture
+def has_int8(monkeypatch):
     capabilities = dict(torch.cpu.get_capabilities(), avx512_vnni=True, avx512_bf16=False)
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities)
     monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
+
+
+def test_only_frozen_layers_before_the_entry_are_rounded_and_only_where_precision_is_left_open(has_int8):
     skills = tiny_env().metadata["skills"]
 
     def language(precision="auto", **changes):
@@ -51,3 +58,16 @@ def test_only_frozen_layers_before_the_entry_are_rounded_and_only_where_precisio
         assert 1e-5 < error(got.hidden_TD, expected.hidden_TD) < 0.1
     others = [exact, language(int8_prefill=False), language(lora_rank=2), language(step_layers=None)]
     assert [one.precision for one in (rounded, *others)] == ["int8", *["fp32"] * 4]
+
+
+def test_the_benchmarks_baseline_keeps_its_stock_weights(has_int8):
+    settings = dataclasses.replace(SMOKE.policy, step_layers=1, int8_prefill=True)
+    plain = PlainPolicy(settings, tiny_env().metadata["skills"])
+    assert plain.before_entry(*plain.padded_instructions(TEXTS)).isfinite().all()
+
+
+def test_a_run_goes_on_as_it_began_whatever_its_preset_says_now(llarp, has_int8):
+    words = "train", "preset=smoke", "run.dir=run", "run.eval_episodes=1"
+    assert llarp(*words, "run.total_steps=100", "policy.int8_prefill=true")[0] == 0
+    assert llarp(*words, "run.total_steps=256")[0] == 0
+    assert json.loads(Path("run/eval/results.json").read_text())["precision"] == "int8"

@@ -18,7 +18,7 @@ SEVEN_B = "policy.language=random:32x4096x11008x32x32"
 
 
 def part(settings, name):
-    parts = footprint.estimate(settings, Interface(), identify(settings.policy)).parts
+    parts = footprint.Estimator(settings, Interface(), identify(settings.policy)).footprint().parts
     (size,) = (size for key, size in parts.items() if key.startswith(name))
     return size
 
@@ -74,8 +74,13 @@ def test_a_run_that_cannot_fit_is_refused_by_its_largest_part_and_leaves_nothing
 def test_the_ranks_of_one_machine_share_its_memory(monkeypatch):
     settings = train_settings(["preset=smoke", "device=cpu"])
     given = settings, Interface(), identify(settings.policy)
-    monkeypatch.setenv("LLARP_MEMORY_MB", str(int(2 * footprint.estimate(*given).host) >> 20))
+    monkeypatch.setenv("LLARP_MEMORY_MB", str(int(2 * footprint.Estimator(*given).footprint().host) >> 20))
     footprint.check_fits(*given)
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "8")
     with pytest.raises(footprint.InputError, match="each of its 8 ranks"):
         footprint.check_fits(*given)
+
+
+def test_a_model_that_is_no_vlm_is_named_as_such(llarp):
+    code, printed = llarp("train", "preset=smoke", "policy.vision=own")
+    assert (code, "needs a VLM" in printed) == (2, True)
