@@ -41,6 +41,7 @@ def run(settings: TrainSettings, console: Console) -> int:
         ("Habitat's assets", _habitat_assets, in_habitat),
     ]
     failed = False
+    said = set()
     for name, check, needed in checks:
         try:
             verdict = "ok"
@@ -49,6 +50,10 @@ def run(settings: TrainSettings, console: Console) -> int:
         except InputError as error:
             verdict, style, finding = *(("FAILED", "red") if needed else ("unused", "yellow")), str(error)
             failed |= needed
+        # A model that cannot be loaded has no size either.
+        if check is _memory and finding in said:
+            continue
+        said.add(finding)
         console.print(f"{verdict:<7}", style=style, end="")
         console.print(f"{name}: {finding}")
     return int(failed)

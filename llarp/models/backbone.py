@@ -231,6 +231,13 @@ def compile_decoding(step: Callable[..., Tensor], fullgraph: bool) -> Callable[.
     return torch.compile(step, mode="reduce-overhead", fullgraph=fullgraph, dynamic=False)
 
 
+def keys_and_values(config: Any) -> int:
+    """How many numbers a cache holds of one token in one layer."""
+    heads = config.num_attention_heads
+    head_width = getattr(config, "head_dim", None) or config.hidden_size // heads
+    return int(2 * (getattr(config, "num_key_value_heads", None) or heads) * head_width)
+
+
 def is_plain_llama(decoder: Any) -> bool:
     """A quantised layer computes with more than the weight and the bias that the fast path would take."""
     return type(decoder) is LlamaModel and not getattr(decoder.config, "quantization_config", None)

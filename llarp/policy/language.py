@@ -6,7 +6,6 @@ Shapes: N tokens, T of one instruction, D model width, L layers, 2 for keys and 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -19,7 +18,7 @@ from language_rearrangement.errors import InputError
 from llarp.common.devices import precision_of, to_device
 from llarp.common.ranks import Ranks
 from llarp.models.attention import Integers, KVCache, as_prompt, origins
-from llarp.models.backbone import Backbone, Prefill, is_plain_llama
+from llarp.models.backbone import Backbone, Prefill, is_plain_llama, keys_and_values
 from llarp.models.disk_cache import DiskCache
 from llarp.models.int8 import quantise
 from llarp.models.loading import load_language_model
@@ -154,12 +153,14 @@ class Language(nn.Module):
         With more than twice that many it does none, since most would be dropped before their turn.
         """
         room = 0.9 * self.cache.max_bytes
+        cached = (self.backbone.depth - self.first_layer) * keys_and_values(self.model.config)
+        token_bytes = cached * self.dtype.itemsize + self.width * torch.float32.itemsize
         distinct: set[str] = set()
         size = 0
         for text in islice(texts, _MOST_LOOKED_AHEAD):
             if text not in distinct:
                 distinct.add(text)
-                size += len(self.tokens(text)) * self._token_bytes
+                size += len(self.tokens(text)) * token_bytes
             if size > 2 * room:
                 return
         # In sorted order, the texts of a batch begin alike.
@@ -169,13 +170,6 @@ class Language(nn.Module):
             room -= sum(instruction.nbytes for instruction in batch)
             if room <= 0:
                 return
-
-    @cached_property
-    @torch.no_grad()
-    def _token_bytes(self) -> int:
-        """What the cache takes for each token of an instruction."""
-        read = self._encode(self._embed([0]), [1])
-        return read.past_NL2HE.nbytes + read.hidden_ND.nbytes
 
     def prefill(self, texts: Sequence[str], replies: bool = True, keeps: bool = False) -> list[Instruction]:
         """`instructions` without the cache. If it `keeps` them, they go to the disk."""

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from transformers import AutoModel, T5EncoderModel
 
+from llarp.models.backbone import keys_and_values
 from llarp.models.identity import Identity
 from llarp.models.loading import language_config, stored_config
 from llarp.models.random_weights import is_random
@@ -58,8 +59,6 @@ def language_sizes(
         model: Any = T5EncoderModel(config) if is_t5 else AutoModel.from_config(config)
     text = config.get_text_config()
     width = text.hidden_size
-    heads = text.num_attention_heads
-    keys_and_values = 2 * width * (getattr(text, "num_key_value_heads", None) or heads) // heads
     inner = getattr(text, "intermediate_size", None) or 4 * width
     embeddings = model.get_input_embeddings().weight.numel()
     output_layer = 0 if getattr(config, "tie_word_embeddings", True) else embeddings
@@ -71,10 +70,10 @@ def language_sizes(
         layers=text.num_hidden_layers,
         layer_weights=(_count(decoder) - embeddings) // text.num_hidden_layers // shrinking,
         width=width,
-        heads=heads,
-        keys_and_values=keys_and_values,
+        heads=text.num_attention_heads,
+        keys_and_values=keys_and_values(text),
         # Two norms keep two vectors each, attention three, and the gated MLP three wide ones.
-        activations=7 * width + 3 * inner + 2 * keys_and_values,
+        activations=7 * width + 3 * inner + 2 * keys_and_values(text),
         stored_bytes=0 if is_random(name) else (config.dtype or torch.float32).itemsize,
     )
 
