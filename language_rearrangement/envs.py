@@ -165,6 +165,10 @@ class RearrangementVectorEnv(VectorEnv[Observation, Array, Array]):
         dealt = {row: dealer.deal(row, rng) for row in np.flatnonzero(self._ended).tolist()}
         self._prepared = {(row, *dealt[row]): task for row, task in self._tasks_for(dealt).items()}
 
+    def play_only(self, episodes: Sequence[Episode]) -> None:
+        """From the next `reset` on, in order, and each under its own seed."""
+        self._dealer = Dealer(episodes, shuffle=False, simulators=0)
+
     def set_progress(self, share: float) -> None:
         """As so much of training is done, fewer mistakes are `forgiven`, and in its last third none."""
         left = max(1 - share / _LENIENT_SHARE, 0)
@@ -293,7 +297,7 @@ class RearrangementEnv(gymnasium.Env[Observation, int]):
 
     def play_only(self, episode: Episode) -> None:
         """From the next `reset` on, under the episode's own seed. It works from beneath any wrapper."""
-        self._batch._dealer = Dealer([episode], shuffle=False, simulators=0)
+        self._batch.play_only([episode])
 
     def allow_steps(self, steps: int) -> None:
         """From the next `reset` on, raises `max_steps` to `steps`. It works from beneath any wrapper."""

@@ -28,6 +28,9 @@ from llarp.evaluation.seen import overlap
 from llarp.evaluation.sources import Source, source_for
 from llarp.evaluation.spec import AgentSpec
 
+_WORTH_WAITING = 4
+"""Episodes in a scene for each simulator. With fewer, too many would idle while the last one ends."""
+
 
 def evaluate(
     settings: EvalSettings,
@@ -104,6 +107,11 @@ def _evaluate(
     share = sorted(range(len(episodes)), key=lambda index: episodes[index].scene)[ranks.rank :: ranks.size]
     ordered = [episodes[index] for index in share]
     most_rows = world.most_rows if spec.sees else None
+    # Rows of one scene share a simulator at no cost, and the agent decides for them all at once.
+    scenes = {episode.scene for episode in ordered}
+    by_scene = most_rows and not settings.env and len(ordered) >= _WORTH_WAITING * most_rows * len(scenes) > 0
+    if by_scene:
+        most_rows = None
     rows = min(settings.num_envs, most_rows or settings.num_envs, len(ordered) or 1)
     rows = source.findings.rows_to_evaluate(rows)
     draw = "needed" if spec.sees else "none"
@@ -116,7 +124,7 @@ def _evaluate(
         with ranks.together():
             agent = spec.make_agent(env, [episode.instruction for episode in ordered], console)
         ranks.on_first(lambda: folder.claim(named, video) if named else make_folder(folder.DEFAULT))
-        ending = runner.play(agent, env, ordered)
+        ending = (runner.play_by_scene if by_scene else runner.play)(agent, env, ordered)
         ending_shown = track(
             ending, "Evaluating", len(ordered), console=console, disable=not console.is_terminal
         )

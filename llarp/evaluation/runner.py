@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 
 from language_rearrangement import MAX_STEPS, Episode
+from language_rearrangement.envs import RearrangementVectorEnv
 from language_rearrangement.goal_text import goal_in_words, subgoals_in_words
 from language_rearrangement.task import Task
 from llarp.envs.gymnasium_batch import Trial
@@ -100,6 +102,18 @@ def play(agent: Agent, env: Env, episodes: Sequence[Case]) -> Iterator[tuple[int
                     played.cause = cause_of_failure(played.names, truncated[row], task)
                 left -= 1
                 yield int(info["episode_number"][row]), playing.pop(row)
+
+
+def play_by_scene(agent: Agent, env: Env, episodes: Sequence[Case]) -> Iterator[tuple[int, Played]]:
+    """`play` for the benchmark's episodes, sorted by scene. Each scene waits for the one before."""
+    assert isinstance(env, RearrangementVectorEnv)
+    first = 0
+    for _, group in groupby(episodes, lambda episode: episode.scene):
+        of_scene = [episode for episode in group if isinstance(episode, Episode)]
+        env.play_only(of_scene)
+        for index, played in play(agent, env, of_scene):
+            yield first + index, played
+        first += len(of_scene)
 
 
 def _note_texts(played: Played, observation: Observation, row: int) -> None:

@@ -1,6 +1,7 @@
 import json
 import math
 import socket
+from dataclasses import replace
 
 import imageio.v3 as iio
 import pytest
@@ -12,6 +13,8 @@ from tiny import tiny_env, tiny_policy
 
 import llarp as package
 from language_rearrangement import SPLITS, evaluation_episodes, training_episodes
+from language_rearrangement.episodes.json_lines import write_json_lines
+from language_rearrangement.worlds.builtin import BuiltinWorld
 from llarp.common.ranks import Ranks
 from llarp.evaluation.agents import RandomAgent
 from llarp.evaluation.policy_agent import PolicyAgent
@@ -35,6 +38,39 @@ def test_each_episode_is_played_once_and_alike_at_any_batch_size_or_order(agent)
     alone = outcomes(episodes, 1)
     assert alone == outcomes(episodes, 5) == outcomes(episodes[::-1], 3) == outcomes(episodes, 20)
     assert len({len(skills) for skills, _, _ in alone.values()}) > 1
+
+
+def test_a_slow_world_draws_one_scene_at_a_time_for_many_rows_and_the_episodes_go_as_ever(
+    tmp_path, monkeypatch
+):
+    episodes = [
+        replace(e, id=f"{e.id}/{n}", seed=n) for e in evaluation_episodes("train", 2) for n in range(5)
+    ]
+    write_json_lines(episodes, tmp_path / "mine.jsonl")
+    policy = tiny_policy(tiny_env(), shaken=False)
+    settings = {"episodes": tmp_path / "mine.jsonl", "gif_episodes": 0, "report_frames": 0}
+    package.evaluate(policy, settings, out=tmp_path / "usual")
+
+    drawn, scene_of, load, render = [], {}, BuiltinWorld.load, BuiltinWorld.render
+
+    def loading(world, chosen):
+        scene_of.update({row: episode.scene for row, (episode, _) in chosen.items()})
+        return load(world, chosen)
+
+    def noting(world, states, frames):
+        drawn.append([scene_of[row] for row in states])
+        render(world, states, frames)
+
+    monkeypatch.setattr(BuiltinWorld, "most_rows", 1)
+    monkeypatch.setattr(BuiltinWorld, "load", loading)
+    monkeypatch.setattr(BuiltinWorld, "render", noting)
+    package.evaluate(policy, settings, out=tmp_path / "slow")
+    assert max(len(set(scenes)) for scenes in drawn) == 1 < max(map(len, drawn))
+    assert len({scene for scenes in drawn for scene in scenes}) == 2
+    usual, slow = (
+        (tmp_path / name / "episodes.jsonl").read_text().splitlines() for name in ("usual", "slow")
+    )
+    assert [json.loads(line)["skills"] for line in slow] == [json.loads(line)["skills"] for line in usual]
 
 
 def test_wilson_intervals_match_known_values():
