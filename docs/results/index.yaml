@@ -1,5 +1,6 @@
 # The tables of docs/results.md. Each folder holds the results.json that its command wrote.
 # The rows of llarp_mlp and llarp_harder ran with policy.preprocessing=legacy. Add it to repeat them.
+# The other rows with late entry ran as precision=fp32 does, but for llarp-0 and llarp_int8-in-habitat.
 headline:
   rows:
   - name: '`llarp` in Habitat'
@@ -14,7 +15,7 @@ headline:
       world=habitat episodes=data/datasets
   - name: '`llarp` in the built-in world'
     folders: llarp-?
-    command: llarp eval policy=runs/llarp-0
+    command: llarp train
 ablations:
   splits:
   - mean of the five
@@ -28,6 +29,9 @@ ablations:
   rows:
   - name: '`llarp`'
     folders: llarp-in-habitat-0
+  - name: with 8-bit prefill
+    folders: llarp_int8-in-habitat
+    settings: policy.int8_prefill=true
   - name: without trust
     folders: without-trust
     settings: policy.trust=false
@@ -176,3 +180,13 @@ levels:
     folders: three_levels
     command: OMP_NUM_THREADS=2 llarp train preset=llarp_babyai env=[BabyAI-GoToObj-v0,BabyAI-GoToRedBall-v0,BabyAI-GoToLocal-v0]
       run.total_steps=40000 run.eval_episodes=100
+textworld:
+  splits:
+  - TextWorld-v0
+  rows:
+  - name: '`examples/textworld.yaml`'
+    folders: textworld
+    command: llarp train config=examples/textworld.yaml; llarp eval policy=runs/textworld env_kwargs.folder=games/test count=100
+  - name: random play
+    folders: random-textworld
+    command: llarp eval policy=random env=examples.textworld_games:TextWorld-v0 env_kwargs.folder=games/test count=100
