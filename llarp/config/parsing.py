@@ -53,6 +53,7 @@ _HOST_BENCH: Flat = {
     "ppo.num_envs": 256,
     "ppo.env_groups": 2,
     "ppo.env_workers": 8,
+    "ppo.minibatches": 4,
 }
 """A GPU's set-up for the paper's architecture, with models too small to count."""
 _Machine = TypeVar("_Machine", bound=MachineSettings)

@@ -21,7 +21,8 @@ from llarp.policy.settings import PolicySettings
 
 class LanguageSizes(NamedTuple):
     weights: int
-    """Those of a VLM's tower are among them."""
+    tower_weights: int
+    """Those of a VLM's tower and connector, which are among `weights`."""
     layers: int
     layer_weights: int
     width: int
@@ -67,6 +68,7 @@ def language_sizes(
     shrinking = 4 if getattr(config, "quantization_config", None) else 1
     return LanguageSizes(
         weights=(_count(model) + output_layer) // shrinking,
+        tower_weights=_count(model) - _count(decoder),
         layers=text.num_hidden_layers,
         layer_weights=(_count(decoder) - embeddings) // text.num_hidden_layers // shrinking,
         width=width,

@@ -221,14 +221,20 @@ class PPO:
         holds all of that. So the padding counts, and segments of like length go together.
         """
         part: list[Segment] = []
-        longest = np.zeros(2, int)
+        longest_instruction = 0
+        longest_episode = 0
         for segment in sorted(minibatch, key=lambda segment: segment.start + segment.length):
-            own = self.policy.tokens_to_replay(segment.trajectory, segment.start + segment.length)
-            longest = np.maximum(longest, own)
-            if part and (len(part) + 1) * longest.sum() > self.settings.micro_batch_tokens:
+            instruction, episode = self.policy.tokens_to_replay(
+                segment.trajectory, segment.start + segment.length
+            )
+            longest_instruction = max(longest_instruction, instruction)
+            longest_episode = max(longest_episode, episode)
+            padded = (len(part) + 1) * (longest_instruction + longest_episode)
+            if part and padded > self.settings.micro_batch_tokens:
                 yield part
                 part = []
-                longest = np.array(own)
+                longest_instruction = instruction
+                longest_episode = episode
             part.append(segment)
         if part:
             yield part

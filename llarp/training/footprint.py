@@ -20,14 +20,17 @@ from llarp.common.memory import given_bytes, machine_bytes
 from llarp.config.settings import TrainSettings
 from llarp.models.identity import Identity
 from llarp.models.onednn import packs
+from llarp.models.settings import OWN
 from llarp.policy.language import PREFILLED_AT_ONCE
 from llarp.policy.sizes import EncoderSizes, encoder_sizes, language_sizes
 
 _FLOAT = 4
 _COPIES_OF_A_TRAINED_WEIGHT = 4
 """Itself, its gradient, and AdamW's two moments."""
+_LIBRARIES = 100 << 20
+"""Those that are loaded at their first use."""
 _KERNELS = 300 << 20
-"""Compiled kernels, and libraries that are loaded at their first use."""
+"""The most that compiled ones take. A small model has few."""
 _INSTRUCTION_TOKENS = 32
 _ANSWER_TOKENS = 4
 _TEXT_TOKENS = 16
@@ -126,6 +129,10 @@ class Estimator:
             "one pass (ppo.micro_batch_tokens, ppo.checkpoint_activations)": self._one_pass(),
             "the episodes' keys and values (ppo.num_envs)": in_flight,
             "the rollout (ppo.num_envs, ppo.rollout_steps)": self._rollout(),
+            "the frames' cache (policy.frame_cache_mb)": min(
+                settings.policy.frame_cache_mb << 20,
+                settings.run.total_steps * self._encoder.features * self._size,
+            ),
             "the instructions' cache (policy.cache_mb)": self._instructions(),
         }
         training = sum(parts.values())
@@ -138,10 +145,12 @@ class Estimator:
             loaded = self._weights() + reader.weights * size
         if self._device.type == "cuda":
             # Weights that need no converting go from their file to the card.
-            private = self._now + _KERNELS + (0 if self._size == self._model.stored_bytes else loaded)
+            private = self._now + _LIBRARIES + (0 if self._size == self._model.stored_bytes else loaded)
             return Footprint(private + mapped, private, training, parts)
-        host = self._now + max(loaded + mapped, _KERNELS + training)
-        return Footprint(host, self._now + max(loaded, _KERNELS + training), 0, parts)
+        training += _LIBRARIES + min(_KERNELS, 2 * self._weights())
+        return Footprint(
+            self._now + max(loaded + mapped, training), self._now + max(loaded, training), 0, parts
+        )
 
     def _weights(self) -> float:
         policy = self._settings.policy
@@ -170,7 +179,10 @@ class Estimator:
         learning = 0 if tuning == "frozen" else steps * self._encoder.activations
         # Without a gradient, it holds a layer's input and output, and what lies between.
         acting = ppo.num_envs * 3 * self._encoder.largest_output
-        return _FLOAT * (copies * self._encoder.weights + max(learning, acting))
+        weights = copies * self._encoder.weights
+        if self._settings.policy.vision == OWN:
+            weights = (copies - 1) * self._model.tower_weights
+        return _FLOAT * (weights + max(learning, acting))
 
     def _one_pass(self) -> float:
         """What a backward pass keeps, or a reply's prefill, if that is more."""
