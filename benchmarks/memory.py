@@ -7,19 +7,24 @@ import tempfile
 
 RUN = """
 import resource, sys, llarp
-llarp.main(sys.argv[1:])
+code = llarp.main(sys.argv[1:])
 print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+sys.exit(code)
 """
+
+
+def printed_by(*words: str) -> str:
+    done = subprocess.run([sys.executable, "-c", RUN, *words], capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"llarp {words[0]} failed:\n{done.stdout}{done.stderr}")
+    return done.stdout
+
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         settings = [*sys.argv[1:], "device=cpu", "wandb.mode=disabled", f"run.dir={folder}"]
-        said, trained = (
-            subprocess.run(
-                [sys.executable, "-c", RUN, command, *settings], capture_output=True, text=True
-            ).stdout
-            for command in ("doctor", "train")
-        )
+        said = printed_by("doctor", *settings)
+        trained = printed_by("train", *settings)
     estimate = float(re.search(r"takes\s+about\s+([\d.]+)", said)[1])
     # Linux counts in KiB.
     peak = int(trained.split()[-1]) / 2**20

@@ -40,7 +40,9 @@ def tiny_env(rows=4, **options):
 
 
 def collector_of(env, policy, seed=0, **options):
-    return Collector(env, Actor(policy, env.num_envs, **options)).begin(seed)
+    collector = Collector(env, Actor(policy, env.num_envs, **options))
+    collector.begin(seed)
+    return collector
 
 
 def rollouts(env, policy, seed=0):

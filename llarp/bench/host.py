@@ -12,6 +12,7 @@ from torch import Tensor
 
 from language_rearrangement import training_episodes
 from language_rearrangement.episodes.generator import TRAINING_EPISODES
+from llarp.common.memory import sparing_what_is_loaded
 from llarp.common.ranks import Ranks
 from llarp.config.settings import BenchSettings
 from llarp.envs.protocol import Array, Env, Expert
@@ -43,6 +44,7 @@ def microseconds_per_step(settings: BenchSettings) -> dict[str, Any]:
         timed(policy.language, "instructions", "instructions")
         timed(learner.objective, "update", "learning")
         learner.begin()
+        stack.enter_context(sparing_what_is_loaded())
         learner.iterate()
         turns = []
         first_step = learner.progress.steps

@@ -23,7 +23,7 @@ from llarp.models.onednn import use_stock_kernels
 from llarp.models.stock_layers import twin
 from llarp.policy.actor import Actor
 from llarp.policy.decoders.base import Decision
-from llarp.policy.language import Instruction
+from llarp.policy.instruction import Instruction
 from llarp.policy.observing import append_steps
 from llarp.policy.policy import Policy
 from llarp.policy.settings import PolicySettings
@@ -34,7 +34,7 @@ INSTRUCTION_TOKENS = 30
 
 class PlainPolicy(Policy):
     def __init__(self, settings: PolicySettings, *arguments: Any, **options: Any) -> None:
-        super().__init__(replace(settings, int8_prefill=False), *arguments, **options)
+        super().__init__(replace(settings, int8_prefill=False, int8_steps=False), *arguments, **options)
         use_stock_kernels(self)
         language = self.language
         model = self.language.model

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from language_rearrangement.errors import InputError
+from llarp.models.int8 import quantise
 from llarp.models.onednn import prepack
 from llarp.policy.policy import Policy
 from llarp.training.metrics import resident_mb
@@ -102,7 +103,7 @@ class PolicyProbe:
 
 
 @torch.no_grad()
-def matrix_product_rates(device: torch.device, dtype: torch.dtype) -> dict[str, float]:
+def matrix_product_rates(device: torch.device, dtype: torch.dtype, int8: bool = False) -> dict[str, float]:
     """FLOP/s of a large product by torch's stock kernel, and by the best of that and ours."""
     size, repeats = (8192, 20) if device.type == "cuda" else (1536, 10)
     layer = nn.Linear(size, size, bias=False, device=device, dtype=dtype).requires_grad_(False)
@@ -114,7 +115,7 @@ def matrix_product_rates(device: torch.device, dtype: torch.dtype) -> dict[str, 
         for _ in range(repeats):
             layer(x)
         watch.stop(kernel)
-        prepack(layer)
+        (quantise if int8 else prepack)(layer)
     rates = {kernel: 2 * size**3 * repeats / seconds for kernel, seconds in watch.take().items()}
     return {"stock": rates["stock"], "best": max(rates.values())}
 

@@ -57,6 +57,8 @@ def compare(settings: BenchSettings, make_envs: MakeEnvs) -> dict[str, Any]:
             # The baseline takes only the replies from there.
             policies["baseline"].language.prefill_ahead(episode.instruction for episode in pool)
 
+    int8 = settings.policy.int8_steps and language.precision == "int8"
+
     def race(episodes: Sequence[Episode], short: bool) -> dict[str, Any]:
         if not has_pool:
             for policy in policies.values():
@@ -75,7 +77,7 @@ def compare(settings: BenchSettings, make_envs: MakeEnvs) -> dict[str, Any]:
             # Taking turns spreads any change in the machine's own speed evenly.
             rates = []
             for _ in range(settings.repeats):
-                rates.append(probes.matrix_product_rates(language.model.device, language.model.dtype))
+                rates.append(probes.matrix_product_rates(language.device, language.dtype, int8))
                 ours.take_turn()
                 baseline.take_turn()
         mean_rates = {kernel: fmean(rate[kernel] for rate in rates) for kernel in rates[0]}

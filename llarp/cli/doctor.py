@@ -3,10 +3,12 @@
 import dataclasses
 import platform
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
+from functools import partial
 from importlib import metadata
 from pathlib import Path
+from typing import NamedTuple
 
 from packaging.requirements import Requirement
 from rich.console import Console
@@ -26,37 +28,49 @@ from llarp.envs.rearrangement import make_world
 from llarp.models.settings import OWN
 
 
+class _Check(NamedTuple):
+    name: str
+    finding: Callable[[TrainSettings], str]
+    is_needed: bool = True
+    rests_on: Sequence["_Check"] = ()
+    """If one of these fails, it is not tried, since it would only say the same again."""
+
+
 def run(settings: TrainSettings, console: Console) -> int:
     """Returns 1 if anything that these settings need is wrong."""
     in_habitat = settings.world == "habitat"
-    checks: list[tuple[str, Callable[[TrainSettings], str], bool]] = [
-        ("Packages", _packages, True),
-        ("GPUs", _gpus, True),
-        ("Language model", _language_model, True),
-        ("Vision model", _vision_model, True),
-        ("Episodes", _episodes, True),
-        ("Memory", _memory, True),
-        ("Habitat's interpreter", _habitat_python, in_habitat),
-        ("Habitat's rendering (EGL)", _habitat_rendering, in_habitat),
-        ("Habitat's assets", _habitat_assets, in_habitat),
+    examined: list[Findings] = []
+    basics = [
+        _Check("GPUs", _gpus),
+        _Check("Language model", _language_model),
+        _Check("Vision model", _vision_model),
+        _Check("Episodes", partial(_episodes, examined)),
     ]
-    failed = False
-    said = set()
-    for name, check, needed in checks:
-        try:
-            verdict = "ok"
-            style = "green"
-            finding = check(settings)
-        except InputError as error:
-            verdict, style, finding = *(("FAILED", "red") if needed else ("unused", "yellow")), str(error)
-            failed |= needed
-        # A model that cannot be loaded has no size either.
-        if check is _memory and finding in said:
+    interpreter = _Check("Habitat's interpreter", _habitat_python, in_habitat)
+    checks = [
+        _Check("Packages", _packages),
+        *basics,
+        _Check("Memory", partial(_memory, examined), rests_on=basics),
+        interpreter,
+        _Check("Habitat's rendering (EGL)", _habitat_rendering, in_habitat, rests_on=[interpreter]),
+        _Check("Habitat's assets", _habitat_assets, in_habitat),
+    ]
+    failed: list[_Check] = []
+    for check in checks:
+        lacking = [other.name for other in check.rests_on if other in failed]
+        if lacking:
+            console.print(f"-      {check.name}: not tried. See {lacking[0]}.")
             continue
-        said.add(finding)
-        console.print(f"{verdict:<7}", style=style, end="")
-        console.print(f"{name}: {finding}")
-    return int(failed)
+        try:
+            finding = check.finding(settings)
+            console.print("ok     ", style="green", end="")
+        except InputError as error:
+            finding = str(error)
+            failed.append(check)
+            verdict, style = ("FAILED ", "red") if check.is_needed else ("unused ", "yellow")
+            console.print(verdict, style=style, end="")
+        console.print(f"{check.name}: {finding}")
+    return int(any(check.is_needed for check in failed))
 
 
 def _packages(_: TrainSettings) -> str:
@@ -115,10 +129,11 @@ def _vision_model(settings: TrainSettings) -> str:
     return f"{settings.policy.vision}, {vision.shape[-1]} features"
 
 
-def _episodes(settings: TrainSettings) -> str:
+def _episodes(examined: list[Findings], settings: TrainSettings) -> str:
+    """Adds what it finds of each `env` to `examined`."""
     if settings.env:
-        findings = together([examine(name, settings.env_kwargs) for name in names_in(settings.env)])
-        return " ".join(findings.notes) or settings.env
+        examined += [examine(name, settings.env_kwargs) for name in names_in(settings.env)]
+        return " ".join(together(examined).notes) or settings.env
     if settings.episodes and not user_path(settings.episodes).exists():
         raise InputError(
             f"there is no {settings.episodes}. Give episodes=FILE, or episodes=null to generate them."
@@ -126,17 +141,19 @@ def _episodes(settings: TrainSettings) -> str:
     return settings.episodes or "generated"
 
 
-def _memory(settings: TrainSettings) -> str:
+def _memory(examined: list[Findings], settings: TrainSettings) -> str:
     import torch
 
     from llarp.models.identity import identify
     from llarp.training import footprint
 
-    findings = examine(names_in(settings.env)[0], settings.env_kwargs) if settings.env else Findings()
+    each = examined or [Findings()]
     # A sharded model is taken to lie on all of this machine's cards.
     ranks = max(torch.cuda.device_count(), 1)
-    interface = findings.interface or Interface()
-    needed = footprint.check_fits(settings, interface, identify(settings.policy), ranks)
+    interface = each[0].interface or Interface()
+    needed = footprint.check_fits(
+        settings, interface, identify(settings.policy), ranks, together(each).lengths
+    )
     return f"a rank takes {needed}"
 
 
@@ -146,10 +163,6 @@ def _habitat_python(settings: TrainSettings) -> str:
 
 def _habitat_rendering(settings: TrainSettings) -> str:
     """Draws a scene of our own, so that missing assets cannot be the cause of a failure."""
-    try:
-        installation.find_python(settings.habitat.python)
-    except InputError:
-        raise InputError("not tried, for want of the interpreter.") from None
     (episode,) = evaluation_episodes("train", 1)
     assert episode.apartment is not None
     with tempfile.TemporaryDirectory() as folder:

@@ -63,10 +63,8 @@ def cpu_has_bf16() -> bool:
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
-def prefers_int8(precision: str, device: torch.device) -> bool:
-    """Whether 8 bits are the fastest for such a model."""
-    has_int8 = torch.backends.mkldnn.is_available() and torch.cpu.get_capabilities().get("avx512_vnni")
-    return precision == "auto" and device.type == "cpu" and bool(has_int8) and not cpu_has_bf16()
+def cpu_has_int8() -> bool:
+    return bool(torch.backends.mkldnn.is_available() and torch.cpu.get_capabilities().get("avx512_vnni"))
 
 
 def fused_attention(device: torch.device) -> AbstractContextManager[object]:

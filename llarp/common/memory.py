@@ -1,5 +1,6 @@
 """Sizes that cannot fit are refused before the system would kill the process for them."""
 
+import gc
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,20 +9,23 @@ import psutil
 
 from language_rearrangement.errors import InputError, RunError
 
-_GIVEN_MB = "LLARP_MEMORY_MB"
-
 
 def machine_bytes() -> int:
     return given_bytes() or int(psutil.virtual_memory().total + psutil.swap_memory().total)
 
 
-def given_bytes() -> int | None:
-    """What the user says that there is, as for a container or a job."""
-    given = os.environ.get(_GIVEN_MB)
+def given_bytes() -> int:
+    """What the user says that there is, as for a container or a job, or else 0."""
+    return bytes_from_environment("LLARP_MEMORY_MB", 0)
+
+
+def bytes_from_environment(variable: str, default: int) -> int:
+    """The variable is in megabytes."""
+    given = os.environ.get(variable)
     if not given:
-        return None
+        return default
     if not given.isdecimal():
-        raise InputError(f"{_GIVEN_MB} must be a whole number of megabytes, not {given!r}.")
+        raise InputError(f"{variable} must be a whole number of megabytes, not {given!r}.")
     return int(given) << 20
 
 
@@ -33,6 +37,16 @@ def check_fits(size: float, what: str, remedy: str) -> None:
             f"{what} would take at least {size / 2**30:,.0f} GiB of memory, and this machine has "
             f"{total / 2**30:,.0f}. {remedy}"
         )
+
+
+@contextmanager
+def sparing_what_is_loaded() -> Iterator[None]:
+    """The garbage collector skips the libraries and models meanwhile, which are nearly all objects."""
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
 
 
 @contextmanager

@@ -26,7 +26,8 @@ from llarp.config.settings import (
 from llarp.config.words import Flat, Given
 from llarp.storage import saved_policy, upgrade
 
-KEPT_ON_RESUMING = "policy.preprocessing", "policy.adapter", "policy.int8_prefill"
+_NUMERICS = "policy.preprocessing", "policy.int8_prefill", "policy.int8_steps"
+KEPT_ON_RESUMING = *_NUMERICS, "policy.adapter"
 """Their defaults differ between releases, so they may come from the run's folder."""
 _CHECKPOINTS = "checkpoints/update-*.safetensors"
 _BACKBONES = ("language", "layers", "step_layers", "pretrained", "vision")
@@ -166,7 +167,7 @@ def _training(kind: type[_Training], base: Flat, chosen: Flat, default_folder: s
 
 def _by_the_run_so_far(own: Flat, settings: TrainSettings) -> Flat:
     """`own` are the settings of the policy in the run's folder."""
-    found: Flat = {key: own[key] for key in ("policy.preprocessing", "policy.int8_prefill") if own}
+    found: Flat = {key: own[key] for key in _NUMERICS if own}
     if settings.env and settings.policy.chosen_adapter == "none" and own.get("policy.adapter") != "auto":
         # Validity shows the frame only where skills fail, and in another environment none may.
         found["policy.adapter"] = "mlp"

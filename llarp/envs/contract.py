@@ -10,6 +10,7 @@ from language_rearrangement.errors import InputError, RunError
 from llarp.common.interface import Interface
 from llarp.envs import sharing
 from llarp.envs.checked_env import INTERFACE, CheckedEnv
+from llarp.envs.lengths import Lengths, lengths_of
 from llarp.envs.limits import Limits, measure
 from llarp.envs.naming import check_names
 from llarp.envs.observations import NO_TEXT
@@ -37,6 +38,7 @@ class Findings(NamedTuple):
     interface: Interface | None = None
     measure: str = "success"
     """Or `return`, for a task that has a score and no success."""
+    lengths: Lengths = Lengths()
     by_task: tuple["Findings", ...] = ()
     """If these are of several environments together."""
 
@@ -54,6 +56,7 @@ def examine(name: str, kwargs: Mapping[str, Any] | None = None) -> Findings:
             taps = tapped_steps(env)
             check_names(env, taps)
             limits = measure(env, taps)
+            lengths = lengths_of(first, limits.of(env) or MOST_STEPS)
             interface = env.interface
             has_score = _has_score(env)
             notes = _notes_on_steps(env, has_score) + _notes_on_limits(env, limits, kwargs or {})
@@ -82,6 +85,7 @@ def examine(name: str, kwargs: Mapping[str, Any] | None = None) -> Findings:
         rewinds=rewinds,
         interface=interface,
         measure="return" if has_score else "success",
+        lengths=lengths,
     )
 
 
@@ -95,6 +99,7 @@ def together(each: Sequence[Findings]) -> Findings:
         notes=tuple(note for one in each for note in one.notes),
         shares_simulator=any(one.shares_simulator for one in each),
         measure="return" if any(one.measure == "return" for one in each) else "success",
+        lengths=Lengths(*map(max, *(one.lengths for one in each))),
         by_task=tuple(each),
     )
 

@@ -152,6 +152,7 @@ class GymnasiumBatch(VectorEnv[Observation, Array, Array]):
             "skills": tasks.skills,
             "interface": tasks.interface,
             "measure": findings.measure,
+            "lengths": findings.lengths,
             "max_episode_steps": USUAL_STEPS,
             "overtime_until": MOST_STEPS,
         }

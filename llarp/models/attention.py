@@ -150,13 +150,18 @@ class Attention:
         if not writes:
             unused = query_BS.max() + 1
             key_BT = np.concatenate([np.where(key_BT < earlier_B[:, None], key_BT, unused), query_BS], axis=1)
-        back_BST = to_device(query_BS.copy(), device)[..., None] - to_device(key_BT.copy(), device)[:, None]
-        visible_BST = (
-            back_BST >= 0 if tree is None else to_device(tree.visible_ST, device).expand_as(back_BST)
-        )
+        positions = to_device(np.concatenate([query_BS, key_BT], axis=1), device)
+        query_BS1 = positions[:, : self._grid[1], None]
+        key_B1T = positions[:, None, self._grid[1] :]
+        if tree is None:
+            visible_BST = query_BS1 >= key_B1T
+        else:
+            visible_BST = to_device(tree.visible_ST, device).expand(len(earlier_B), -1, -1)
         if parent_N is not None:
             visible_BST[..., self._keys :] = to_device(ancestors_BSS, device)
-        self._visible_BST = {w: visible_BST & (back_BST < w) if w else visible_BST for w in windows}
+        self._visible_BST = {
+            w: visible_BST & (query_BS1 - w < key_B1T) if w else visible_BST for w in windows
+        }
         self._masks: dict[int | None, tuple[Tensor, Tensor | None]] = {}
 
     @property
@@ -206,7 +211,7 @@ class Attention:
         """To add to the scores of the rows' own keys, and to those of the prompt if a window can hide any."""
         mask_BST = torch.where(self._visible_BST[window], 0, -torch.inf).to(dtype)
         prompt_BSP, own_BST = mask_BST.tensor_split([self._cache.prompt_length], dim=2)
-        own = own_BST.repeat_interleave(group, dim=1)[:, None]
+        own = own_BST[:, None, :, None].expand(-1, -1, -1, group, -1).flatten(2, 3).contiguous()
         if window is None and not self._is_tree:
             return own, None
         # A window can hide the whole prompt, whose softmax must stay finite.

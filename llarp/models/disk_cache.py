@@ -12,10 +12,10 @@ from torch import Tensor
 from language_rearrangement import storage
 from language_rearrangement.errors import InputError, RunError
 from llarp.common.devices import described
+from llarp.common.memory import bytes_from_environment
 from llarp.storage.checkpoint_format import Checkpoint, Damaged, decode, encode
 
-_MOST_MB = "LLARP_PREFILL_CACHE_MB"
-_LAYOUT = 2
+_LAYOUT = 3
 """Raise it when a change to the code changes what is stored."""
 
 
@@ -24,10 +24,7 @@ class DiskCache:
 
     def __init__(self, premises: object, device: torch.device, precision: str) -> None:
         """`premises` is all else that the results depend on, as JSON values."""
-        most_mb = os.environ.get(_MOST_MB) or "2048"
-        if not most_mb.isdecimal():
-            raise InputError(f"{_MOST_MB} must be a whole number of megabytes, not {most_mb!r}.")
-        self._most_bytes = int(most_mb) << 20
+        self._most_bytes = bytes_from_environment("LLARP_PREFILL_CACHE_MB", 2 << 30)
         self._folder = storage.cache_folder() / "prefill"
         self._device = device
         libraries = {name: version(name) for name in ("torch", "transformers")}

@@ -13,8 +13,7 @@ from torch.nn.functional import rms_norm
 from torch.utils.checkpoint import checkpoint
 
 from llarp.models.attention import Attention
-from llarp.models.int8 import Int8Linear
-from llarp.models.onednn import prepack, store_in_bf16
+from llarp.models.onednn import prepack
 
 
 class FusedLlama:
@@ -83,14 +82,12 @@ def _project(owner: Any, parts: list[Any], x: Tensor) -> Sequence[Tensor]:
 def _joined(parts: list[Any]) -> nn.Linear:
     sizes = [part.out_features for part in parts]
     joined = nn.Linear(parts[0].in_features, sum(sizes), bias=parts[0].bias is not None, device="meta")
-    if isinstance(parts[0], Int8Linear):
-        joined.__class__ = Int8Linear
+    # It takes the parts' kernel, which knows how their weights are stored.
+    joined.__class__ = type(parts[0])
     for name, _ in parts[0].named_parameters():
         whole = torch.cat([getattr(part, name) for part in parts]).detach()
         setattr(joined, name, nn.Parameter(whole, requires_grad=False))
         for part, view in zip(parts, whole.split(sizes), strict=True):
             getattr(part, name).data = view
-    if joined.weight.dtype == torch.bfloat16 and joined.weight.is_cpu:
-        store_in_bf16(joined)
     prepack(joined)
     return joined

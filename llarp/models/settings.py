@@ -38,6 +38,7 @@ class LanguageSettings(PreprocessingSettings):
     int8_prefill: bool = setting(
         False, "the layers before those may multiply in 8 bits, where precision=auto finds that fastest"
     )
+    int8_steps: bool = setting(False, "and so may the layers that steps pass, forwards and backwards")
     pretrained: str = setting(
         "all",
         "weights to keep (a reader keeps its embeddings); the rest are random",
@@ -69,6 +70,11 @@ class LanguageSettings(PreprocessingSettings):
     )
     cache_mb: int = setting(128, "bound on the instruction cache", least=0)
     reader: str | None = setting(None, "the guided agent's second language model, which writes its plans")
+
+    @property
+    def trains_language(self) -> bool:
+        """Whole, or by LoRA."""
+        return self.train_language or self.lora_rank > 0
 
 
 @dataclass(kw_only=True)

@@ -20,7 +20,7 @@ from llarp.models.attention import Integers, KVCache
 from llarp.policy.decoders.base import Decision
 from llarp.policy.decoders.words import WordsDecoder
 from llarp.policy.extension import Extension
-from llarp.policy.language import Instruction
+from llarp.policy.instruction import Instruction
 from llarp.policy.layout import Line
 from llarp.policy.observing import append_steps, start_features
 from llarp.policy.policy import Policy
@@ -73,7 +73,7 @@ class Actor:
         """
         policy = self.policy
         rows = list(previous_skills)
-        self.take({row: skill for row, skill in previous_skills.items() if skill is not None})
+        self.take(previous_skills)
         features = start_features(
             policy, self.trajectories, observation["image"], previous_skills, frame_since
         )
@@ -81,7 +81,7 @@ class Actor:
             texts = [observation["instruction"][row] for row in starting]
             seeds = training_seeds and [training_seeds[row] for row in starting]
             self._begin(starting, texts, policy.language.instructions(texts), seeds)
-        renewed = [row for row in rows if self._renew(row, observation["instruction"][row])]
+        renewed = self._renew_outdated(rows, observation["instruction"])
         spans = append_steps(policy, self.trajectories, features(), observation, previous_skills)
         if renewed or policy.lstm is not None or not policy.layout.is_plain:
             return self._decide(rows, spans, starting + renewed, scores)
@@ -130,11 +130,12 @@ class Actor:
         skills, spelled = speller.draw([np.random.default_rng(int(u * 2**53)) for u in uniform[:, 0]])
         return to_device(np.array(skills), device), spelled
 
-    def take(self, skills: Mapping[int, Action]) -> None:
+    def take(self, skills: Mapping[int, Action | None]) -> None:
         """Note the skill that each row carries out. `observe` does so too, but no step follows an end."""
         if self.policy.layout.spells:
             for row, skill in skills.items():
-                self.trajectories[row].lines[-1].skill = int(np.asarray(skill))
+                if skill is not None:
+                    self.trajectories[row].lines[-1].skill = int(np.asarray(skill))
 
     def _decide(self, rows: list[int], spans: Spans, restarted: Sequence[int], scores: bool) -> Decision:
         """One packed pass: over all steps of the `restarted` rows, and the latest step of the others."""
@@ -212,6 +213,7 @@ class Actor:
                 steps.write({name: tensor.to(self.policy.verbs_AV.device)})
             else:
                 trajectory.state[name] = np.load(io.BytesIO(tensor.numpy().tobytes()), allow_pickle=False)
+        steps.write(self.policy.pooled_columns(steps["features"]))
         for name in record.get("unsaved_extensions", ()):
             self._replay(self.policy.extensions[name], trajectory)
 
@@ -242,16 +244,23 @@ class Actor:
         for name, array in trajectories[0].state.items():
             _check_storable(name, array)
 
-    def _renew(self, row: int, text: str) -> bool:
-        """If the text has changed, or the episode is too long to keep, its steps go on in a new trajectory.
+    def _renew_outdated(self, rows: Sequence[int], texts: Sequence[str]) -> list[int]:
+        """Renews and returns the rows whose text has changed, or whose episode is too long to keep."""
+        playing = self.trajectories
+        most = self.policy.settings.memory_steps
+        outdated = [row for row in rows if texts[row] != playing[row].text or len(playing[row].slots) > most]
+        for row in outdated:
+            self._renew(row, texts[row])
+        return outdated
+
+    def _renew(self, row: int, text: str) -> None:
+        """Its steps go on in a new trajectory.
 
         The old one stays as it is, since the steps that were decided in it are still to be learned from.
         """
         old = self.trajectories[row]
         most = self.policy.settings.memory_steps
         dropped = len(old.slots) - most // 4 if len(old.slots) > most else 0
-        if text == old.text and not dropped:
-            return False
         self._begin([row], [text], self.policy.language.instructions([text]), [old.training_seed])
         new = self.trajectories[row]
         new.slots = old.slots.copy_from(dropped)
@@ -261,7 +270,6 @@ class Actor:
         new.filled_by = old.filled_by
         if text == old.text:
             new.state = copy.deepcopy(old.state)
-        return True
 
     def _restart(self, rows: Sequence[int]) -> None:
         self._cache.restart(rows, [self.trajectories[row].instruction.past_TL2HE for row in rows])

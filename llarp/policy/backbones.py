@@ -8,13 +8,14 @@ from typing import Any
 import torch
 
 from language_rearrangement.errors import InputError, unknown
-from llarp.common.devices import choose_device, choose_dtype, choose_reading_dtype, prefers_int8
+from llarp.common.devices import choose_device
 from llarp.common.interface import Interface
 from llarp.common.ranks import Ranks
 from llarp.config.plugins import ADAPTERS, DECODERS
 from llarp.models.chat_template import chat_texts
 from llarp.models.frame_encoder import FrameEncoder, NoCamera
 from llarp.models.identity import Identity, identify
+from llarp.models.numerics import for_this_machine
 from llarp.models.settings import FRAME, OWN, SKILL, TEXT
 from llarp.models.vision import Output, Vision
 from llarp.models.vlm import OwnVision, Vlm
@@ -39,7 +40,7 @@ def describe(
     settings.check()
     settings = _fitted(settings, skills, interface)
     chosen = choose_device(device)
-    dtype = (choose_reading_dtype if settings.step_layers else choose_dtype)(precision, chosen)
+    prompted, dtype = for_this_machine(settings, precision, chosen)
     backbones = backbones or identify(settings)
     commit = backbones.commit("language")
     if settings.vision == OWN:
@@ -47,21 +48,17 @@ def describe(
             raise InputError("shard=true splits a language model alone. Leave it out with policy.vision=own.")
         vlm = Vlm(settings.language, commit, settings.image_size)
         settings = dataclasses.replace(settings, tokens_per_frame=vlm.tokens_a_side**2)
-        prompted, templates = _in_chat_template(settings, interface, vlm)
+        prompted, templates = _in_chat_template(prompted, interface, vlm)
         loaded: list[object] = []
         language = Language(prompted, chosen, dtype, True, None, commit, loaded.append)
         vision: FrameEncoder = OwnVision(settings, vlm, loaded.pop())
         grid_side = vlm.tokens_a_side if vlm.family.has_grid else None
     else:
-        prompted = settings
         templates = _templates(settings, interface)
         vision = _encoder(settings, interface, dtype, backbones.commit("vision"))
         kind = language_kind(settings.language, commit) if settings.core == "lstm" else Language
         has_output_layer = getattr(DECODERS[settings.head], "needs_output_layer", False) or settings.replies
-        on_this_machine = dataclasses.replace(
-            settings, int8_prefill=settings.int8_prefill and prefers_int8(precision, chosen)
-        )
-        language = kind(on_this_machine, chosen, dtype, has_output_layer, shard_over, commit)
+        language = kind(prompted, chosen, dtype, has_output_layer, shard_over, commit)
         grid_side = None
 
     if prompted.preamble:
@@ -70,7 +67,16 @@ def describe(
         language.reply_with(settings.reply, names_of(skills))
     digest = backbones.digests.get("policy.language")
     if settings.step_layers and settings.pretrained == "all" and (commit or digest) and not shard_over:
-        language.keep_on_disk([commit, digest, settings.layers, settings.preprocessing])
+        language.keep_on_disk(
+            [
+                commit,
+                digest,
+                settings.layers,
+                settings.preprocessing,
+                prompted.int8_prefill,
+                prompted.int8_steps,
+            ]
+        )
     pairs = [(verb, argument) for verb, argument in skills]
     names = [" ".join(pair).strip() for pair in pairs] if settings.head == "words" else None
     soft_tokens = interface.cameras * settings.tokens_per_frame or 1

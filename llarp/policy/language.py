@@ -1,11 +1,12 @@
 """The policy's language model, and what it makes of an instruction before any frame is seen.
 
-Shapes: N tokens, T of one instruction, D model width, L layers, 2 for keys and values, H heads, E head width.
+Shapes: N tokens, P of the preamble, B instructions, D model width, L layers, 2 for keys and values, H heads,
+E head width.
 """
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from itertools import islice
 from typing import Any
 
@@ -18,49 +19,23 @@ from language_rearrangement.errors import InputError
 from llarp.common.devices import precision_of, to_device
 from llarp.common.ranks import Ranks
 from llarp.models.attention import Integers, KVCache, as_prompt, origins
-from llarp.models.backbone import Backbone, Prefill, is_plain_llama, keys_and_values
+from llarp.models.backbone import Backbone, Prefill, keys_and_values
 from llarp.models.disk_cache import DiskCache
-from llarp.models.int8 import quantise
 from llarp.models.loading import load_language_model
 from llarp.models.lora import Lora
 from llarp.models.lru import LRUCache
-from llarp.models.onednn import prepack, store_in_bf16, use_stock_kernels
+from llarp.models.numerics import narrow, saves_memory
+from llarp.models.onednn import prepack, use_stock_kernels
 from llarp.models.settings import LanguageSettings
 from llarp.models.stock_layers import layers_name
 from llarp.models.tokens import INSTRUCTION, Prompt, Tokeniser
 from llarp.policy.features.settings import ReplySettings
+from llarp.policy.instruction import Instruction, split
 from llarp.policy.reply import Replier, Reply
 
 PREFILLED_AT_ONCE = 32
 _MOST_LOOKED_AHEAD = 8192
 """Generating an episode takes milliseconds, and a pool may have a few sentences over and over."""
-
-
-@dataclass(eq=False)
-class Instruction:
-    past_TL2HE: Tensor
-    """Keys and values. The instruction comes first, so in a frozen model nothing trained has a say."""
-    hidden_TD: Tensor
-    pooled_D: Tensor
-    by_token: dict[str, Tensor]
-    """What extensions say of each token."""
-    batch: tuple[str, ...] = ()
-    """The texts that it was prefilled with. Its last bits depend on them, so an exact resume repeats that."""
-    entry_D: Tensor | None = None
-    """With late entry: its last token's residual stream, at the layer where steps enter."""
-    reply: Reply | None = None
-
-    @property
-    def nbytes(self) -> int:
-        parts = (
-            self.past_TL2HE,
-            self.hidden_TD,
-            self.pooled_D,
-            self.entry_D,
-            *(self.reply or ()),
-            *self.by_token.values(),
-        )
-        return sum(part.nbytes for part in parts if part is not None)
 
 
 class Language(nn.Module):
@@ -82,7 +57,7 @@ class Language(nn.Module):
         self._commit = commit
         self.lora: Lora | None = None
         self._keeps_past = settings.core == "transformer"
-        self.is_trained = settings.train_language or settings.lora_rank > 0
+        self.is_trained = settings.trains_language
         self.dtype = torch.float32 if settings.train_language else dtype
         self.precision = precision_of(self.dtype)
         if shard_over and shard_over.size > 1:
@@ -243,17 +218,7 @@ class Language(nn.Module):
         columns = {"past": past_NL2HE, "hidden": layer_norm(hidden_ND, (self.width,))}
         for describe in self.describers:
             columns |= describe(self, embeddings_ND, lengths)
-        # Copies, so that one cached instruction does not keep its whole batch alive.
-        own = {
-            name: torch.ops.aten.split_with_sizes_copy(column, lengths) for name, column in columns.items()
-        }
-        share_BN = np.repeat(np.diag(1 / np.array(lengths, np.float32)), lengths, axis=1)
-        pooled = torch.ops.aten.unbind_copy(to_device(share_BN, hidden_ND.device) @ columns["hidden"].float())
-        names = list(own)[2:]
-        return [
-            Instruction(past, hidden, mean, dict(zip(names, described, strict=True)), batch)
-            for mean, past, hidden, *described in zip(pooled, *own.values(), strict=True)
-        ]
+        return split(columns, lengths, batch)
 
     def snapshot(self) -> list[tuple[str, tuple[str, ...]]]:
         """What the cache holds, oldest first, as each text and its batch."""
@@ -279,8 +244,7 @@ class Language(nn.Module):
         )
 
     def _load_whole(self, settings: LanguageSettings, device: torch.device, output_layer: bool) -> Any:
-        # Late entry needs every layer of a model, which is then most of a laptop's memory.
-        if saves_memory := bool(settings.step_layers) and device.type == "cpu":
+        if saves_memory(settings, device):
             # What the loader's own threads have allocated is not used again once it is freed.
             os.environ.setdefault("HF_DEACTIVATE_ASYNC_LOAD", "1")
         whole, self.tokeniser = self._load(settings, self.dtype, output_layer)
@@ -289,11 +253,8 @@ class Language(nn.Module):
         prepack(model.requires_grad_(settings.train_language))
         if settings.lora_rank:
             self.lora = Lora(model, settings)
-        if settings.int8_prefill and settings.step_layers and not self.is_trained and is_plain_llama(model):
-            quantise(model.layers[: -settings.step_layers])
+        if narrow(model, settings, device):
             self.precision = "int8"
-        if saves_memory:
-            store_in_bf16(model)
         self.most_tokens = self._ready(whole.to(device), settings.language)
         if device.type == "cpu":
             # The few weights that are still views of their file would keep all of it in memory.

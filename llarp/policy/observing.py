@@ -55,26 +55,29 @@ def append_steps(
     """Add a step to the trajectory of each row of `previous_skills`, and return those steps."""
     rows = list(previous_skills)
     device = features.device
-    holding = observation["holding"]
+    holding_N = np.asarray(observation["holding"], bool)[rows]
     has_skills = policy.interface.has_skills
-    numbers = [-1 if s is None else int(np.asarray(s)) if has_skills else 0 for s in previous_skills.values()]
+    numbers = [-1 if skill is None else skill if has_skills else 0 for skill in previous_skills.values()]
+    previous_N = np.array(numbers, np.int64)
     trajectories = [playing[row] for row in rows]
     for trajectory, slot in zip(trajectories, policy.store.claim(len(rows)), strict=True):
         trajectory.slots.append(slot)
-    for trajectory, row, number in zip(trajectories, rows, numbers, strict=True):
-        if bool(holding[row]) != trajectory.holding:
-            trajectory.holding = bool(holding[row])
-            trajectory.filled_by = number if trajectory.holding and number >= 0 else None
-        if not policy.layout.is_plain:
+    for trajectory, holding, skill in zip(trajectories, holding_N.tolist(), previous_N.tolist(), strict=True):
+        if holding != trajectory.holding:
+            trajectory.holding = holding
+            trajectory.filled_by = skill if holding and skill >= 0 else None
+    if not policy.layout.is_plain:
+        for trajectory, row in zip(trajectories, rows, strict=True):
             trajectory.lines.append(_line(policy, observation, row))
     spans = Spans.latest(trajectories)
     spans.steps.write(
         {
             "features": features,
-            "previous_skill": to_device(np.array(numbers, np.int64), device),
-            "holding": to_device(np.array([bool(holding[row]) for row in rows]), device),
+            "previous_skill": to_device(previous_N, device),
+            "holding": to_device(holding_N, device),
         }
     )
+    spans.steps.write(policy.pooled_columns(features))
     spans.steps.write(_further_columns(policy, observation, previous_skills))
     if "action_mask" in observation or "forbidden" in policy.store.columns:
         masks = observation.get("action_mask")

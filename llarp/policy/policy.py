@@ -14,6 +14,7 @@ Shapes: N steps, C steps with their context, B spans, S tokens of one step, D mo
 """
 
 import dataclasses
+import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain
@@ -35,6 +36,7 @@ from llarp.models.encoders import split_stage
 from llarp.models.identity import KEYS, Identity, check_same, identify
 from llarp.models.settings import OWN
 from llarp.policy import parts
+from llarp.policy.adapters.mlp import MLPAdapter
 from llarp.policy.backbones import describe
 from llarp.policy.decoders.base import Decision
 from llarp.policy.decoders.words import WordsDecoder
@@ -47,6 +49,9 @@ from llarp.policy.settings import PolicySettings
 from llarp.policy.spans import Spans, Trajectory
 from llarp.policy.steps import Steps, StepStore
 from llarp.storage import saved_policy, sharing
+
+_CACHED_TOKENS_AS_ONE = 3
+"""In a layer of width D, two copies of a key and a value take 4 D at most, and a token's activations 15 D."""
 
 
 class Policy(nn.Module):
@@ -100,6 +105,8 @@ class Policy(nn.Module):
         self.lstm = Lstm(self.language.width, settings.head_width) if settings.core == "lstm" else None
         self.layout = described.layout
         self.adapter = parts.adapter(described)
+        has_grid = type(self.adapter) is MLPAdapter and len(self.vision.shape) > 1
+        self._pools_once = has_grid and not (self.vision.is_tuned or self.settings.background)
         self.more_adapters = nn.ModuleList(parts.more_adapters(described))
         starts_as_pretrained = settings.vision == OWN or settings.start_word
         self.gain_D = nn.Parameter(torch.zeros(self.language.width)) if starts_as_pretrained else None
@@ -154,6 +161,13 @@ class Policy(nn.Module):
             hidden_ND = self._through_the_model(tokens_CSD, spans)
         return self.decide(hidden_ND, tokens_CSD.index_select(0, spans.in_context_N), spans)
 
+    def pooled_columns(self, features: Tensor) -> dict[str, Tensor]:
+        """What follows from a step's `features` for good, so that no pass of an update computes it again."""
+        if not self._pools_once:
+            return {}
+        assert isinstance(self.adapter, MLPAdapter)
+        return {"cells": self.adapter.pooled(features.float())}
+
     def step_tokens(self, steps: Steps) -> Tensor:
         """NSD. Each feature's embedding is added to all of a step's tokens."""
         terms = [embedding(steps)[:, None] for embedding in self.step_embeddings.values()]
@@ -193,12 +207,18 @@ class Policy(nn.Module):
         return type(decision)(scores_NA, values_N, **{"hidden": hidden_ND, **decision.extras})
 
     def tokens_to_replay(self, trajectory: Trajectory, steps: int) -> tuple[int, int]:
-        """Those of the instruction and of the steps that `forward` holds, for a span that ends there."""
+        """Those of the instruction and of the steps that `forward` holds, for a span that ends there.
+
+        Of a frozen model's instruction it holds keys and values alone, which count as a part of a token.
+        """
         layout = self.layout
         of_steps = (
             steps * layout.soft_tokens if layout.is_plain else len(layout.tokens(trajectory.lines[:steps]))
         )
-        return len(trajectory.instruction.hidden_TD), of_steps
+        of_instruction = trajectory.instruction.hidden_TD.shape[0]
+        if not self.language.is_trained:
+            of_instruction = math.ceil(of_instruction / _CACHED_TOKENS_AS_ONE)
+        return of_instruction, of_steps
 
     def prepare(
         self,
@@ -226,7 +246,7 @@ class Policy(nn.Module):
         return [weight for name, weight in self.trained_parameters().items() if not name.startswith(apart)]
 
     def _visual_tokens(self, adapter: nn.Module, steps: Steps) -> Tensor:
-        features = steps["features"].float()
+        features = steps["cells" if self._pools_once else "features"].float()
         if self.settings.background:
             features = self.step_features["background"](features)
         tokens_NSD: Tensor = adapter(features)

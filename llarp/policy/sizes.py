@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from transformers import AutoModel, T5EncoderModel
 
-from llarp.models.backbone import keys_and_values
+from llarp.models.backbone import is_plain_llama, keys_and_values
 from llarp.models.identity import Identity
 from llarp.models.loading import language_config, stored_config
 from llarp.models.random_weights import is_random
@@ -33,6 +33,7 @@ class LanguageSizes(NamedTuple):
     """The numbers that a backward pass keeps of one token in one layer, but for attention's scores."""
     stored_bytes: int
     """Of a weight in its file, or 0 if there is none."""
+    is_plain_llama: bool
 
 
 class EncoderSizes(NamedTuple):
@@ -77,6 +78,7 @@ def language_sizes(
         # Two norms keep two vectors each, attention three, and the gated MLP three wide ones.
         activations=7 * width + 3 * inner + 2 * keys_and_values(text),
         stored_bytes=0 if is_random(name) else (config.dtype or torch.float32).itemsize,
+        is_plain_llama=is_plain_llama(decoder),
     )
 
 

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from llarp.common.devices import to_device
 from llarp.models.attention import Integers, ragged
-from llarp.policy.language import Instruction
+from llarp.policy.instruction import Instruction
 from llarp.policy.layout import Line
 from llarp.policy.steps import Slots, Steps
 

@@ -1,7 +1,8 @@
 """Where steps are kept: one preallocated tensor for each column, with a slot for each step.
 
 The core's columns are a frame's `features`, `holding`, and `previous_skill` (-1 at an episode's
-start), and with action masks `forbidden`. Extensions add their own. Shapes: N steps.
+start), with action masks `forbidden`, and for the MLP adapter its pooled `cells`. Extensions add their own.
+Shapes: N steps.
 """
 
 from collections.abc import Mapping

@@ -30,20 +30,21 @@ def collect(
     rng: np.random.Generator,
     is_late: Callable[[int], bool] = lambda _: False,
     demonstrate: bool = False,
-    restarts: bool = True,
+    first_decisions: Sequence[Decision] | None = None,
 ) -> Rollout:
     """Step every row `length` times under the current weights, or until `is_late(steps so far)`.
 
     Collectors take turns, so one's environments step while a GPU is still deciding for another's.
-    Without `restarts`, a row is idle once its episode has ended.
+    With the `first_decisions` of episodes that have just started, a row is idle once its own has ended.
     """
     policy = collectors[0].actor.policy
     sizes = [collector.env.num_envs for collector in collectors]
-    if restarts:
+    if first_decisions is None:
         policy.store.reserve(length * sum(sizes))
     rollout = Rollout(length, sum(sizes), policy.verbs_AV.device, policy.interface.action_width)
+    decisions: Sequence[Decision | None] = first_decisions or [None for _ in collectors]
     turns = [
-        _Turns(collector, rollout, sum(sizes[:index]), rng, demonstrate, restarts)
+        _Turns(collector, rollout, sum(sizes[:index]), rng, demonstrate, decisions[index])
         for index, collector in enumerate(collectors)
     ]
     for time in range(length):
@@ -56,15 +57,14 @@ def collect(
 
 def collect_groups(collectors: Sequence["Collector"], size: int, rng: np.random.Generator) -> Rollout:
     """One whole episode in each row, which `size` neighbouring rows share."""
-    for collector in collectors:
-        collector.begin(int(rng.integers(1 << 63)), size)
+    first_decisions = [collector.begin(int(rng.integers(1 << 63)), size) for collector in collectors]
 
     def have_ended(_time: int) -> bool:
         return not any(collector.playing.any() for collector in collectors)
 
     limit = max(collector.step_limit for collector in collectors)
     overtime = max(collector.env.metadata.get("overtime_until", 0) for collector in collectors)
-    rollout = collect(collectors, max(limit, overtime), rng, have_ended, restarts=False)
+    rollout = collect(collectors, max(limit, overtime), rng, have_ended, first_decisions=first_decisions)
 
     # Room for overtime that no episode used would only slow the objective down.
     rollout.length = max(limit, *(segment.time + segment.length for segment in rollout.segments))
@@ -86,8 +86,8 @@ class Collector:
         self.step_limit = 0
         """The highest limit among the episodes that it began with."""
 
-    def begin(self, seed: int, group_size: int = 1) -> "Collector":
-        """Start a new episode in every row."""
+    def begin(self, seed: int, group_size: int = 1) -> Decision:
+        """Start a new episode in every row, and decide its first step."""
         if group_size > 1:
             observation, info = self.env.reset(seed=seed, options={"group_size": group_size})
         else:
@@ -100,8 +100,7 @@ class Collector:
         # A group's members are compared with each other, so they play under the same conditions.
         seeds = self.seeds(np.random.default_rng(seed))
         shared = [seeds[row - row % group_size] for row in starts]
-        self.actor.observe(observation, starts, training_seeds=shared, scores=False)
-        return self
+        return self.actor.observe(observation, starts, training_seeds=shared, scores=False)
 
     def seeds(self, rng: np.random.Generator) -> list[int]:
         """One for each row, in case an episode starts there."""
@@ -148,23 +147,25 @@ class _Turns:
         first_row: int,
         rng: np.random.Generator,
         demonstrate: bool,
-        restarts: bool,
+        first_decision: Decision | None,
     ) -> None:
         self._collector = collector
         self._rollout = rollout
         self._rng = rng
         (self._episodes_rng,) = rng.spawn(1)
         self._demonstrate = demonstrate
-        self._restarts = restarts
+        self._restarts = first_decision is None
         self._rows = slice(first_row, first_row + collector.env.num_envs)
         self._time = 0
         """How many steps it has taken."""
         self._open: dict[int, Segment] = {}
         """By row, the segment that its next step would extend."""
 
-        # The weights have changed since these rows were last decided.
         rows = np.flatnonzero(collector.playing)
-        decision = collector.actor.refresh_cache(rows.tolist(), scores=False) if len(rows) else None
+        decision = first_decision
+        if decision is None and len(rows):
+            # The weights have changed since these rows were last decided.
+            decision = collector.actor.refresh_cache(rows.tolist(), scores=False)
         self._choose(rows, decision)
 
     def step(self) -> None:

@@ -67,9 +67,7 @@ def untrained(
     """Its weights follow from `run.seed`. `earlier` is a saved policy whose weights it is going to get."""
     interface = _interface(env, earlier if resumes else None, ranks)
     with ranks.together():
-        footprint.check_fits(
-            settings, interface, backbones, ranks.size, env.metadata.get("max_episode_steps")
-        )
+        footprint.check_fits(settings, interface, backbones, ranks.size, env.metadata.get("lengths"))
     torch.manual_seed(settings.run.seed)
     return Policy(
         settings.policy,

@@ -14,11 +14,13 @@ import psutil
 import torch
 
 from language_rearrangement.errors import InputError
-from llarp.common.devices import choose_device, choose_dtype, choose_reading_dtype, prefers_int8
+from llarp.common.devices import choose_device, choose_reading_dtype
 from llarp.common.interface import Interface
 from llarp.common.memory import given_bytes, machine_bytes
 from llarp.config.settings import TrainSettings
+from llarp.envs.lengths import Lengths
 from llarp.models.identity import Identity
+from llarp.models.numerics import for_this_machine, int8_layers
 from llarp.models.onednn import packs
 from llarp.models.settings import OWN
 from llarp.policy.language import PREFILLED_AT_ONCE
@@ -31,11 +33,8 @@ _LIBRARIES = 100 << 20
 """Those that are loaded at their first use."""
 _KERNELS = 300 << 20
 """The most that compiled ones take. A small model has few."""
-_INSTRUCTION_TOKENS = 32
 _ANSWER_TOKENS = 4
-_TEXT_TOKENS = 16
-"""Of a step's text, or of a thought."""
-_EPISODE_STEPS = 32
+_THOUGHT_TOKENS = 16
 _CHARACTERS_OF_A_TOKEN = 4
 _OTHER_COLUMNS = 1000
 _MARGIN = 0.75
@@ -62,16 +61,16 @@ def check_fits(
     interface: Interface,
     backbones: Identity,
     ranks: int = 1,
-    step_limit: int | None = None,
+    lengths: Lengths | None = None,
 ) -> Footprint:
     """Refuses a run that this machine, or its GPU, cannot hold."""
     device = choose_device(settings.device)
-    needed = Estimator(settings, interface, backbones, ranks, step_limit).footprint()
+    needed = Estimator(settings, interface, backbones, ranks, lengths).footprint()
     ranks_here = int(os.environ.get("LOCAL_WORLD_SIZE") or 1)
     limits = [("this machine", ranks_here * needed.private, machine_bytes())]
     if device.type == "cuda":
         card = torch.cuda.get_device_properties(device).total_memory
-        limits.append(("the GPU", needed.card, max(card, given_bytes() or 0)))
+        limits.append(("the GPU", needed.card, max(card, given_bytes())))
     for place, size, most in limits:
         if _MARGIN * size > most:
             who = f"each of its {ranks_here} ranks" if ranks_here > 1 else "this run"
@@ -86,7 +85,7 @@ class Estimator:
         interface: Interface,
         backbones: Identity,
         ranks: int = 1,
-        step_limit: int | None = None,
+        lengths: Lengths | None = None,
     ) -> None:
         policy = settings.policy
         policy.check()
@@ -94,9 +93,7 @@ class Estimator:
         self._backbones = backbones
         self._cameras = interface.cameras
         self._device = choose_device(settings.device)
-        self._dtype = (choose_reading_dtype if policy.step_layers else choose_dtype)(
-            settings.precision, self._device
-        )
+        policy, self._dtype = for_this_machine(policy, settings.precision, self._device)
         self._size = _FLOAT if policy.train_language else self._dtype.itemsize
         """Of one number in the language model."""
         self._now = psutil.Process().memory_info().rss
@@ -108,23 +105,26 @@ class Estimator:
             weights=model.weights // shards, layer_weights=model.layer_weights // shards
         )
         self._encoder = encoder_sizes(policy, backbones) if interface.cameras else EncoderSizes()
-        self._is_trained = policy.train_language or policy.lora_rank > 0
+        self._int8_layers = int8_layers(policy, model.layers) if model.is_plain_llama else range(0)
         self._step_layers = policy.step_layers or model.layers
 
-        self._episode_steps = min(policy.memory_steps, step_limit or _EPISODE_STEPS, _EPISODE_STEPS)
-        self._step_tokens = max(self._encoder.tokens * interface.cameras, 1)
+        lengths = lengths or Lengths()
+        self._episode_steps = min(policy.memory_steps, lengths.steps)
+        self._instruction_tokens = lengths.instruction / _CHARACTERS_OF_A_TOKEN
+        self._step_tokens: float = max(self._encoder.tokens * interface.cameras, 1)
         if policy.head == "words":
-            self._step_tokens += _ANSWER_TOKENS + min(policy.words.reasoning_tokens, _TEXT_TOKENS)
+            self._step_tokens += _ANSWER_TOKENS + min(policy.words.reasoning_tokens, _THOUGHT_TOKENS)
         if interface.has_text and policy.reads_steps:
-            self._step_tokens += _TEXT_TOKENS
-        self._row_tokens = _INSTRUCTION_TOKENS + self._episode_steps * self._step_tokens
+            self._step_tokens += lengths.step_text / _CHARACTERS_OF_A_TOKEN
+        self._row_tokens = self._instruction_tokens + self._episode_steps * self._step_tokens
         self._cached_token = self._step_layers * model.keys_and_values * self._size
 
     def footprint(self) -> Footprint:
         settings = self._settings
         in_flight = settings.ppo.num_envs * self._row_tokens * self._cached_token
+        weights = self._weights()
         parts = {
-            "the language model (policy.language, policy.layers)": self._weights(),
+            "the language model (policy.language, policy.layers)": weights,
             "the image encoder (policy.vision, policy.image_size)": self._encoding(),
             "one pass (ppo.micro_batch_tokens, ppo.checkpoint_activations)": self._one_pass(),
             "the episodes' keys and values (ppo.num_envs)": in_flight,
@@ -142,12 +142,12 @@ class Estimator:
             reader = language_sizes(settings.policy.reader, None, self._backbones.commit("reader"))
             size = choose_reading_dtype(settings.precision, self._device).itemsize
             mapped = reader.weights * reader.stored_bytes
-            loaded = self._weights() + reader.weights * size
+            loaded = weights + reader.weights * size
         if self._device.type == "cuda":
             # Weights that need no converting go from their file to the card.
             private = self._now + _LIBRARIES + (0 if self._size == self._model.stored_bytes else loaded)
             return Footprint(private + mapped, private, training, parts)
-        training += _LIBRARIES + min(_KERNELS, 2 * self._weights())
+        training += _LIBRARIES + min(_KERNELS, 2 * weights)
         return Footprint(
             self._now + max(loaded + mapped, training), self._now + max(loaded, training), 0, parts
         )
@@ -159,17 +159,18 @@ class Estimator:
             return _COPIES_OF_A_TRAINED_WEIGHT * _FLOAT * model.weights
         if self._device.type == "cuda":
             return self._size * model.weights
-        early = (model.layers - self._step_layers) * model.layer_weights
-        in_int8 = (
-            policy.int8_prefill
-            and not policy.lora_rank
-            and prefers_int8(self._settings.precision, self._device)
-        )
-        early_size = 1 if in_int8 else min(self._size, model.stored_bytes or self._size)
-        # oneDNN keeps a copy for the forward pass, and one for a backward pass from the first layer.
-        copies = (2 if policy.reads_steps else 1) if packs(self._dtype) else 0
-        packed = copies * self._step_layers * model.layer_weights
-        return early_size * early + self._size * (model.weights - early + packed)
+        of_layers = sum(map(self._bytes_of_a_weight, range(model.layers))) * model.layer_weights
+        return of_layers + self._size * (model.weights - model.layers * model.layer_weights)
+
+    def _bytes_of_a_weight(self, layer: int) -> int:
+        """On a CPU. oneDNN keeps a copy for the forward pass, and one for a backward pass."""
+        is_early = layer < self._model.layers - self._step_layers
+        if layer in self._int8_layers:
+            return 2 if is_early else 3
+        if is_early:
+            return min(self._size, self._model.stored_bytes or self._size)
+        copies = (2 if self._settings.policy.reads_steps else 1) if packs(self._dtype) else 0
+        return self._size * (1 + copies)
 
     def _encoding(self) -> float:
         ppo = self._settings.ppo
@@ -192,8 +193,11 @@ class Estimator:
         steps = ppo.num_envs * ppo.rollout_steps / ppo.minibatches
         segments = steps / min(ppo.rollout_steps, math.ceil(self._episode_steps / 2))
         # The steps before a segment are passed again, and a model that learns reads the instruction again.
-        context = self._episode_steps / 4 * self._step_tokens + self._is_trained * _INSTRUCTION_TOKENS
+        reread = self._instruction_tokens if policy.trains_language else 0
+        context = self._episode_steps / 4 * self._step_tokens + reread
         tokens = min(steps * self._step_tokens + segments * context, ppo.micro_batch_tokens)
+        # An episode that is longer than that goes alone.
+        tokens = max(tokens, reread + self._episode_steps * self._step_tokens)
 
         of_a_layer: float = model.activations * self._size
         if policy.preamble:
@@ -203,9 +207,8 @@ class Estimator:
         of_a_token = self._step_layers * of_a_layer
         if ppo.checkpoint_activations:
             of_a_token = of_a_layer + self._step_layers * model.width * self._size
-        replying = (
-            PREFILLED_AT_ONCE * 2 * _INSTRUCTION_TOKENS * model.layers * model.keys_and_values * self._size
-        )
+        replied = PREFILLED_AT_ONCE * 2 * self._instruction_tokens
+        replying = replied * model.layers * model.keys_and_values * self._size
         return max(tokens * of_a_token, replying if policy.replies else 0)
 
     def _rollout(self) -> float:
@@ -218,7 +221,7 @@ class Estimator:
 
     def _instructions(self) -> float:
         settings = self._settings
-        if self._is_trained or settings.env:
+        if settings.policy.trains_language or settings.env:
             return 0
-        of_one = _INSTRUCTION_TOKENS * (self._cached_token + self._model.width * _FLOAT)
+        of_one = self._instruction_tokens * (self._cached_token + self._model.width * _FLOAT)
         return min(settings.policy.cache_mb << 20, (settings.task.pool or math.inf) * of_one)

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 from rich.console import Console
 
 from language_rearrangement.errors import InputError
+from llarp.common.memory import sparing_what_is_loaded
 from llarp.common.ranks import Ranks
 from llarp.config import schema
 from llarp.config.parsing import KEPT_ON_RESUMING
@@ -92,6 +93,7 @@ class Trainer:
             self._begin()
         ranks.on_first(hooks.begun)
 
+    @sparing_what_is_loaded()
     def train(self) -> int:
         """Returns what stopped it before `run.total_steps`: a signal's number, `BY_CALLBACK`, or else 0."""
         run = self._settings.run

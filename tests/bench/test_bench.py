@@ -24,7 +24,9 @@ def test_the_baseline_computes_the_same_policy(variant):
 
     played = []
     for actor in (Actor(ours, 3), PlainActor(plain, 3)):
-        played.append(whole(collect([Collector(env, actor).begin(0)], 75, np.random.default_rng(0))).steps)
+        collector = Collector(env, actor)
+        collector.begin(0)
+        played.append(whole(collect([collector], 75, np.random.default_rng(0))).steps)
     assert torch.equal(played[0]["skill"], played[1]["skill"])
     torch.testing.assert_close(played[0]["value"], played[1]["value"], atol=1e-3, rtol=0)
 
@@ -63,7 +65,9 @@ def test_the_loop_over_generate_computes_the_same_policy_as_the_words_decoder(ll
     ours = tiny_policy(env, head="words", preamble="Do it.")
     plain = RereadingPolicy(ours.settings, ours.skills)
     plain.load_trained(ours.trained_parameters(), "ours")
-    spans = whole(collect([Collector(env, GeneratingActor(plain, 3)).begin(0)], 7, np.random.default_rng(0)))
+    collector = Collector(env, GeneratingActor(plain, 3))
+    collector.begin(0)
+    spans = whole(collect([collector], 7, np.random.default_rng(0)))
     for decision in (ours(spans), plain(spans)):
         found = decision.log_probability(spans.steps["skill"]), decision.values_N
         torch.testing.assert_close(

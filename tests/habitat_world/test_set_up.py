@@ -120,9 +120,6 @@ def test_doctor_fails_only_for_what_the_settings_need(llarp, bare_python):
     )
     assert code == 1
     failed = [line[7:].partition(":")[0] for line in printed.splitlines() if line.startswith("FAILED")]
-    assert failed == [
-        "Language model",
-        "Habitat's interpreter",
-        "Habitat's rendering (EGL)",
-        "Habitat's assets",
-    ]
+    assert failed == ["Language model", "Habitat's interpreter", "Habitat's assets"]
+    assert "Memory: not tried. See Language model." in printed
+    assert "(EGL): not tried. See Habitat's interpreter." in printed

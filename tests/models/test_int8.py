@@ -7,13 +7,15 @@ from pathlib import Path
 
 import pytest
 import torch
-from tiny import SMOKE, tiny_env
+from tiny import SMOKE, objective_of, rollouts, tiny_env, tiny_policy, whole
 from torch import nn
 
 from llarp import Policy
 from llarp.bench.plain import PlainPolicy
+from llarp.common.devices import cpu_has_int8
 from llarp.models.int8 import quantise
 
+pytestmark = pytest.mark.skipif(not cpu_has_int8(), reason="needs a CPU with AVX-512 VNNI")
 TEXTS = ["Bring the apple to the sofa.", "Open the fridge."]
 
 
@@ -38,11 +40,56 @@ def test_small_coordinates_survive_beside_a_huge_one_and_a_row_of_zeros_gives_th
     assert torch.equal(rounded(x)[0, 0], exact.bias)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_the_gradient_is_near_the_exact_layers_however_small_it_is(seed):
+    torch.manual_seed(seed)
+    inputs, outputs = torch.randint(20, 200, (2,)).tolist()
+    exact = nn.Linear(inputs, outputs).requires_grad_(False)
+    quantise(rounded := copy.deepcopy(exact))
+    x = torch.randn(7, inputs, requires_grad=True)
+    gradient = torch.randn(7, outputs) * 1e-4**seed
+    (got,) = torch.autograd.grad(rounded(x), x, gradient)
+    assert error(got / 1e-4**seed, gradient @ exact.weight / 1e-4**seed) < 0.02
+
+
+@pytest.mark.parametrize("value", [torch.nan, torch.inf, -torch.inf])
+def test_rounding_hides_no_number_that_is_not_finite(value):
+    quantise(layer := nn.Linear(64, 8).requires_grad_(False))
+    x = torch.ones(2, 64)
+    x[1, 3] = value
+    assert layer(x).isfinite().all(dim=1).tolist() == [True, False]
+
+
+def test_a_layer_that_has_been_used_can_be_copied_and_compiled():
+    torch.manual_seed(0)
+    quantise(layer := nn.Linear(64, 8).requires_grad_(False))
+    expected = layer(x := torch.randn(5, 64))
+    assert torch.equal(copy.deepcopy(layer)(x), expected)
+    assert error(torch.compile(layer, backend="eager", fullgraph=True)(x), expected) < 0.02
+
+
+@pytest.mark.parametrize("lora_rank", [0, 2])
+def test_with_steps_in_8_bits_acting_and_learning_agree_and_gradients_are_near_the_exact_ones(lora_rank):
+    gradients = []
+    for int8 in (False, True):
+        env = tiny_env()
+        policy = tiny_policy(env, step_layers=None, head="flat", lora_rank=lora_rank, int8_steps=int8)
+        assert policy.language.precision == ("int8" if int8 else "fp32")
+        rollout, objective = rollouts(env, policy)(3), objective_of(policy)
+        objective.add_targets(rollout)
+        decision = policy(spans := whole(rollout))
+        assert objective.losses(spans, decision)["kl"].mean() < 1e-4
+        # The decoder's ReLUs would switch on and off with any small change.
+        decision.extras["hidden"][:, ::2].sum().backward()
+        gradients.append(torch.cat([w.grad.flatten() for w in policy.parameters() if w.grad is not None]))
+    assert 1e-5 < error(*gradients) < 0.1
+
+
 @pytest.fixture
 def has_int8(monkeypatch):
-    capabilities = dict(torch.cpu.get_capabilities(), avx512_vnni=True, avx512_bf16=False)
+    """And no bf16, which late entry would prefer."""
+    capabilities = dict(torch.cpu.get_capabilities(), avx512_bf16=False)
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities)
-    monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
 
 
 def test_only_frozen_layers_before_the_entry_are_rounded_and_only_where_precision_is_left_open(has_int8):

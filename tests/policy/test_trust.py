@@ -60,7 +60,8 @@ def test_a_share_of_training_episodes_is_blind_from_start_to_end_and_no_other_ep
 
 def test_the_members_of_a_group_are_all_blind_or_all_sighted():
     env = tiny_env(32)
-    collector = Collector(env, Actor(tiny_policy(env, shaken=False, trust=True), 32)).begin(0, group_size=4)
+    collector = Collector(env, Actor(tiny_policy(env, shaken=False, trust=True), 32))
+    collector.begin(0, group_size=4)
     assert {tuple(group) for group in newest(collector.actor)["trust"].view(8, 4).tolist()} == {
         (0,) * 4,
         (1,) * 4,

@@ -3,13 +3,16 @@
 import dataclasses
 from pathlib import Path
 
+import gymnasium
 import pytest
 import torch
+from gymnasium.envs.registration import EnvSpec
 from tiny import PLAIN_WORDS, objective_of, rollouts, tiny_env
 
 from llarp import Policy
 from llarp.common.interface import Interface
 from llarp.config.parsing import train_settings
+from llarp.envs.contract import examine
 from llarp.models.identity import identify
 from llarp.policy.sizes import language_sizes
 from llarp.training import footprint
@@ -69,6 +72,23 @@ def test_a_run_that_cannot_fit_is_refused_by_its_largest_part_and_leaves_nothing
         assert (code, "this machine has 8.0 GiB" in printed, named in printed) == (expected, True, True)
     assert not list(Path().glob("run/*.yaml"))
     assert "Memory: a rank takes about" in llarp("doctor", "preset=smoke")[1]
+
+
+class Wordy(gymnasium.Env):
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return {"instruction": "i" * 300, "text": "t" * 200}, {}
+
+    def step(self, action):
+        return {"instruction": "i" * 300, "text": "t" * 200}, 0.0, False, False, {}
+
+
+@pytest.mark.parametrize(("limit", "steps"), [(10, 10), (50, 50), (500, 64)])
+def test_another_environments_texts_and_episodes_are_measured(monkeypatch, limit, steps):
+    monkeypatch.setitem(gymnasium.registry, "Wordy-v0", EnvSpec("Wordy-v0", Wordy, max_episode_steps=limit))
+    assert examine("Wordy-v0").lengths == (300, 200, steps)
 
 
 def test_the_ranks_of_one_machine_share_its_memory(monkeypatch):

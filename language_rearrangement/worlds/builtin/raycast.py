@@ -4,13 +4,14 @@ A ray is `origin + t * (corner + row * down + column * across)`, and `t` is dept
 """
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar, cast
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from language_rearrangement.compiling import compiled
 from language_rearrangement.worlds import CAMERA_FIELD_DEGREES, CAMERA_PITCH_DEGREES, Frames
 from language_rearrangement.worlds.builtin.furniture import WALL_HEIGHT
 from language_rearrangement.worlds.builtin.shapes import Model, Shape
@@ -22,21 +23,8 @@ Rays = tuple[Vector, Vector, Vector, Vector]
 """origin, corner, down, across."""
 Window = tuple[int, int, int, int]
 """First row, last row + 1, first column, last column + 1."""
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 
-
-def _compiled(function: _Function) -> _Function:
-    options: dict[str, Any] = {
-        "nogil": True,
-        "fastmath": {"nsz", "arcp", "contract", "nnan"},
-        "error_model": "numpy",
-    }
-    try:
-        return cast(_Function, njit(cache=True, **options)(function))
-    except RuntimeError:  # Numba has nowhere to write, as in a read-only container.
-        return cast(_Function, njit(**options)(function))
-
-
+_compiled = partial(compiled, fastmath={"nsz", "arcp", "contract", "nnan"})
 f32 = np.float32
 
 _PITCH = math.radians(CAMERA_PITCH_DEGREES)

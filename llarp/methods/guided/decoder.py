@@ -21,7 +21,7 @@ from llarp.methods.guided.names import SHARPNESS
 from llarp.policy.decoders.base import Decision
 from llarp.policy.description import PolicyDescription
 from llarp.policy.extension import DecoderWithExtensions, Extension
-from llarp.policy.language import Instruction
+from llarp.policy.instruction import Instruction
 from llarp.policy.layers import output_layer, trunk
 from llarp.policy.spans import Spans
 from llarp.policy.steps import Steps

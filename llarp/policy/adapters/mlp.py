@@ -30,10 +30,15 @@ class MLPAdapter(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         """From NC or NPC to NSD."""
         if self.cell is not None:
-            maps = rearrange(features, "n (h w) c -> n c h w", h=math.isqrt(features.shape[1]))
-            pooled_NGC = rearrange(adaptive_avg_pool2d(maps, self._side), "n c h w -> n (h w) c")
-            cells_NGC = self.cell(pooled_NGC)
+            cells_NGC = self.cell(self.pooled(features))
             # What all cells share, such as the floor, would drown the few that differ.
             features = (cells_NGC - cells_NGC.mean(dim=1, keepdim=True)).flatten(1)
         tokens_NSD: Tensor = self.mlp(features).unflatten(1, (self._tokens, -1))
         return tokens_NSD
+
+    def pooled(self, features_NPC: Tensor) -> Tensor:
+        """NGC. It has no weights, and leaves what it has pooled as it is."""
+        maps = rearrange(features_NPC, "n (h w) c -> n c h w", h=math.isqrt(features_NPC.shape[1]))
+        if maps.shape[-1] == self._side:
+            return features_NPC
+        return rearrange(adaptive_avg_pool2d(maps, self._side), "n c h w -> n (h w) c")

@@ -8,6 +8,7 @@ task:
 policy:
   language: HuggingFaceTB/SmolLM2-135M-Instruct
   layers: 4
+  int8_steps: true
   head: flat
   cache_mb: 512
 ppo:
