@@ -103,11 +103,9 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Any:
         layer = ctx.layer
-        if layer.weight.dtype != gradient.dtype:
-            # It was stored in bf16 to save memory, and a backward pass's batches are large.
-            return gradient @ layer.weight.to(gradient.dtype), None
         if layer.backward_weight is None:
-            layer.backward_weight = torch.ops.mkldnn._reorder_linear_weight(layer.weight.T.contiguous())
+            transposed = layer.weight.T.to(gradient.dtype).contiguous()
+            layer.backward_weight = torch.ops.mkldnn._reorder_linear_weight(transposed)
         return torch.ops.mkldnn._linear_pointwise(gradient, layer.backward_weight, None, "none", [], ""), None
 
 

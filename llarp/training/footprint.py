@@ -167,10 +167,11 @@ class Estimator:
         is_early = layer < self._model.layers - self._step_layers
         if layer in self._int8_layers:
             return 2 if is_early else 3
-        if is_early:
-            return min(self._size, self._model.stored_bytes or self._size)
-        copies = (2 if self._settings.policy.reads_steps else 1) if packs(self._dtype) else 0
-        return self._size * (1 + copies)
+        policy = self._settings.policy
+        own = min(self._size, self._model.stored_bytes or self._size) if policy.step_layers else self._size
+        if is_early or not packs(self._dtype):
+            return own
+        return own + self._size * (2 if policy.core == "transformer" else 1)
 
     def _encoding(self) -> float:
         ppo = self._settings.ppo
