@@ -51,6 +51,10 @@ class Goal(NamedTuple):
     variables: tuple[tuple[str, str], ...] = ()
 
 
+NEVER = Goal("OR", ())
+"""Nothing reaches it."""
+
+
 class Fact(NamedTuple):
     """A predicate about one scene's object and place indices; -1 where it has none."""
 

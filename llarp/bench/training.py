@@ -10,7 +10,7 @@ import torch
 
 from language_rearrangement import SKILLS, Episode, training_episodes
 from language_rearrangement.errors import InputError
-from language_rearrangement.goals import Goal
+from language_rearrangement.goals import NEVER
 from llarp.bench import probes
 from llarp.bench.plain import INSTRUCTION_TOKENS, PlainActor, PlainPolicy
 from llarp.bench.scripted import Scripted
@@ -25,7 +25,6 @@ from llarp.training.learner import Learner
 MakeEnvs = Callable[[TrainSettings, Sequence[Episode]], Any]
 
 _MOST_POOL = 5000
-NEVER = Goal("OR", ())
 
 
 def compare(settings: BenchSettings, make_envs: MakeEnvs) -> dict[str, Any]:
@@ -57,8 +56,6 @@ def compare(settings: BenchSettings, make_envs: MakeEnvs) -> dict[str, Any]:
             # The baseline takes only the replies from there.
             policies["baseline"].language.prefill_ahead(episode.instruction for episode in pool)
 
-    int8 = settings.policy.int8_steps and language.precision == "int8"
-
     def race(episodes: Sequence[Episode], short: bool) -> dict[str, Any]:
         if not has_pool:
             for policy in policies.values():
@@ -77,7 +74,9 @@ def compare(settings: BenchSettings, make_envs: MakeEnvs) -> dict[str, Any]:
             # Taking turns spreads any change in the machine's own speed evenly.
             rates = []
             for _ in range(settings.repeats):
-                rates.append(probes.matrix_product_rates(language.device, language.dtype, int8))
+                rates.append(
+                    probes.matrix_product_rates(language.device, language.dtype, language.has_int8_steps)
+                )
                 ours.take_turn()
                 baseline.take_turn()
         mean_rates = {kernel: fmean(rate[kernel] for rate in rates) for kernel in rates[0]}

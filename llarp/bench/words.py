@@ -8,9 +8,10 @@ from typing import Any
 import torch
 
 from language_rearrangement import SKILLS, Episode, InputError, training_episodes
+from language_rearrangement.goals import NEVER
 from llarp.bench.generating import GeneratingActor, RereadingPolicy, StepwisePPO
 from llarp.bench.scripted import Scripted
-from llarp.bench.training import NEVER, MakeEnvs
+from llarp.bench.training import MakeEnvs
 from llarp.common.ranks import Ranks
 from llarp.config.settings import BenchSettings, TaskSettings
 from llarp.models.settings import OWN
@@ -43,7 +44,11 @@ def _race(
     contestants = {
         "words": (Policy, Actor, settings.policy),
         "tied": (Policy, Actor, dataclasses.replace(settings.policy, head="tied")),
-        "generate": (RereadingPolicy, GeneratingActor, settings.policy),
+        "generate": (
+            RereadingPolicy,
+            GeneratingActor,
+            dataclasses.replace(settings.policy, int8_steps=False),
+        ),
     }
     skills = [(skill.verb, skill.argument) for skill in SKILLS]
     steps = 2 * settings.repeats * settings.ppo.rollout_steps

@@ -44,13 +44,16 @@ def run(settings: TrainSettings, console: Console) -> int:
         _Check("GPUs", _gpus),
         _Check("Language model", _language_model),
         _Check("Vision model", _vision_model),
-        _Check("Episodes", partial(_episodes, examined)),
     ]
+    episodes = _Check("Episodes", partial(_episodes, examined))
     interpreter = _Check("Habitat's interpreter", _habitat_python, in_habitat)
     checks = [
         _Check("Packages", _packages),
         *basics,
-        _Check("Memory", partial(_memory, examined), rests_on=basics),
+        episodes,
+        _Check(
+            "Memory", partial(_memory, examined), rests_on=[*basics, episodes] if settings.env else basics
+        ),
         interpreter,
         _Check("Habitat's rendering (EGL)", _habitat_rendering, in_habitat, rests_on=[interpreter]),
         _Check("Habitat's assets", _habitat_assets, in_habitat),

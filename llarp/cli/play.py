@@ -17,7 +17,7 @@ from language_rearrangement.envs import RearrangementVectorEnv
 from language_rearrangement.episodes.record import checked_instruction
 from language_rearrangement.errors import unknown
 from language_rearrangement.goal_text import goal_in_words, subgoals_in_words
-from language_rearrangement.goals import Goal
+from language_rearrangement.goals import NEVER
 from language_rearrangement.worlds import Frames
 from llarp.common.terminal import cell
 from llarp.config.settings import PlaySettings
@@ -27,7 +27,6 @@ from llarp.evaluation.agents import Turn, skill_names
 from llarp.evaluation.causes import cause_of_failure
 from llarp.evaluation.lookup import episode_with
 
-_NEVER = Goal("OR", ())
 _COLUMNS = 72
 _SAMPLES = "The policy samples its skills. With greedy=true it takes the likeliest."
 
@@ -83,7 +82,7 @@ class _Game:
             console.print(f"{PLACE_NAMES[surface]}: {', '.join(lying)}")
 
     def play(self, typed: str | None, asks: bool) -> None:
-        episode = dataclasses.replace(self._scene, instruction=typed, goal=_NEVER) if typed else self._scene
+        episode = dataclasses.replace(self._scene, instruction=typed, goal=NEVER) if typed else self._scene
         sentence = episode.instruction
         if not typed:
             self._console.print(cell(f"Instruction: {sentence}"))

@@ -99,7 +99,7 @@ def together(each: Sequence[Findings]) -> Findings:
         notes=tuple(note for one in each for note in one.notes),
         shares_simulator=any(one.shares_simulator for one in each),
         measure="return" if any(one.measure == "return" for one in each) else "success",
-        lengths=Lengths(*map(max, *(one.lengths for one in each))),
+        lengths=max((one.lengths for one in each), key=Lengths.of_an_episode),
         by_task=tuple(each),
     )
 

@@ -15,13 +15,20 @@ class Lengths(NamedTuple):
     """Both are in characters."""
     steps: int = MAX_STEPS
 
+    def of_an_episode(self) -> float:
+        return self.instruction + self.steps * (self.step_text + 1)
+
 
 def lengths_of(played: Openings, limit: int) -> Lengths:
-    """An episode that was left unfinished is taken to last twice as long, within its limit."""
+    """Of random play, which is how an untrained policy plays."""
     seen = [step.seen for opening in played.values() for step in opening]
-    steps = [(len(opening) - 1) * (1 if opening[-1].ended else 2) for opening in played.values()]
+    longest = max(played.values(), key=len)
+    steps = len(longest) - 1
+    if not longest[-1].ended and limit <= 2 * steps:
+        # It was left unfinished, but had most of its time behind it.
+        steps = limit
     return Lengths(
         instruction=max(len(one.text) for one in seen),
         step_text=fmean(len(one.step_text) for one in seen),
-        steps=min(max(steps), limit),
+        steps=min(steps, limit),
     )

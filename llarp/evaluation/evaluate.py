@@ -22,6 +22,7 @@ from llarp.envs.protocol import Env, interface_of
 from llarp.envs.rearrangement import examined, make_world
 from llarp.envs.wrapped_benchmark import WrappedBenchmark
 from llarp.evaluation import animation, folder, results, runner, statistics
+from llarp.evaluation.numbered import EVALUATIONS
 from llarp.evaluation.report import comparison, page
 from llarp.evaluation.runner import Case, Played
 from llarp.evaluation.seen import overlap
@@ -123,7 +124,7 @@ def _evaluate(
     ) as env:
         with ranks.together():
             agent = spec.make_agent(env, [episode.instruction for episode in ordered], console)
-        ranks.on_first(lambda: folder.claim(named, video) if named else make_folder(folder.DEFAULT))
+        ranks.on_first(lambda: folder.claim(named, video) if named else make_folder(EVALUATIONS))
         ending = (runner.play_by_scene if by_scene else runner.play)(agent, env, ordered)
         ending_shown = track(
             ending, "Evaluating", len(ordered), console=console, disable=not console.is_terminal

@@ -17,7 +17,6 @@ from llarp.evaluation import animation, numbered
 from llarp.evaluation.report import page
 from llarp.evaluation.results import FORMAT_VERSION
 
-DEFAULT = Path("runs/eval")
 _VIDEOS = "episodes.gif", "episodes.mp4"
 
 
@@ -37,7 +36,9 @@ def digest_of(
 def take_default(agent: str, digest: str) -> Path:
     """Named after the agent, with a number if another result has been there first."""
     name = _identity(agent).name.replace(":", ".") or "agent"
-    return numbered.take_folder(DEFAULT / name, lambda folder: _summary(folder).get("digest") == digest)
+    return numbered.take_folder(
+        numbered.EVALUATIONS / name, lambda folder: _summary(folder).get("digest") == digest
+    )
 
 
 def set_aside(folder: Path, digest: str) -> None:

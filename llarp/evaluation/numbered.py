@@ -10,6 +10,8 @@ from pathlib import Path
 
 from language_rearrangement import storage
 
+EVALUATIONS = Path("runs/eval")
+
 
 def take_folder(first: Path, holds_the_same: Callable[[Path], bool]) -> Path:
     """Of `first`, `first-2` and so on, the first that is new, or holds this very result."""

@@ -33,8 +33,8 @@ def int8_layers(settings: LanguageSettings, depth: int) -> range:
     return range(start, depth if settings.int8_steps else entry)
 
 
-def narrow(decoder: Any, settings: LanguageSettings, device: torch.device) -> bool:
-    """Keep its frozen weights in as few bits as the settings allow. Returns whether any were rounded."""
+def narrow(decoder: Any, settings: LanguageSettings, device: torch.device) -> range:
+    """Keep its frozen weights in as few bits as the settings allow. Returns the layers that have 8."""
     rounded = int8_layers(settings, len(decoder.layers)) if is_plain_llama(decoder) else range(0)
     if rounded:
         from llarp.models.int8 import quantise  # Slow to import.
@@ -42,7 +42,7 @@ def narrow(decoder: Any, settings: LanguageSettings, device: torch.device) -> bo
         quantise(decoder.layers[rounded.start : rounded.stop])
     if saves_memory(settings, device):
         store_in_bf16(decoder)
-    return bool(rounded)
+    return rounded
 
 
 def saves_memory(settings: LanguageSettings, device: torch.device) -> bool:

@@ -38,7 +38,8 @@ class Actor:
 
     def __init__(self, policy: Policy, rows: int, *, compile: bool = False) -> None:
         self.policy = policy
-        self._compiles = compile
+        # Layers in 8 bits have compiled loops of their own, which torch cannot trace.
+        self._compiles = compile and not policy.language.has_int8_steps
         if compile and not policy.layout.is_plain:
             raise InputError(
                 "compile=true needs steps of one length, with no words among them. Leave it out."

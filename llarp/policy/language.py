@@ -59,16 +59,18 @@ class Language(nn.Module):
         self._keeps_past = settings.core == "transformer"
         self.is_trained = settings.trains_language
         self.dtype = torch.float32 if settings.train_language else dtype
-        self.precision = precision_of(self.dtype)
+        self._int8_layers = range(0)
         if shard_over and shard_over.size > 1:
             self._load_sharded(settings, device, output_layer, shard_over)
         else:
             whole = self._load_whole(settings, device, output_layer)
             if lend:
                 lend(whole)
+        self.precision = "int8" if self._int8_layers else precision_of(self.dtype)
         self._prompt = Prompt(self.tokeniser, settings)
         self.is_late = settings.step_layers is not None
         self.first_layer = self._entry(settings.step_layers) if settings.step_layers else 0
+        self.has_int8_steps = self.first_layer in self._int8_layers
         self.preamble_tokens: list[int] = []
         self._preamble_PL2HE: Tensor | None = None
         self.width: int = self.model.get_input_embeddings().weight.shape[1]
@@ -253,8 +255,7 @@ class Language(nn.Module):
         prepack(model.requires_grad_(settings.train_language))
         if settings.lora_rank:
             self.lora = Lora(model, settings)
-        if narrow(model, settings, device):
-            self.precision = "int8"
+        self._int8_layers = narrow(model, settings, device)
         self.most_tokens = self._ready(whole.to(device), settings.language)
         if device.type == "cpu":
             # The few weights that are still views of their file would keep all of it in memory.

@@ -77,7 +77,6 @@ def append_steps(
             "holding": to_device(holding_N, device),
         }
     )
-    spans.steps.write(policy.pooled_columns(features))
     spans.steps.write(_further_columns(policy, observation, previous_skills))
     if "action_mask" in observation or "forbidden" in policy.store.columns:
         masks = observation.get("action_mask")
@@ -85,6 +84,7 @@ def append_steps(
         spans.steps.write({"forbidden": to_device(allowed_NA == 0, device)})
     for extension in policy.extensions.values():
         spans.steps.write(extension.observe(spans))
+    spans.steps.write(policy.pooled_columns(spans.steps["features"]))
     return spans
 
 

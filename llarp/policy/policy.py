@@ -50,6 +50,7 @@ from llarp.policy.spans import Spans, Trajectory
 from llarp.policy.steps import Steps, StepStore
 from llarp.storage import saved_policy, sharing
 
+_POOLED = "pooled features"
 _CACHED_TOKENS_AS_ONE = 3
 """In a layer of width D, two copies of a key and a value take 4 D at most, and a token's activations 15 D."""
 
@@ -105,8 +106,9 @@ class Policy(nn.Module):
         self.lstm = Lstm(self.language.width, settings.head_width) if settings.core == "lstm" else None
         self.layout = described.layout
         self.adapter = parts.adapter(described)
-        has_grid = type(self.adapter) is MLPAdapter and len(self.vision.shape) > 1
-        self._pools_once = has_grid and not (self.vision.is_tuned or self.settings.background)
+        patches = self.vision.shape[:-1].numel()
+        shrinks = type(self.adapter) is MLPAdapter and patches >= (2 * settings.grid) ** 2
+        self._pools_once = shrinks and not (self.vision.is_tuned or self.settings.background)
         self.more_adapters = nn.ModuleList(parts.more_adapters(described))
         starts_as_pretrained = settings.vision == OWN or settings.start_word
         self.gain_D = nn.Parameter(torch.zeros(self.language.width)) if starts_as_pretrained else None
@@ -166,7 +168,7 @@ class Policy(nn.Module):
         if not self._pools_once:
             return {}
         assert isinstance(self.adapter, MLPAdapter)
-        return {"cells": self.adapter.pooled(features.float())}
+        return {_POOLED: self.adapter.pooled(features.float())}
 
     def step_tokens(self, steps: Steps) -> Tensor:
         """NSD. Each feature's embedding is added to all of a step's tokens."""
@@ -246,7 +248,7 @@ class Policy(nn.Module):
         return [weight for name, weight in self.trained_parameters().items() if not name.startswith(apart)]
 
     def _visual_tokens(self, adapter: nn.Module, steps: Steps) -> Tensor:
-        features = steps["cells" if self._pools_once else "features"].float()
+        features = steps[_POOLED if self._pools_once else "features"].float()
         if self.settings.background:
             features = self.step_features["background"](features)
         tokens_NSD: Tensor = adapter(features)

@@ -1,7 +1,7 @@
 """Where steps are kept: one preallocated tensor for each column, with a slot for each step.
 
 The core's columns are a frame's `features`, `holding`, and `previous_skill` (-1 at an episode's
-start), with action masks `forbidden`, and for the MLP adapter its pooled `cells`. Extensions add their own.
+start), with action masks `forbidden`, and for the MLP adapter `pooled features`. Extensions add their own.
 Shapes: N steps.
 """
 

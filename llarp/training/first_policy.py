@@ -15,6 +15,7 @@ from language_rearrangement.errors import InputError
 from llarp.common.interface import Interface
 from llarp.common.ranks import Ranks
 from llarp.config.settings import TrainSettings
+from llarp.envs.lengths import Lengths
 from llarp.envs.protocol import Env, interface_of
 from llarp.models.identity import Identity, check_same, hub_revisions
 from llarp.policy.description import Skill
@@ -66,8 +67,12 @@ def untrained(
 ) -> Policy:
     """Its weights follow from `run.seed`. `earlier` is a saved policy whose weights it is going to get."""
     interface = _interface(env, earlier if resumes else None, ranks)
+    lengths: Lengths = env.metadata.get("lengths", Lengths())
+    if settings.env and (earlier or resumes or settings.run.imitation_steps):
+        # Its episodes may be far shorter than those of random play.
+        lengths = lengths._replace(steps=1)
     with ranks.together():
-        footprint.check_fits(settings, interface, backbones, ranks.size, env.metadata.get("lengths"))
+        footprint.check_fits(settings, interface, backbones, ranks.size, lengths)
     torch.manual_seed(settings.run.seed)
     return Policy(
         settings.policy,

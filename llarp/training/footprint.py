@@ -74,7 +74,10 @@ def check_fits(
     for place, size, most in limits:
         if _MARGIN * size > most:
             who = f"each of its {ranks_here} ranks" if ranks_here > 1 else "this run"
-            raise InputError(f"{place} has {most / 2**30:,.1f} GiB of memory, and {who} would take {needed}")
+            raise InputError(
+                f"{place} has {most / 2**30:,.1f} GiB of memory, and {who} would take {needed} "
+                "To try it all the same, set LLARP_MEMORY_MB higher."
+            )
     return needed
 
 
@@ -105,7 +108,8 @@ class Estimator:
             weights=model.weights // shards, layer_weights=model.layer_weights // shards
         )
         self._encoder = encoder_sizes(policy, backbones) if interface.cameras else EncoderSizes()
-        self._int8_layers = int8_layers(policy, model.layers) if model.is_plain_llama else range(0)
+        may_round = model.is_plain_llama and shards == 1
+        self._int8_layers = int8_layers(policy, model.layers) if may_round else range(0)
         self._step_layers = policy.step_layers or model.layers
 
         lengths = lengths or Lengths()
@@ -166,7 +170,7 @@ class Estimator:
         """On a CPU. oneDNN keeps a copy for the forward pass, and one for a backward pass."""
         is_early = layer < self._model.layers - self._step_layers
         if layer in self._int8_layers:
-            return 2 if is_early else 3
+            return 1 if is_early else 2
         policy = self._settings.policy
         own = min(self._size, self._model.stored_bytes or self._size) if policy.step_layers else self._size
         if is_early or not packs(self._dtype):

@@ -5,17 +5,17 @@ import dataclasses
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
-from tiny import SMOKE, objective_of, rollouts, tiny_env, tiny_policy, whole
+from tiny import SMOKE, collector_of, objective_of, tiny_env, tiny_policy, whole
 from torch import nn
 
 from llarp import Policy
 from llarp.bench.plain import PlainPolicy
-from llarp.common.devices import cpu_has_int8
 from llarp.models.int8 import quantise
+from llarp.rl.collection import collect
 
-pytestmark = pytest.mark.skipif(not cpu_has_int8(), reason="needs a CPU with AVX-512 VNNI")
 TEXTS = ["Bring the apple to the sofa.", "Open the fridge."]
 
 
@@ -60,22 +60,22 @@ def test_rounding_hides_no_number_that_is_not_finite(value):
     assert layer(x).isfinite().all(dim=1).tolist() == [True, False]
 
 
-def test_a_layer_that_has_been_used_can_be_copied_and_compiled():
-    torch.manual_seed(0)
-    quantise(layer := nn.Linear(64, 8).requires_grad_(False))
-    expected = layer(x := torch.randn(5, 64))
-    assert torch.equal(copy.deepcopy(layer)(x), expected)
-    assert error(torch.compile(layer, backend="eager", fullgraph=True)(x), expected) < 0.02
+def collected(env, policy):
+    """Asking to compile changes nothing in 8 bits."""
+    collector = collector_of(env, policy, compile=policy.language.precision == "int8")
+    return collect([collector], 3, np.random.default_rng(0))
 
 
 @pytest.mark.parametrize("lora_rank", [0, 2])
-def test_with_steps_in_8_bits_acting_and_learning_agree_and_gradients_are_near_the_exact_ones(lora_rank):
+def test_with_steps_in_8_bits_acting_and_learning_agree_and_gradients_are_near_the_exact_ones(
+    has_int8, lora_rank
+):
     gradients = []
     for int8 in (False, True):
         env = tiny_env()
         policy = tiny_policy(env, step_layers=None, head="flat", lora_rank=lora_rank, int8_steps=int8)
         assert policy.language.precision == ("int8" if int8 else "fp32")
-        rollout, objective = rollouts(env, policy)(3), objective_of(policy)
+        rollout, objective = collected(env, policy), objective_of(policy)
         objective.add_targets(rollout)
         decision = policy(spans := whole(rollout))
         assert objective.losses(spans, decision)["kl"].mean() < 1e-4
@@ -87,8 +87,8 @@ def test_with_steps_in_8_bits_acting_and_learning_agree_and_gradients_are_near_t
 
 @pytest.fixture
 def has_int8(monkeypatch):
-    """And no bf16, which late entry would prefer."""
-    capabilities = dict(torch.cpu.get_capabilities(), avx512_bf16=False)
+    capabilities = dict(torch.cpu.get_capabilities(), avx512_vnni=True, avx512_bf16=False)
+    monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities)
 
 

@@ -95,6 +95,17 @@ def test_workers_and_batches_get_whole_groups_and_a_run_with_them_resumes_exactl
     assert weights(Path("run")) == weights(Path("whole"))
 
 
+def test_a_groups_instruction_is_prefilled_once_while_it_is_played(monkeypatch):
+    env = tiny_env(4, patience=2)
+    policy = tiny_policy(env, lora_rank=2)
+    collector, prefill, read = collector_of(env, policy), policy.language.prefill, []
+    monkeypatch.setattr(
+        policy.language, "prefill", lambda texts, **k: read.extend(texts) or prefill(texts, **k)
+    )
+    rollout = collect_groups([collector], 2, np.random.default_rng(0))
+    assert sorted(read) == sorted({segment.trajectory.text for segment in rollout.segments})
+
+
 def test_it_learns_and_resumes_exactly(llarp):
     words = *TRAIN, "task.families=[go_to]", "task.patience=2", "ppo.num_envs=32", "ppo.anneal=false"
     for name, steps in (("whole", 500), ("run", 200), ("run", 500)):

@@ -85,7 +85,7 @@ class Wordy(gymnasium.Env):
         return {"instruction": "i" * 300, "text": "t" * 200}, 0.0, False, False, {}
 
 
-@pytest.mark.parametrize(("limit", "steps"), [(10, 10), (50, 50), (500, 64)])
+@pytest.mark.parametrize(("limit", "steps"), [(10, 10), (50, 50), (500, 32)])
 def test_another_environments_texts_and_episodes_are_measured(monkeypatch, limit, steps):
     monkeypatch.setitem(gymnasium.registry, "Wordy-v0", EnvSpec("Wordy-v0", Wordy, max_episode_steps=limit))
     assert examine("Wordy-v0").lengths == (300, 200, steps)

@@ -18,7 +18,7 @@ from language_rearrangement import storage
 from llarp.config import schema
 from llarp.config.settings import EvalSettings
 from llarp.evaluation.chat.protocol import Chat, Exchange, Question
-from llarp.evaluation.folder import DEFAULT
+from llarp.evaluation.numbered import EVALUATIONS
 
 _MAY_CHANGE = {"agent.reply_tokens", "agent.timeout", "agent.retries", "num_envs", "rank_timeout"}
 _MAY_CHANGE |= {"out", "gif_episodes", "report_frames", "video"}
@@ -31,7 +31,7 @@ class Journal:
         # What a reply depends on beside its question, and what tells two evaluations apart.
         asked = {key: value for key, value in schema.values(settings).items() if key not in _MAY_CHANGE}
         name = hashlib.sha256(json.dumps([asked, chat.about]).encode()).hexdigest()[:16]
-        folder = storage.user_path(settings.out or DEFAULT)
+        folder = storage.user_path(settings.out or EVALUATIONS)
         self._path = folder / f"replies-{name}-{rank}.jsonl"
         self._of_all_ranks = partial(folder.glob, f"replies-{name}-*.jsonl")
         self._lock = threading.Lock()
