@@ -218,7 +218,7 @@ class Policy(nn.Module):
             steps * layout.soft_tokens if layout.is_plain else len(layout.tokens(trajectory.lines[:steps]))
         )
         of_instruction = trajectory.instruction.hidden_TD.shape[0]
-        if not self.language.is_trained:
+        if not self.settings.trains_language:
             of_instruction = math.ceil(of_instruction / _CACHED_TOKENS_AS_ONE)
         return of_instruction, of_steps
 

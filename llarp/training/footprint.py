@@ -229,4 +229,8 @@ class Estimator:
         if settings.policy.trains_language or settings.env:
             return 0
         of_one = self._instruction_tokens * (self._cached_token + self._model.width * _FLOAT)
-        return min(settings.policy.cache_mb << 20, (settings.task.pool or math.inf) * of_one)
+        count = settings.task.pool or math.inf
+        if not settings.policy.step_layers:
+            # None is prefilled ahead, so a short run holds only those that it plays.
+            count = min(count, settings.run.total_steps / (self._episode_steps / 2))
+        return min(settings.policy.cache_mb << 20, count * of_one)
