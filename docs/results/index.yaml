@@ -1,6 +1,6 @@
 # The tables of docs/results.md. Each folder holds the results.json that its command wrote.
 # The rows of llarp_mlp and llarp_harder ran with policy.preprocessing=legacy. Add it to repeat them.
-# The rows with preset=llarp_mlp ran with policy.int8_steps=false.
+# The rows with preset=llarp_mlp or examples/door.yaml ran with policy.int8_steps=false.
 # The other rows with late entry ran as precision=fp32 does, but for llarp-0 and llarp_int8-in-habitat.
 headline:
   rows:

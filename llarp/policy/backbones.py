@@ -67,16 +67,7 @@ def describe(
         language.reply_with(settings.reply, names_of(skills))
     digest = backbones.digests.get("policy.language")
     if settings.step_layers and settings.pretrained == "all" and (commit or digest) and not shard_over:
-        language.keep_on_disk(
-            [
-                commit,
-                digest,
-                settings.layers,
-                settings.preprocessing,
-                prompted.int8_prefill,
-                prompted.int8_steps,
-            ]
-        )
+        language.keep_on_disk([commit, digest, settings.layers, settings.preprocessing])
     pairs = [(verb, argument) for verb, argument in skills]
     names = [" ".join(pair).strip() for pair in pairs] if settings.head == "words" else None
     soft_tokens = interface.cameras * settings.tokens_per_frame or 1

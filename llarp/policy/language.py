@@ -108,7 +108,7 @@ class Language(nn.Module):
     def keep_on_disk(self, identity: object) -> None:
         """What `prefill_ahead` computes serves later runs too, if the weights stay those of `identity`."""
         reply = self._replier and [asdict(self._replier.settings), self._replier.names]
-        premises = [identity, self.first_layer, self.preamble_tokens, reply]
+        premises = [identity, self.first_layer, list(self._int8_layers), self.preamble_tokens, reply]
         self._disk = None if self.is_trained else DiskCache(premises, self.device, self.precision)
 
     def logits(self, hidden: Tensor, tokens: Sequence[int]) -> Tensor:

@@ -68,9 +68,9 @@ def untrained(
     """Its weights follow from `run.seed`. `earlier` is a saved policy whose weights it is going to get."""
     interface = _interface(env, earlier if resumes else None, ranks)
     lengths: Lengths = env.metadata.get("lengths", Lengths())
-    if settings.env and (earlier or resumes or settings.run.imitation_steps):
-        # Its episodes may be far shorter than those of random play.
-        lengths = lengths._replace(steps=1)
+    if earlier or resumes or settings.run.imitation_steps:
+        # Its episodes may be far shorter than those of random play, and have far less text.
+        lengths = lengths._replace(step_text=0)
     with ranks.together():
         footprint.check_fits(settings, interface, backbones, ranks.size, lengths)
     torch.manual_seed(settings.run.seed)
