@@ -36,6 +36,7 @@ def within(name, packages):
 
 
 CORE = "llarp.models llarp.policy llarp.rl llarp.training"
+PLUMBING = "language_rearrangement.errors language_rearrangement.storage language_rearrangement.compiling"
 
 
 @pytest.mark.parametrize(
@@ -43,7 +44,7 @@ CORE = "llarp.models llarp.policy llarp.rl llarp.training"
     [
         ("language_rearrangement", "torch llarp", ""),
         ("llarp", "llarp.methods", ""),
-        (CORE, "language_rearrangement", "language_rearrangement.errors language_rearrangement.storage"),
+        (CORE, "language_rearrangement", PLUMBING),
         (CORE, "llarp.envs", "llarp.envs.protocol"),
         ("llarp.models", "llarp.policy llarp.rl llarp.training llarp.evaluation", ""),
         ("llarp.policy", "llarp.rl llarp.training llarp.evaluation", ""),

@@ -10,10 +10,11 @@ from language_rearrangement.errors import InputError, RunError
 from llarp.common.interface import Interface
 from llarp.envs import sharing
 from llarp.envs.checked_env import INTERFACE, CheckedEnv
-from llarp.envs.lengths import Lengths, lengths_of
+from llarp.envs.lengths import lengths_of
 from llarp.envs.limits import Limits, measure
 from llarp.envs.naming import check_names
 from llarp.envs.observations import NO_TEXT
+from llarp.envs.protocol import Lengths
 from llarp.envs.taps import tapped_steps
 
 MOST_STEPS = 10_000

@@ -1,22 +1,9 @@
 """How long an environment's texts and episodes are, for the estimate of a run's memory."""
 
 from statistics import fmean
-from typing import NamedTuple
 
-from language_rearrangement import MAX_STEPS
+from llarp.envs.protocol import Lengths
 from llarp.envs.sharing import Openings
-
-
-class Lengths(NamedTuple):
-    """The defaults are the benchmark's."""
-
-    instruction: float = 128
-    step_text: float = 0
-    """Both are in characters."""
-    steps: int = MAX_STEPS
-
-    def of_an_episode(self) -> float:
-        return self.instruction + self.steps * (self.step_text + 1)
 
 
 def lengths_of(played: Openings, limit: int) -> Lengths:

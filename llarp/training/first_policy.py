@@ -15,8 +15,7 @@ from language_rearrangement.errors import InputError
 from llarp.common.interface import Interface
 from llarp.common.ranks import Ranks
 from llarp.config.settings import TrainSettings
-from llarp.envs.lengths import Lengths
-from llarp.envs.protocol import Env, interface_of
+from llarp.envs.protocol import Env, Lengths, interface_of
 from llarp.models.identity import Identity, check_same, hub_revisions
 from llarp.policy.description import Skill
 from llarp.policy.policy import Policy

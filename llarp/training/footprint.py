@@ -18,7 +18,7 @@ from llarp.common.devices import choose_device, choose_reading_dtype
 from llarp.common.interface import Interface
 from llarp.common.memory import given_bytes, machine_bytes
 from llarp.config.settings import TrainSettings
-from llarp.envs.lengths import Lengths
+from llarp.envs.protocol import Lengths
 from llarp.models.identity import Identity
 from llarp.models.numerics import for_this_machine, int8_layers
 from llarp.models.onednn import packs

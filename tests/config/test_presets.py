@@ -44,8 +44,11 @@ def test_presets_keep_their_values(release):
     for name in [name for name in names if stored[name]["policy.head"] != "tied" or "harder" in name]:
         # The second release gave some presets keys that the first lacked.
         then = stored[name] if release == "v1" else upgrade.VALUES_BEFORE | stored[name]
-        # Changed on purpose: new runs get the tokens and pixels of each model's own library.
+        # Changed on purpose: new runs get the tokens and pixels of each model's own library, and
+        # those of llarp_mlp may multiply in 8 bits.
         then = then | {"policy.preprocessing": "library"}
+        if name == "llarp_mlp":
+            then["policy.int8_steps"] = True
         now = values_of(f"preset={name}")
         assert {key: now[key] for key in then} == then, name
 
