@@ -211,7 +211,7 @@ class Attention:
         """To add to the scores of the rows' own keys, and to those of the prompt if a window can hide any."""
         mask_BST = torch.where(self._visible_BST[window], 0, -torch.inf).to(dtype)
         prompt_BSP, own_BST = mask_BST.tensor_split([self._cache.prompt_length], dim=2)
-        own = own_BST[:, None, :, None].expand(-1, -1, -1, group, -1).flatten(2, 3).contiguous()
+        own = own_BST.repeat_interleave(group, dim=1)[:, None]
         if window is None and not self._is_tree:
             return own, None
         # A window can hide the whole prompt, whose softmax must stay finite.

@@ -14,7 +14,6 @@ long as the product. Shapes: N rows, I inputs, O outputs.
 
 import math
 from functools import cache
-from typing import Any
 
 import numpy as np
 import torch
@@ -22,6 +21,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from language_rearrangement.compiling import compiled
+from llarp.models.frozen_product import frozen_product
 
 Floats = NDArray[np.float32]
 _BLOCK = 64
@@ -45,7 +45,7 @@ class Int8Linear(nn.Linear):
     _transposed: tuple[Tensor, Tensor] | None = None
 
     def forward(self, input: Tensor) -> Tensor:
-        output: Tensor = _StraightThrough.apply(input, self) if input.requires_grad else self.product(input)
+        output = frozen_product(self, input)
         return output if self.bias is None else output + self.bias
 
     def product(self, x: Tensor) -> Tensor:
@@ -57,17 +57,6 @@ class Int8Linear(nn.Linear):
             weight_OI = _rotated(self.weight * self.scale_O[:, None])
             self._transposed = _rounded(weight_OI.T)
         return _product(gradient, *self._transposed)
-
-
-class _StraightThrough(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, layer: Int8Linear) -> Any:
-        ctx.layer = layer
-        return layer.product(x)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> Any:
-        return ctx.layer.transposed_product(gradient), None
 
 
 def _product(x: Tensor, weight_OI: Tensor, scale_O: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from llarp.common.devices import cpu_has_bf16
+from llarp.models.frozen_product import frozen_product
 
 _LEAST_WEIGHTS = 1 << 14
 
@@ -85,28 +86,18 @@ class _Linear(_Packed, _WideningLinear):
     def forward(self, input: Tensor) -> Tensor:
         if not self.applies_to(input):
             return super().forward(input)
-        output: Tensor = _Product.apply(input, self) if input.requires_grad else self.product(input)
-        return output
+        return frozen_product(self, input)
 
     def product(self, x: Tensor) -> Any:
         if self.forward_weight is None:
             self.forward_weight = torch.ops.mkldnn._reorder_linear_weight(self.weight.detach().to(x.dtype))
         return torch.ops.mkldnn._linear_pointwise(x, self.forward_weight, self.bias, "none", [], "")
 
-
-class _Product(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, layer: _Linear) -> Any:
-        ctx.layer = layer
-        return layer.product(x)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> Any:
-        layer = ctx.layer
-        if layer.backward_weight is None:
-            transposed = layer.weight.T.to(gradient.dtype).contiguous()
-            layer.backward_weight = torch.ops.mkldnn._reorder_linear_weight(transposed)
-        return torch.ops.mkldnn._linear_pointwise(gradient, layer.backward_weight, None, "none", [], ""), None
+    def transposed_product(self, gradient: Tensor) -> Any:
+        if self.backward_weight is None:
+            transposed = self.weight.T.to(gradient.dtype).contiguous()
+            self.backward_weight = torch.ops.mkldnn._reorder_linear_weight(transposed)
+        return torch.ops.mkldnn._linear_pointwise(gradient, self.backward_weight, None, "none", [], "")
 
 
 class _Convolution(_Packed, nn.Conv2d):
