@@ -7,8 +7,8 @@ from language_rearrangement.episodes.generator import evaluation_episodes, train
 from language_rearrangement.episodes.reading import read_episodes
 from language_rearrangement.episodes.record import Episode
 from language_rearrangement.episodes.splits import AGGREGATES, SPLITS
-from language_rearrangement.errors import InputError
 from language_rearrangement.rewards import register_reward
+from llarp_base.errors import InputError
 
 __all__ = [
     "AGGREGATES",

@@ -17,11 +17,11 @@ from language_rearrangement.catalogue import MAX_STEPS, SKILLS, SKILLS_WITH_STOP
 from language_rearrangement.dealing import Dealer
 from language_rearrangement.episodes.generator import evaluation_episodes, training_episodes
 from language_rearrangement.episodes.record import MAX_INSTRUCTION_CHARACTERS, Episode
-from language_rearrangement.errors import InputError, unknown
 from language_rearrangement.sentence_space import Sentence
 from language_rearrangement.task import Task, TaskOptions
 from language_rearrangement.worlds import Frames, World
 from language_rearrangement.worlds.builtin import BuiltinWorld
+from llarp_base.errors import InputError, unknown
 
 Observation = dict[str, Any]
 Info = dict[str, Any]

@@ -7,7 +7,7 @@ from itertools import permutations, product
 from typing import Any, NamedTuple, TypeVar, cast
 
 from language_rearrangement import catalogue
-from language_rearrangement.errors import InputError, unknown
+from llarp_base.errors import InputError, unknown
 
 MAX_GOAL_DEPTH = 16
 MAX_GOAL_TERMS = 10_000

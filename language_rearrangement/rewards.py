@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from language_rearrangement.errors import InputError
+from llarp_base.errors import InputError
 
 
 class Reward(NamedTuple):

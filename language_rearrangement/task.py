@@ -7,11 +7,11 @@ from typing import NamedTuple
 from language_rearrangement import planner
 from language_rearrangement.catalogue import INTERIOR, MAX_STEPS, STOP
 from language_rearrangement.episodes.record import Episode
-from language_rearrangement.errors import InputError, unknown
 from language_rearrangement.goals import Fact
 from language_rearrangement.rewards import REWARDS
 from language_rearrangement.rules import Rules, State
 from language_rearrangement.worlds import Stage
+from llarp_base.errors import InputError, unknown
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from language_rearrangement import InputError, register_reward
+    from language_rearrangement import register_reward
     from llarp.cli import main
     from llarp.cli.api import evaluate, train
     from llarp.config.plugins import (
@@ -23,9 +23,11 @@ if TYPE_CHECKING:
     from llarp.policy.spans import Spans
     from llarp.rl.ppo import PPO
     from llarp.rl.rollout import Rollout
+    from llarp_base.errors import InputError
 
 _NAMES = {
-    "language_rearrangement": ("InputError", "register_reward"),
+    "language_rearrangement": ("register_reward",),
+    "llarp_base.errors": ("InputError",),
     "llarp.cli.api": ("evaluate", "train"),
     "llarp.cli": ("main",),
     "llarp.evaluation.agents": ("Turn",),

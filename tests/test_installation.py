@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[1]
 
 def test_a_wheel_holds_every_file_and_trains_outside_the_checkout(tmp_path):
     packages, junk = (
-        ("habitat_configs", "language_rearrangement", "llarp"),
+        ("habitat_configs", "language_rearrangement", "llarp", "llarp_base"),
         shutil.ignore_patterns("__pycache__"),
     )
     for name in packages:

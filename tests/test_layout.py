@@ -17,7 +17,7 @@ def module_of(path):
     return ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
 
 
-FILES = {module_of(p): p for top in ("llarp", "language_rearrangement") for p in (ROOT / top).rglob("*.py")}
+FILES = {module_of(p): p for top in ("llarp", "language_rearrangement", "llarp_base") for p in (ROOT / top).rglob("*.py")}
 
 
 def imported_by(path):
@@ -36,7 +36,6 @@ def within(name, packages):
 
 
 CORE = "llarp.models llarp.policy llarp.rl llarp.training"
-PLUMBING = "language_rearrangement.errors language_rearrangement.storage language_rearrangement.compiling"
 
 
 @pytest.mark.parametrize(
@@ -44,7 +43,7 @@ PLUMBING = "language_rearrangement.errors language_rearrangement.storage languag
     [
         ("language_rearrangement", "torch llarp", ""),
         ("llarp", "llarp.methods", ""),
-        (CORE, "language_rearrangement", PLUMBING),
+        (CORE, "language_rearrangement", ""),
         (CORE, "llarp.envs", "llarp.envs.protocol"),
         ("llarp.models", "llarp.policy llarp.rl llarp.training llarp.evaluation", ""),
         ("llarp.policy", "llarp.rl llarp.training llarp.evaluation", ""),

@@ -11,10 +11,10 @@ from filelock import FileLock
 
 from language_rearrangement.apartments.furniture import Apartment, Room
 from language_rearrangement.episodes.record import Episode, LazyEpisodes, PlacedObject
-from language_rearrangement.errors import InputError
 from language_rearrangement.geometry import Pose
 from language_rearrangement.goals import goal_tree, parse_goal, parse_predicate
-from language_rearrangement.storage import cache_folder, make_folder, parse_versioned, partial_of, writing
+from llarp_base.errors import InputError
+from llarp_base.storage import cache_folder, make_folder, parse_versioned, partial_of, writing
 
 FORMAT_VERSION = 1
 INDEX = "index.json"

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import httpx
 
-from language_rearrangement import storage
 from language_rearrangement.episodes.official import TRAINING_FILE
-from language_rearrangement.errors import InputError, RunError
+from llarp_base import storage
+from llarp_base.errors import InputError, RunError
 
 SOURCE = "https://github.com/apple/ml-llarp/raw/be7cbd3af35ce1a3f9a98fbd81505b77012ef745/datasets"
 SHA256 = {

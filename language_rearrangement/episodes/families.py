@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import yaml
 
 from language_rearrangement.catalogue import FRIDGE_MARKER, PLACE_IDS, PLACE_NAMES, SURFACES
-from language_rearrangement.errors import InputError
 from language_rearrangement.geometry import Geometry
 from language_rearrangement.goals import Goal, Predicate
+from llarp_base.errors import InputError
 
 _EMPTY_HAND = Predicate("not_holding")
 _FRIDGE_OPEN = Predicate("opened_fridge", (PLACE_IDS[FRIDGE_MARKER],))

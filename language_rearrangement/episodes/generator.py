@@ -9,7 +9,7 @@ from language_rearrangement.episodes.families import FAMILIES, Draw, Family, Ske
 from language_rearrangement.episodes.record import Episode, LazyEpisodes, PlacedObject
 from language_rearrangement.episodes.scenes import BUILTIN_SCENES, JITTER, Scene, Scenes
 from language_rearrangement.episodes.splits import SPLITS, Split
-from language_rearrangement.errors import InputError, unknown
+from llarp_base.errors import InputError, unknown
 
 TRAINING_EPISODES = 150_000
 EVALUATION_EPISODES = 100

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from language_rearrangement import storage, textfiles
 from language_rearrangement.apartments import layouts
 from language_rearrangement.apartments.furniture import PIECES, Apartment, Room
 from language_rearrangement.catalogue import ASSETS, CATEGORY_OF_ASSET, PLACE_NAMES, RECEPTACLES
@@ -17,9 +16,10 @@ from language_rearrangement.episodes.record import (
     PlacedObject,
     checked,
 )
-from language_rearrangement.errors import InputError, blame, unknown
 from language_rearrangement.geometry import Pose
 from language_rearrangement.goals import goal_tree, parse_goal, parse_predicate, place_id, place_name, renamed
+from llarp_base import storage, textfiles
+from llarp_base.errors import InputError, blame, unknown
 
 FORMAT_VERSION = 1
 SUFFIX = ".jsonl"

@@ -24,8 +24,8 @@ from language_rearrangement.episodes.record import (
     checked,
     instance_names,
 )
-from language_rearrangement.errors import InputError, blame, unknown
 from language_rearrangement.goals import bare_name, parse_goal, parse_predicate
+from llarp_base.errors import InputError, blame, unknown
 
 # Two files are named against the paper's splits. We name splits as the paper does.
 _SPLIT_OF_FILE = {

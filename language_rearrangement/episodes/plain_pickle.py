@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from language_rearrangement.errors import InputError
+from llarp_base.errors import InputError
 
 MAX_FILE_BYTES = 4 << 30
 

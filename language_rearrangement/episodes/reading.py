@@ -7,8 +7,8 @@ from language_rearrangement.episodes import json_lines
 from language_rearrangement.episodes.compact import INDEX, CompactEpisodes, mapped
 from language_rearrangement.episodes.official import TRAINING_FILE, iterate_official
 from language_rearrangement.episodes.record import Episode
-from language_rearrangement.errors import InputError
-from language_rearrangement.storage import user_path
+from llarp_base.errors import InputError
+from llarp_base.storage import user_path
 
 MAPPED_FROM_BYTES = 32 << 20
 _JSON_LINES = json_lines.SUFFIX, ".ndjson", ".json"

@@ -9,9 +9,9 @@ from typing import NamedTuple, overload
 
 from language_rearrangement.apartments import Apartment
 from language_rearrangement.catalogue import CATEGORY_OF_ASSET, INTERIOR
-from language_rearrangement.errors import InputError
 from language_rearrangement.geometry import Point
 from language_rearrangement.goals import Condition, Fact, Goal, Predicate, ground, ground_predicate
+from llarp_base.errors import InputError
 
 MAX_INSTRUCTION_CHARACTERS = 2_000
 MAX_OBJECTS = 1_000

@@ -14,9 +14,9 @@ from language_rearrangement.episodes.record import Episode
 from language_rearrangement.episodes.scenes import Scenes
 from language_rearrangement.episodes.splits import AGGREGATES, SPLITS, TRAINING_FAMILIES, Split
 from language_rearrangement.episodes.written_family import WrittenFamily, read_family
-from language_rearrangement.errors import InputError, unknown
-from language_rearrangement.storage import user_path
-from language_rearrangement.textfiles import Entry, read_yaml
+from llarp_base.errors import InputError, unknown
+from llarp_base.storage import user_path
+from llarp_base.textfiles import Entry, read_yaml
 
 _T = TypeVar("_T")
 _CATEGORIES = {"training": TRAINING_CATEGORIES, "held_out": HELD_OUT_CATEGORIES, "all": CATEGORIES}

@@ -17,7 +17,6 @@ from language_rearrangement.catalogue import (
 from language_rearrangement.episodes.families import Draw, Family, Sketch, builtin_families
 from language_rearrangement.episodes.record import MAX_INSTRUCTION_CHARACTERS
 from language_rearrangement.episodes.scenes import BUILTIN_SCENES
-from language_rearrangement.errors import InputError, unknown
 from language_rearrangement.goals import (
     MAX_GOAL_DEPTH,
     Goal,
@@ -26,7 +25,8 @@ from language_rearrangement.goals import (
     parse_predicate,
     renamed,
 )
-from language_rearrangement.textfiles import Entry
+from llarp_base.errors import InputError, unknown
+from llarp_base.textfiles import Entry
 
 _CONNECTIVES = {"all": "AND", "any": "OR", "none": "NOR"}
 _MOST_OBJECTS = 6

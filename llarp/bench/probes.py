@@ -10,11 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from language_rearrangement.errors import InputError
 from llarp.models.int8 import quantise
 from llarp.models.onednn import prepack
 from llarp.policy.policy import Policy
 from llarp.training.metrics import resident_mb
+from llarp_base.errors import InputError
 
 
 class Stopwatch:

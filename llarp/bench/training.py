@@ -9,7 +9,6 @@ from typing import Any
 import torch
 
 from language_rearrangement import SKILLS, Episode, training_episodes
-from language_rearrangement.errors import InputError
 from language_rearrangement.goals import NEVER
 from llarp.bench import probes
 from llarp.bench.plain import INSTRUCTION_TOKENS, PlainActor, PlainPolicy
@@ -21,6 +20,7 @@ from llarp.models.settings import OWN
 from llarp.policy.actor import Actor
 from llarp.policy.policy import Policy
 from llarp.training.learner import Learner
+from llarp_base.errors import InputError
 
 MakeEnvs = Callable[[TrainSettings, Sequence[Episode]], Any]
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from language_rearrangement import SKILLS, Episode, InputError, training_episodes
+from language_rearrangement import SKILLS, Episode, training_episodes
 from language_rearrangement.goals import NEVER
 from llarp.bench.generating import GeneratingActor, RereadingPolicy, StepwisePPO
 from llarp.bench.scripted import Scripted
@@ -18,6 +18,7 @@ from llarp.models.settings import OWN
 from llarp.policy.actor import Actor
 from llarp.policy.policy import Policy
 from llarp.training.learner import Learner
+from llarp_base.errors import InputError
 
 _POOL = 1000
 

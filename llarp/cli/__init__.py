@@ -25,10 +25,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(words: Sequence[str]) -> int:
-    from language_rearrangement.errors import InputError, RunError
     from llarp.cli.dispatch import dispatch
     from llarp.common.memory import explaining_shortage
     from llarp.common.terminal import printable
+    from llarp_base.errors import InputError, RunError
 
     try:
         with explaining_shortage(), _interruptible():

@@ -11,12 +11,13 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from language_rearrangement import InputError, storage
-from language_rearrangement.storage import user_path
 from llarp.bench import host, training, words, worlds
 from llarp.common.devices import choose_device
 from llarp.config.settings import BenchSettings
 from llarp.envs.rearrangement import make_world, training_envs
+from llarp_base import storage
+from llarp_base.errors import InputError
+from llarp_base.storage import user_path
 
 FORMAT_VERSION = 1
 

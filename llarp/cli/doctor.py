@@ -13,10 +13,9 @@ from typing import NamedTuple
 from packaging.requirements import Requirement
 from rich.console import Console
 
-from language_rearrangement import Episode, InputError, evaluation_episodes, read_episodes
+from language_rearrangement import Episode, evaluation_episodes, read_episodes
 from language_rearrangement.envs import RearrangementEnv
 from language_rearrangement.episodes.download import published_evaluation_files
-from language_rearrangement.storage import user_path
 from language_rearrangement.worlds import World
 from language_rearrangement.worlds.habitat import WorkerError, installation
 from language_rearrangement.worlds.habitat.export import export_apartments
@@ -26,6 +25,8 @@ from llarp.envs.contract import Findings, examine, together
 from llarp.envs.making import names_in
 from llarp.envs.rearrangement import make_world
 from llarp.models.settings import OWN
+from llarp_base.errors import InputError
+from llarp_base.storage import user_path
 
 
 class _Check(NamedTuple):

@@ -6,11 +6,11 @@ from filelock import FileLock
 from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn
 
-from language_rearrangement import storage
 from language_rearrangement.episodes import download
 from language_rearrangement.episodes.official import TRAINING_FILE
-from language_rearrangement.storage import user_path
 from llarp.config.settings import DownloadSettings
+from llarp_base import storage
+from llarp_base.storage import user_path
 
 
 def run(settings: DownloadSettings, console: Console) -> None:

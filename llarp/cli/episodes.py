@@ -9,7 +9,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from language_rearrangement import Episode, InputError
+from language_rearrangement import Episode
 from language_rearrangement.apartments import Apartment, layouts
 from language_rearrangement.apartments.inference import infer_apartment
 from language_rearrangement.episodes.compact import write_compact
@@ -18,12 +18,13 @@ from language_rearrangement.episodes.record import PlacedObject
 from language_rearrangement.episodes.scenes import BUILTIN_SCENES
 from language_rearrangement.episodes.task_file import TaskFile
 from language_rearrangement.solvability import trouble_with
-from language_rearrangement.storage import user_path
 from language_rearrangement.worlds.builtin import BuiltinWorld
 from language_rearrangement.worlds.habitat.export import export_apartments
 from llarp.common.terminal import cell
 from llarp.config.settings import EpisodesSettings
 from llarp.envs.rearrangement import check_count, check_solvable, chosen_episodes
+from llarp_base.errors import InputError
+from llarp_base.storage import user_path
 
 _OBJECTS_TO_INFER_FROM = 10_000
 _MOST_CHECKED = 5_000

@@ -5,12 +5,12 @@ from typing import Any
 
 from rich.console import Console
 
-from language_rearrangement import InputError
 from llarp.config.settings import EvalSettings
 from llarp.evaluation import animation
 from llarp.evaluation.agent_specs import spec_for
 from llarp.evaluation.evaluate import evaluate
 from llarp.training.distributed import joined
+from llarp_base.errors import InputError
 
 
 def run(settings: EvalSettings, console: Console) -> None:

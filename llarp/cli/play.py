@@ -11,11 +11,10 @@ from rich.console import Console
 from rich.style import Style
 from rich.text import Text
 
-from language_rearrangement import InputError, text
+from language_rearrangement import text
 from language_rearrangement.catalogue import PLACE_NAMES, STOP, SURFACES
 from language_rearrangement.envs import RearrangementVectorEnv
 from language_rearrangement.episodes.record import checked_instruction
-from language_rearrangement.errors import unknown
 from language_rearrangement.goal_text import goal_in_words, subgoals_in_words
 from language_rearrangement.goals import NEVER
 from language_rearrangement.worlds import Frames
@@ -26,6 +25,7 @@ from llarp.evaluation import animation, results
 from llarp.evaluation.agents import Turn, skill_names
 from llarp.evaluation.causes import cause_of_failure
 from llarp.evaluation.lookup import episode_with
+from llarp_base.errors import InputError, unknown
 
 _COLUMNS = 72
 _SAMPLES = "The policy samples its skills. With greedy=true it takes the likeliest."

@@ -11,7 +11,7 @@ from typing import Any
 from rich.console import Console
 from rich.progress import track
 
-from language_rearrangement import Episode, InputError, storage
+from language_rearrangement import Episode
 from language_rearrangement.worlds import World
 from llarp.config.settings import RecordSettings
 from llarp.demonstrations.dataset import import_minari
@@ -28,6 +28,8 @@ from llarp.evaluation.evaluate import environment
 from llarp.evaluation.runner import Case
 from llarp.evaluation.sources import source_for
 from llarp.evaluation.spec import AgentSpec
+from llarp_base import storage
+from llarp_base.errors import InputError
 
 
 def run(settings: RecordSettings, console: Console) -> None:

@@ -10,9 +10,6 @@ from typing import Any
 import numpy as np
 from rich.console import Console
 
-from language_rearrangement import InputError
-from language_rearrangement.errors import blame, unknown
-from language_rearrangement.storage import user_path
 from language_rearrangement.worlds import World
 from llarp.common.terminal import cell
 from llarp.config.settings import ReplaySettings
@@ -26,6 +23,8 @@ from llarp.evaluation.agents import as_batch, names_on_offer, skill_names
 from llarp.evaluation.evaluate import environment
 from llarp.evaluation.lookup import episode_with
 from llarp.evaluation.runner import Case, Played
+from llarp_base.errors import InputError, blame, unknown
+from llarp_base.storage import user_path
 
 
 def run(settings: ReplaySettings, console: Console) -> None:

@@ -8,12 +8,13 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from language_rearrangement import InputError, storage
-from language_rearrangement.storage import user_path
 from llarp.common.terminal import cell
 from llarp.config.settings import ReportSettings
 from llarp.evaluation import numbered
 from llarp.evaluation.report import comparison, page, tables
+from llarp_base import storage
+from llarp_base.errors import InputError
+from llarp_base.storage import user_path
 
 _DEFAULT = "runs/report.html"
 _TABLES = {".csv": tables.as_csv, ".tex": tables.as_latex, ".md": tables.as_markdown}

@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rich.console import Console
 
-from language_rearrangement import SPLITS, Episode, InputError, training_episodes
+from language_rearrangement import SPLITS, Episode, training_episodes
 from language_rearrangement.episodes.generator import TRAINING_EPISODES, Generated, Rearranged
 from language_rearrangement.episodes.reading import read_training_episodes, training_file
 from language_rearrangement.episodes.record import Subset, scene_of
 from language_rearrangement.episodes.splits import TRAINING_FAMILIES
 from language_rearrangement.episodes.task_file import TaskFile
-from language_rearrangement.errors import RunError
 from language_rearrangement.worlds import World
 from llarp.common.memory import check_fits
 from llarp.common.ranks import Ranks
@@ -40,6 +39,7 @@ from llarp.training.best_policy import keep_if_best
 from llarp.training.distributed import joined
 from llarp.training.training_folder import TrainingFolder
 from llarp.training.wandb_process import Watcher
+from llarp_base.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from llarp.policy.policy import Policy

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from language_rearrangement.errors import InputError
+from llarp_base.errors import InputError
 
 _WORTH_A_THREAD = 4 << 20
 

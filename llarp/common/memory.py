@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import psutil
 
-from language_rearrangement.errors import InputError, RunError
+from llarp_base.errors import InputError, RunError
 
 
 def machine_bytes() -> int:

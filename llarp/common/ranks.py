@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from language_rearrangement.errors import InputError, RunError
+from llarp_base.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from types import NoneType, UnionType
 from typing import Any, Union, get_args, get_origin
 
-from language_rearrangement import textfiles
-from language_rearrangement.errors import InputError
-from language_rearrangement.textfiles import Entry
+from llarp_base import textfiles
+from llarp_base.errors import InputError
+from llarp_base.textfiles import Entry
 
 FLAG = object()
 """The value of `--key` alone."""

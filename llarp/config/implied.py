@@ -3,12 +3,12 @@
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from language_rearrangement.errors import InputError
 from llarp.common.interface import Interface
 from llarp.config import presets, schema
 from llarp.config.settings import TrainSettings
 from llarp.config.words import Flat
 from llarp.models.settings import OWN
+from llarp_base.errors import InputError
 
 if TYPE_CHECKING:
     from llarp.envs.glance import Glance

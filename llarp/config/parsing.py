@@ -8,8 +8,6 @@ from pathlib import Path
 from typing import TypeVar
 
 from language_rearrangement.catalogue import MAX_STEPS
-from language_rearrangement.errors import InputError
-from language_rearrangement.storage import user_path
 from llarp.config import forms, implied, plugins, presets, schema, words
 from llarp.config.settings import (
     BenchSettings,
@@ -26,6 +24,8 @@ from llarp.config.settings import (
 )
 from llarp.config.words import Flat, Given
 from llarp.storage import saved_policy, upgrade
+from llarp_base.errors import InputError
+from llarp_base.storage import user_path
 
 _NUMERICS = "policy.preprocessing", "policy.int8_prefill", "policy.int8_steps", "policy.tied.most_sightings"
 _NORMALISES = "ppo.normalise_returns"

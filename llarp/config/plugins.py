@@ -13,9 +13,9 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from language_rearrangement.errors import InputError, unknown
 from llarp.common.importing import look_in_working_folder
 from llarp.config import schema, words
+from llarp_base.errors import InputError, unknown
 
 Maker = Callable[..., Any]
 OwnSettings = dict[str, Any] | None

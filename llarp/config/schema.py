@@ -16,10 +16,10 @@ from typing import Any, NamedTuple, TypeVar, cast, get_type_hints
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from language_rearrangement.errors import InputError, unknown
-from language_rearrangement.textfiles import Entry
 from llarp.config import forms
 from llarp.config.words import dotted
+from llarp_base.errors import InputError, unknown
+from llarp_base.textfiles import Entry
 
 T = TypeVar("T")
 

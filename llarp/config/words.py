@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from language_rearrangement import textfiles
-from language_rearrangement.errors import InputError
-from language_rearrangement.storage import user_path
-from language_rearrangement.textfiles import Entry
 from llarp.config import forms
+from llarp_base import textfiles
+from llarp_base.errors import InputError
+from llarp_base.storage import user_path
+from llarp_base.textfiles import Entry
 
 Given = Mapping[str, object] | Sequence[str]
 """Settings by dotted key or in nested dictionaries, or as a command's `key=value` words."""

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from language_rearrangement.errors import InputError
-from language_rearrangement.storage import user_path
 from llarp.envs.actions import Actions
 from llarp.envs.checked_env import SUCCESS, interface_with
 from llarp.envs.game import is_won
 from llarp.envs.normalisers import Moments, as_json, of_observations, of_task, taken_over
 from llarp.envs.observations import MASK, Seen, Sorter
 from llarp.envs.protocol import Action, Env, interface_of
+from llarp_base.errors import InputError
+from llarp_base.storage import user_path
 
 OURS = "llarp"
 """The key of the metadata that `llarp record` adds."""

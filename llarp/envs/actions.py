@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from language_rearrangement.errors import InputError
 from llarp.common.interface import Interface
 from llarp.envs.protocol import Action, Array
+from llarp_base.errors import InputError
 
 MOST_CHOICES = 100_000
 """Of all the parts of an action together."""

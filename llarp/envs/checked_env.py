@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
-from language_rearrangement.errors import InputError
 from llarp.common.interface import Interface
 from llarp.envs.actions import Actions, random_action
 from llarp.envs.game import Game, Roles, is_won
@@ -23,6 +22,7 @@ from llarp.envs.observations import MASK, OFFERED, Seen, Sorter
 from llarp.envs.protocol import Action, Array
 from llarp.envs.roles import roles_in
 from llarp.envs.seeds import stream
+from llarp_base.errors import InputError
 
 MOST_OFFERED = 4096
 INTERFACE = (

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from language_rearrangement.errors import InputError, RunError
 from llarp.common.interface import Interface
 from llarp.envs import sharing
 from llarp.envs.checked_env import INTERFACE, CheckedEnv
@@ -20,6 +19,7 @@ from llarp.envs.observations import NO_TEXT, Sorter
 from llarp.envs.protocol import Lengths
 from llarp.envs.seeds import stream
 from llarp.envs.taps import tapped_steps
+from llarp_base.errors import InputError, RunError
 
 MOST_STEPS = 10_000
 """Of an episode, unless the environment declares more."""

@@ -10,7 +10,6 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from language_rearrangement.errors import InputError
 from llarp.envs import sharing
 from llarp.envs.batching import batched
 from llarp.envs.checked_env import CheckedEnv
@@ -22,6 +21,7 @@ from llarp.envs.observations import Seen
 from llarp.envs.protocol import USUAL_STEPS, Action, Array, Info, Observation
 from llarp.envs.seeds import stream
 from llarp.envs.task_set import TaskSet
+from llarp_base.errors import InputError
 
 TRAINING_SEEDS = 1 << 31, 1 << 32
 """Evaluation draws its seeds below these."""

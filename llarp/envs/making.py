@@ -11,9 +11,9 @@ import numpy as np
 from gymnasium import spaces
 
 from language_rearrangement.envs import RearrangementEnv
-from language_rearrangement.errors import InputError
 from llarp.common.importing import look_in_working_folder
 from llarp.envs.protocol import Array
+from llarp_base.errors import InputError
 
 _ATARI = "atari_preprocessing"
 """A keyword of ours."""

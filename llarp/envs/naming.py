@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from language_rearrangement.errors import InputError
 from llarp.envs.checked_env import CheckedEnv
 from llarp.envs.making import declaring_depth, layers
 from llarp.envs.protocol import ONE_SKILL, numbered
 from llarp.envs.taps import TappedStep
+from llarp_base.errors import InputError
 
 _LEAST_SIGHTINGS = 3
 

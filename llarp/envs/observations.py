@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from language_rearrangement.errors import InputError
 from llarp.envs.protocol import Action, Array
+from llarp_base.errors import InputError
 
 NO_TEXT = "Earn as much reward as you can."
 MASK = "action_mask"

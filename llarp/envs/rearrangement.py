@@ -9,11 +9,9 @@ from typing import Any
 from rich.console import Console
 
 from language_rearrangement import SPLITS, Episode, evaluation_episodes, read_episodes, training_episodes
-from language_rearrangement.cores import own_cores
 from language_rearrangement.envs import RearrangementVectorEnv
 from language_rearrangement.episodes.scenes import BUILTIN_SCENES
 from language_rearrangement.episodes.task_file import TaskFile
-from language_rearrangement.errors import InputError, unknown
 from language_rearrangement.solvability import trouble_with
 from language_rearrangement.worlds import World
 from language_rearrangement.worlds.builtin import BuiltinWorld
@@ -28,6 +26,8 @@ from llarp.envs.making import names_in
 from llarp.envs.protocol import Env
 from llarp.envs.workers import Workers, share_out
 from llarp.envs.wrapped_benchmark import WrappedBenchmark, wrapped_world
+from llarp_base.cores import own_cores
+from llarp_base.errors import InputError, unknown
 
 MOST_EPISODES = 250_000
 """Of one evaluation, which keeps them all in memory."""

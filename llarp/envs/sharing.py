@@ -6,11 +6,11 @@ from contextlib import closing, contextmanager, suppress
 from itertools import islice, zip_longest
 from typing import Any, NamedTuple
 
-from language_rearrangement.errors import InputError
 from llarp.envs.checked_env import CheckedEnv, Stepped
 from llarp.envs.disturbance import is_disturbed
 from llarp.envs.generators import reseed_after_fork
 from llarp.envs.seeds import stream
+from llarp_base.errors import InputError
 
 USE_THE_SEED = "Have its reset call super().reset(seed=seed), and draw the episode from self.np_random."
 _STEPS = (32,) * 4 + (4,) * 8

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from language_rearrangement.errors import InputError
 from llarp.envs.checked_env import CheckedEnv, interface_with
 from llarp.envs.contract import Findings
 from llarp.envs.making import names_in
@@ -15,6 +14,7 @@ from llarp.envs.normalisers import Statistics
 from llarp.envs.observations import Seen, Sorter
 from llarp.envs.protocol import Action
 from llarp.envs.seeds import stream
+from llarp_base.errors import InputError
 
 
 class TaskSet:

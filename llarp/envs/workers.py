@@ -17,9 +17,9 @@ from typing import Any
 
 import numpy as np
 
-from language_rearrangement.errors import InputError, RunError
 from llarp.envs.generators import reseed_after_fork
 from llarp.envs.protocol import Action, Array, Env, Expert, Info, Normalising, Observation
+from llarp_base.errors import InputError, RunError
 
 _SECONDS_TO_LEAVE = 5
 _FILES_OF_A_WORKER = 3

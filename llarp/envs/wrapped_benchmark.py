@@ -6,7 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from language_rearrangement import Episode, InputError
+from language_rearrangement import Episode
 from language_rearrangement.catalogue import STOP
 from language_rearrangement.envs import RearrangementEnv
 from language_rearrangement.task import Task
@@ -14,6 +14,7 @@ from language_rearrangement.worlds import World
 from llarp.envs.gymnasium_batch import GymnasiumBatch
 from llarp.envs.making import make, names_in
 from llarp.envs.protocol import Info, Observation
+from llarp_base.errors import InputError
 
 
 def wrapped_world(name: str, kwargs: Mapping[str, Any] | None = None) -> World | None:

@@ -11,8 +11,6 @@ from typing import TYPE_CHECKING, Any
 from rich.console import Console
 
 from language_rearrangement import text
-from language_rearrangement.errors import InputError, unknown
-from language_rearrangement.storage import user_path
 from llarp.common.importing import look_in_working_folder
 from llarp.common.ranks import Ranks
 from llarp.config.settings import EvalSettings
@@ -26,6 +24,8 @@ from llarp.evaluation.chat.zero_shot import Feedback, ZeroShotAgent, make_chat
 from llarp.evaluation.spec import AgentSpec
 from llarp.evaluation.training_run import run_around
 from llarp.storage import hub
+from llarp_base.errors import InputError, unknown
+from llarp_base.storage import user_path
 
 if TYPE_CHECKING:
     from llarp.policy.policy import Policy

@@ -13,13 +13,14 @@ import imageio.v3 as iio
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from language_rearrangement import InputError, storage
 from language_rearrangement.worlds import Frames
 from llarp.common.markup import one_line
 from llarp.envs.protocol import Env, Expert, interface_of
 from llarp.evaluation import numbered
 from llarp.evaluation.agents import as_batch, is_the_benchmarks, name_of, skill_names
 from llarp.evaluation.runner import Case, Played
+from llarp_base import storage
+from llarp_base.errors import InputError
 
 SIZE = 336
 _TOP = 60

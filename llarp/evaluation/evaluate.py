@@ -12,7 +12,6 @@ from rich.progress import track
 
 from language_rearrangement import Episode
 from language_rearrangement.envs import RearrangementVectorEnv
-from language_rearrangement.storage import make_folder, user_path
 from language_rearrangement.worlds import World
 from llarp.common.ranks import Ranks
 from llarp.config.settings import EvalSettings, MachineSettings
@@ -29,6 +28,7 @@ from llarp.evaluation.runner import Case, Played
 from llarp.evaluation.seen import overlap
 from llarp.evaluation.sources import Source, source_for
 from llarp.evaluation.spec import AgentSpec
+from llarp_base.storage import make_folder, user_path
 
 _WORTH_WAITING = 4
 """Episodes in a scene for each simulator. With fewer, too many would idle while the last one ends."""

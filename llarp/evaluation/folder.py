@@ -10,12 +10,12 @@ from typing import Any
 
 from filelock import FileLock
 
-from language_rearrangement import storage
-from language_rearrangement.storage import check_replaceable, has_keys, user_path
 from llarp.config.settings import EvalSettings
 from llarp.evaluation import animation, numbered
 from llarp.evaluation.report import page
 from llarp.evaluation.results import FORMAT_VERSION
+from llarp_base import storage
+from llarp_base.storage import check_replaceable, has_keys, user_path
 
 _VIDEOS = "episodes.gif", "episodes.mp4"
 

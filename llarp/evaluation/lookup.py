@@ -2,9 +2,10 @@
 
 import re
 
-from language_rearrangement import Episode, InputError, evaluation_episodes, read_episodes, training_episodes
+from language_rearrangement import Episode, evaluation_episodes, read_episodes, training_episodes
 from language_rearrangement.episodes.task_file import TaskFile
 from language_rearrangement.worlds import World
+from llarp_base.errors import InputError
 
 
 def episode_with(its_id: str, stored: str | None, tasks: str | None, world: World) -> Episode:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
-from language_rearrangement import storage
+from llarp_base import storage
 
 EVALUATIONS = Path("runs/eval")
 

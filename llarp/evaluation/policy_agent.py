@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from language_rearrangement import InputError
 from llarp.envs.batching import resized
 from llarp.envs.protocol import Action, Env, interface_of
 from llarp.evaluation.agents import Turn
@@ -14,6 +13,7 @@ from llarp.policy.actor import Actor
 from llarp.policy.policy import Policy
 from llarp.policy.spans import Spans
 from llarp.storage import upgrade
+from llarp_base.errors import InputError
 
 
 class PolicyAgent:

@@ -12,16 +12,17 @@ from typing import Any
 from rich import box
 from rich.table import Table
 
-from language_rearrangement import AGGREGATES, storage, textfiles
+from language_rearrangement import AGGREGATES
 from language_rearrangement.episodes.families import FAMILIES
 from language_rearrangement.episodes.splits import TRAINING_FAMILIES
-from language_rearrangement.errors import InputError, blame
 from llarp.common.keywords import WITHHELD, shareable
 from llarp.common.terminal import cell
 from llarp.evaluation import curve
 from llarp.evaluation.runner import Played
 from llarp.evaluation.seen import had_a_prior, named_held_out
 from llarp.evaluation.statistics import efficiency, groups_of, shown_name
+from llarp_base import storage, textfiles
+from llarp_base.errors import InputError, blame
 
 FORMAT_VERSION = 1
 _MOST_BYTES = 4 << 30

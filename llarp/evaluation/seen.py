@@ -7,12 +7,13 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from language_rearrangement import SPLITS, Episode, InputError, read_episodes
+from language_rearrangement import SPLITS, Episode, read_episodes
 from language_rearrangement.episodes.generator import TRAINING_EPISODES
 from language_rearrangement.episodes.reading import training_file
 from language_rearrangement.episodes.record import Subset
 from llarp.evaluation.sources import Source
 from llarp.storage import digests
+from llarp_base.errors import InputError
 
 Run = Mapping[str, Any]
 """An entry of a policy's history, or of its demonstrations' `sources`."""

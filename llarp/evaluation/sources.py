@@ -8,11 +8,10 @@ from pathlib import Path
 from shlex import quote
 from typing import NamedTuple
 
-from language_rearrangement import Episode, InputError, read_episodes
+from language_rearrangement import Episode, read_episodes
 from language_rearrangement.episodes.download import is_published, published_evaluation_files
 from language_rearrangement.episodes.reading import evaluation_files, training_file
 from language_rearrangement.episodes.record import Subset
-from language_rearrangement.storage import user_path
 from language_rearrangement.worlds import World
 from llarp.config.settings import EvalSettings, TrainSettings
 from llarp.envs.contract import Findings
@@ -20,6 +19,8 @@ from llarp.envs.gymnasium_batch import trials
 from llarp.envs.rearrangement import check_alone_with_env, check_count, chosen_episodes
 from llarp.envs.wrapped_benchmark import wrapped_world
 from llarp.evaluation.runner import Case
+from llarp_base.errors import InputError
+from llarp_base.storage import user_path
 
 
 class Source(NamedTuple):

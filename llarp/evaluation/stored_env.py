@@ -13,10 +13,11 @@ from pathlib import Path
 from shlex import quote
 from typing import Any
 
-from language_rearrangement import InputError, storage
 from llarp.common.keywords import WITHHELD, has_text
 from llarp.envs.making import names_in
 from llarp.evaluation.training_run import run_around
+from llarp_base import storage
+from llarp_base.errors import InputError
 
 Keywords = dict[str, Any] | None
 

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from language_rearrangement.storage import user_path
 from llarp.config.schema import Role, roles
 from llarp.config.settings import TrainSettings, has_role
 from llarp.config.words import dotted
 from llarp.evaluation import curve
+from llarp_base.storage import user_path
 
 _SECTIONS = "ppo", "task", "run"
 

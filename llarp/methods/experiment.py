@@ -8,7 +8,7 @@ from typing import Any
 
 from rich.console import Console
 
-from language_rearrangement import MAX_STEPS, InputError, storage
+from language_rearrangement import MAX_STEPS
 from language_rearrangement.envs import RearrangementVectorEnv
 from llarp.common.devices import announcement, choose_device, choose_reading_dtype, precision_of
 from llarp.common.ranks import Ranks
@@ -25,6 +25,8 @@ from llarp.models.loading import load_tokenizer
 from llarp.models.random_weights import is_random
 from llarp.training.run_folder import RunFolder
 from llarp.training.wandb_process import Watcher
+from llarp_base import storage
+from llarp_base.errors import InputError
 
 FORMAT_VERSION = 1
 _FREE = "device", "run.only", "wandb.", "agent.endpoint", "agent.timeout", "agent.retries"

@@ -12,11 +12,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from language_rearrangement import InputError
 from llarp.common.devices import choose_device, choose_reading_dtype
 from llarp.models.attention import KVCache, Tree
 from llarp.models.backbone import Backbone
 from llarp.models.loading import load_causal_model
+from llarp_base.errors import InputError
 
 Tokens = NDArray[np.int64]
 

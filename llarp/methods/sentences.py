@@ -12,11 +12,11 @@ from torch.nn.functional import normalize
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModel, AutoTokenizer
 
-from language_rearrangement import InputError
 from llarp.models.checks import check_tokenizer, checked_model, loading
 from llarp.models.loading import load_language_model
 from llarp.models.onednn import prepack
 from llarp.models.random_weights import is_random
+from llarp_base.errors import InputError
 
 Embed = Callable[[Sequence[str]], NDArray[np.float32]]
 _BATCH = 64

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-from language_rearrangement.errors import InputError, unknown
 from llarp.config import presets, schema, words
 from llarp.config.schema import setting
 from llarp.config.settings import DeviceSettings, WandbSettings
+from llarp_base.errors import InputError, unknown
 
 SENTENCE_ENCODER = "sentence-transformers/all-MiniLM-L12-v2"
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from language_rearrangement.errors import InputError
-from language_rearrangement.storage import user_path
 from llarp.models.checks import is_cut_off, is_finite
+from llarp_base.errors import InputError
+from llarp_base.storage import user_path
 
 _PROBE_TOKENS = 8
 

@@ -13,12 +13,12 @@ import torch
 from torch import Tensor
 from transformers import LlamaModel
 
-from language_rearrangement.errors import InputError
 from llarp.common.devices import to_device
 from llarp.models.attention import Attention, Integers, KVCache, SharingAttention, Tree
 from llarp.models.fused_llama import FusedLlama
 from llarp.models.onednn import prepack
 from llarp.models.stock_layers import StockLayers, twin
+from llarp_base.errors import InputError
 
 _PROBE_TOKENS = 7
 _PROBE_WINDOW = 3

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from jinja2 import TemplateError
 
-from language_rearrangement.errors import InputError
 from llarp.models.settings import FRAME, SKILL, TEXT
 from llarp.models.vlm import Vlm
+from llarp_base.errors import InputError
 
 _TASK = "{task}"
 

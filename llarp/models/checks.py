@@ -14,8 +14,8 @@ import transformers
 from huggingface_hub import errors as hub
 from torch import Tensor, nn
 
-from language_rearrangement.errors import InputError
-from language_rearrangement.storage import user_path
+from llarp_base.errors import InputError
+from llarp_base.storage import user_path
 
 _PROBE = "move", "the", "apple", "to", "sofa", "go", "red", "a"
 _OF_THE_HUB = hub.HfHubHTTPError, hub.LocalEntryNotFoundError, hub.OfflineModeIsEnabled, ConnectionError

@@ -9,11 +9,11 @@ from importlib.metadata import version
 import torch
 from torch import Tensor
 
-from language_rearrangement import storage
-from language_rearrangement.errors import InputError, RunError
 from llarp.common.devices import described
 from llarp.common.memory import bytes_from_environment
 from llarp.storage.checkpoint_format import Checkpoint, Damaged, decode, encode
+from llarp_base import storage
+from llarp_base.errors import InputError, RunError
 
 _LAYOUT = 3
 """Raise it when a change to the code changes what is stored."""

@@ -12,11 +12,11 @@ from timm.data.config import resolve_model_data_config
 from torch import Tensor, nn
 from transformers import AutoModel, PreTrainedConfig
 
-from language_rearrangement.errors import InputError, unknown
-from language_rearrangement.storage import user_path
 from llarp.models.checks import checked_model, is_finite, loading
 from llarp.models.pixels import PixelMap, legacy_pixel_map, pixel_map
 from llarp.models.random_weights import PREFIX, fixed_seed, is_random
+from llarp_base.errors import InputError, unknown
+from llarp_base.storage import user_path
 
 
 class Encoder(NamedTuple):

@@ -11,10 +11,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from language_rearrangement.errors import InputError
 from llarp.common.devices import fused_attention, start_to_device, to_device
 from llarp.models.lru import LRUCache
 from llarp.models.settings import VisionSettings
+from llarp_base.errors import InputError
 
 
 class FrameEncoder(nn.Module):

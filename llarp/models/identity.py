@@ -9,8 +9,6 @@ from typing import NamedTuple
 from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import EntryNotFoundError
 
-from language_rearrangement.errors import InputError
-from language_rearrangement.storage import user_path
 from llarp.models import vc1
 from llarp.models.adapters import base_of, is_adapter
 from llarp.models.checks import loading
@@ -18,6 +16,8 @@ from llarp.models.encoders import split_stage, timm_repository
 from llarp.models.random_weights import is_random
 from llarp.models.settings import OWN, BackboneSettings
 from llarp.storage import digests
+from llarp_base.errors import InputError
+from llarp_base.storage import user_path
 
 KEYS = "language", "reader", "vision", "vision_file"
 """The settings that name a backbone."""

@@ -20,8 +20,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from language_rearrangement.compiling import compiled
 from llarp.models.frozen_product import frozen_product
+from llarp_base.compiling import compiled
 
 Floats = NDArray[np.float32]
 _BLOCK = 64

@@ -14,11 +14,11 @@ from transformers import (
     AutoTokenizer,
 )
 
-from language_rearrangement.errors import InputError
 from llarp.models.adapters import base_of, has_tokenizer, is_adapter, merge_adapter
 from llarp.models.checks import check_tokenizer, checked_model, loading
 from llarp.models.random_weights import is_random, random_config, random_llama, randomise
 from llarp.models.tokens import Tokeniser, random_tokeniser, tokeniser_of
+from llarp_base.errors import InputError
 
 # transformers renamed it within the versions that we support.
 CACHE_ARGUMENT = (

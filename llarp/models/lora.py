@@ -11,12 +11,12 @@ import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-from language_rearrangement import storage
-from language_rearrangement.errors import InputError, unknown
 from llarp.models.adapters import is_adapter
 from llarp.models.loading import empty_model, is_vlm
 from llarp.models.random_weights import is_random
 from llarp.models.settings import LanguageSettings
+from llarp_base import storage
+from llarp_base.errors import InputError, unknown
 
 _USUAL_TARGETS = "q_proj", "v_proj", "qkv_proj", "query_key_value", "c_attn"
 _EVERY_LAYER = "all-linear"

@@ -27,9 +27,9 @@ from torch import Tensor
 from transformers import AutoImageProcessor, BitImageProcessor
 from transformers.image_processing_base import ImageProcessingMixin
 
-from language_rearrangement.errors import InputError
-from language_rearrangement.storage import user_path
 from llarp.models.checks import loading
+from llarp_base.errors import InputError
+from llarp_base.storage import user_path
 
 _COLOURS = (0, 0, 0), (255, 255, 255), (255, 128, 0), (17, 240, 99), (70, 33, 201)
 _PROBE_SIZE = 64, 64

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 from transformers import LlamaConfig, LlamaForCausalLM, LlamaModel
 
-from language_rearrangement.errors import InputError
 from llarp.common.memory import check_fits
+from llarp_base.errors import InputError
 
 PREFIX = "random:"
 _SHAPE_FIELDS = (

@@ -14,8 +14,6 @@ from safetensors import safe_open
 from torch import Tensor, nn
 from transformers import AutoModel, AutoModelForCausalLM
 
-from language_rearrangement.errors import InputError
-from language_rearrangement.storage import user_path
 from llarp.models.adapters import is_adapter
 from llarp.models.checks import check_tokenizer, check_unused, loading
 from llarp.models.loading import language_config, load_tokenizer
@@ -23,6 +21,8 @@ from llarp.models.random_weights import drawn, is_random
 from llarp.models.sharding import Shards
 from llarp.models.stock_layers import layers_name
 from llarp.models.tokens import Tokeniser, random_tokeniser, tokeniser_of
+from llarp_base.errors import InputError
+from llarp_base.storage import user_path
 
 
 def load_sharded(

@@ -12,9 +12,9 @@ from functools import partial
 from itertools import takewhile
 from typing import Any, NamedTuple
 
-from language_rearrangement.errors import InputError
 from llarp.models.random_weights import hashed_words
 from llarp.models.settings import LanguageSettings
+from llarp_base.errors import InputError
 
 INSTRUCTION = "{instruction}"
 _PROBES = "Move the apple to a sofa.", "go", "1", ""

@@ -7,11 +7,11 @@ from torch import Tensor
 from torchvision.transforms.v2 import InterpolationMode
 from torchvision.transforms.v2.functional import center_crop, resize
 
-from language_rearrangement.errors import InputError
-from language_rearrangement.storage import user_path
 from llarp.models.checks import loading
 from llarp.models.encoders import Encoder
 from llarp.models.pixels import PixelMap
+from llarp_base.errors import InputError
+from llarp_base.storage import user_path
 
 ARCHITECTURES = {"vc1-base": "vit_base_patch16_224", "vc1-large": "vit_large_patch16_224"}
 FILE = "pytorch_model.bin"

@@ -14,13 +14,13 @@ from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool2d, adaptive_max_pool2d
 from torch.nn.utils import fuse_conv_bn_eval
 
-from language_rearrangement.errors import InputError
 from llarp.models import vc1
 from llarp.models.encoders import load_encoder, prefix_tokens, split_stage
 from llarp.models.frame_encoder import FrameEncoder
 from llarp.models.lora import tune
 from llarp.models.onednn import prepack
 from llarp.models.settings import VisionSettings
+from llarp_base.errors import InputError
 
 Output = Literal["pooled", "tokens", "patches"]
 """One vector for a frame; the encoder's own tokens; or a square grid, as a cut encoder always gives."""

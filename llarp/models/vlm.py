@@ -18,7 +18,6 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate
 from transformers import AutoProcessor
 
-from language_rearrangement.errors import InputError
 from llarp.models.adapters import base_of
 from llarp.models.checks import loading
 from llarp.models.frame_encoder import FrameEncoder
@@ -27,6 +26,7 @@ from llarp.models.lora import tune
 from llarp.models.onednn import prepack
 from llarp.models.random_weights import fixed_seed
 from llarp.models.settings import VisionSettings
+from llarp_base.errors import InputError
 
 
 class _Family(NamedTuple):

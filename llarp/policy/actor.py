@@ -13,7 +13,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from language_rearrangement.errors import InputError
 from llarp.common.devices import to_device
 from llarp.envs.protocol import Action, Array
 from llarp.models.attention import Integers, KVCache
@@ -26,6 +25,7 @@ from llarp.policy.policy import Policy
 from llarp.policy.spans import Spans, Trajectory
 from llarp.policy.speller import Speller
 from llarp.policy.steps import Slots
+from llarp_base.errors import InputError
 
 _USUAL_INSTRUCTION = 60
 _USUAL_EPISODE = 34

@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 
-from language_rearrangement.errors import InputError, unknown
 from llarp.common.devices import choose_device
 from llarp.common.interface import Interface
 from llarp.common.ranks import Ranks
@@ -25,6 +24,7 @@ from llarp.policy.layout import Layout, Templates
 from llarp.policy.lstm import language_kind
 from llarp.policy.settings import PolicySettings
 from llarp.policy.verbs import Verbs
+from llarp_base.errors import InputError, unknown
 
 
 def describe(

@@ -15,7 +15,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import layer_norm
 
-from language_rearrangement.errors import InputError
 from llarp.common.devices import precision_of, to_device
 from llarp.common.ranks import Ranks
 from llarp.models.attention import Integers, KVCache, as_prompt, origins
@@ -32,6 +31,7 @@ from llarp.models.tokens import INSTRUCTION, Prompt, Tokeniser
 from llarp.policy.features.settings import ReplySettings
 from llarp.policy.instruction import Instruction, split
 from llarp.policy.reply import Replier, Reply
+from llarp_base.errors import InputError
 
 PREFILLED_AT_ONCE = 32
 _MOST_LOOKED_AHEAD = 8192

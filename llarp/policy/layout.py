@@ -19,7 +19,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
-from language_rearrangement.errors import InputError
 from llarp.common.devices import to_device
 from llarp.envs.protocol import Array
 from llarp.models.attention import Integers
@@ -27,6 +26,7 @@ from llarp.models.settings import FRAME, SKILL, TEXT
 from llarp.policy.decoders.settings import REASONING
 from llarp.policy.language import Language
 from llarp.policy.spelling import Spellings, Tokens, Way
+from llarp_base.errors import InputError
 
 SOFT = -1
 """Stands for a soft token among words."""

@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 from transformers import T5EncoderModel
 
-from language_rearrangement.errors import InputError
 from llarp.common.devices import fused_attention, to_device
 from llarp.models.adapters import is_adapter
 from llarp.models.attention import ragged
@@ -23,6 +22,7 @@ from llarp.models.settings import LanguageSettings
 from llarp.models.tokens import Tokeniser
 from llarp.policy.language import Language
 from llarp.policy.spans import Spans
+from llarp_base.errors import InputError
 
 _MOST_T5_TOKENS = 1024
 

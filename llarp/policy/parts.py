@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 from torch import nn
 
-from language_rearrangement.errors import InputError
 from llarp.config.plugins import ADAPTERS, DECODERS, EXTENSIONS, short_name
 from llarp.models.vlm import Connector, OwnVision
 from llarp.policy.description import PolicyDescription
@@ -18,6 +17,7 @@ from llarp.policy.features.reply_lines import ReplyLines
 from llarp.policy.features.trust import Trust
 from llarp.policy.features.validity import Validity, ValidityEmbedding
 from llarp.policy.features.whereabouts import Whereabouts
+from llarp_base.errors import InputError
 
 # Both go by the setting that turns each on.
 _FEATURES: dict[str, Callable[[PolicyDescription], Extension]] = {

@@ -26,7 +26,6 @@ import torch
 from rich.console import Console
 from torch import Tensor, nn
 
-from language_rearrangement.errors import InputError
 from llarp.common.devices import to_device
 from llarp.common.interface import Interface
 from llarp.common.ranks import Ranks
@@ -49,6 +48,7 @@ from llarp.policy.settings import PolicySettings
 from llarp.policy.spans import Spans, Trajectory
 from llarp.policy.steps import Steps, StepStore
 from llarp.storage import saved_policy, sharing
+from llarp_base.errors import InputError
 
 _POOLED = "pooled features"
 _CACHED_TOKENS_AS_ONE = 3

@@ -4,7 +4,6 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any, Self
 
-from language_rearrangement.errors import InputError
 from llarp.common.interface import Interface
 from llarp.config import plugins
 from llarp.config.schema import setting
@@ -12,6 +11,7 @@ from llarp.models.settings import FRAME, OWN, SKILL, TEXT, BackboneSettings
 from llarp.policy.adapters.settings import AdapterSettings
 from llarp.policy.decoders.settings import REASONING, DecoderSettings
 from llarp.policy.features.settings import ARGUMENT, FeatureSettings
+from llarp_base.errors import InputError
 
 
 @dataclass(kw_only=True)

@@ -15,13 +15,13 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from language_rearrangement.errors import InputError
 from llarp.common.devices import start_to_host, to_device
 from llarp.envs.protocol import USUAL_STEPS, Action, Array, Env, Expert, Info, Observation
 from llarp.policy.actor import Actor
 from llarp.policy.decoders.base import Decision
 from llarp.policy.spans import Trajectory
 from llarp.rl.rollout import Finished, Rollout, Segment
+from llarp_base.errors import InputError
 
 
 def collect(

@@ -27,7 +27,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import huber_loss
 
-from language_rearrangement.errors import InputError, RunError
 from llarp.common.devices import to_host
 from llarp.common.ranks import Ranks
 from llarp.policy.decoders.base import Decision
@@ -36,6 +35,7 @@ from llarp.policy.spans import Spans
 from llarp.rl.prior import Prior
 from llarp.rl.rollout import Rollout, Segment
 from llarp.rl.settings import PPOSettings
+from llarp_base.errors import InputError, RunError
 
 
 class PPO:

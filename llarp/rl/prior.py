@@ -20,12 +20,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from language_rearrangement.errors import InputError
 from llarp.common.devices import to_device
 from llarp.envs.protocol import are_named
 from llarp.policy.decoders.base import Decision, cross_entropy_of
 from llarp.policy.policy import Policy
 from llarp.policy.spans import Spans
+from llarp_base.errors import InputError
 
 _SHARPNESS = 8.0
 _KEPT_TEXTS = 8192

@@ -12,8 +12,8 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
-from language_rearrangement import storage
 from llarp.storage import upgrade
+from llarp_base import storage
 
 FORMAT_VERSION = 4
 

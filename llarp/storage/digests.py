@@ -5,10 +5,10 @@ import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from language_rearrangement import textfiles
-from language_rearrangement.errors import InputError
-from language_rearrangement.storage import user_path
-from language_rearrangement.textfiles import Entry
+from llarp_base import textfiles
+from llarp_base.errors import InputError
+from llarp_base.storage import user_path
+from llarp_base.textfiles import Entry
 
 _TEXT = ".jsonl", ".ndjson", ".json"
 _OF_A_MODEL = ".safetensors", ".bin", ".pt", ".pth", ".model"

@@ -9,7 +9,7 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import NamedTuple
 
-from language_rearrangement.errors import InputError
+from llarp_base.errors import InputError
 
 
 def is_hub_id(name: str) -> bool:

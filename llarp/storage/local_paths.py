@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import PureWindowsPath
 from typing import Any
 
-from language_rearrangement.errors import InputError
 from llarp.common.markup import markdown_text
+from llarp_base.errors import InputError
 
 _URL = r"\b[a-z][a-z0-9+.-]{0,30}://\w"
 _PART = r"""[^\s/"'`,;:|<>()\[\]{}]+"""

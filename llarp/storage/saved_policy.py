@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 from safetensors import SafetensorError
 
-from language_rearrangement import storage
-from language_rearrangement.errors import InputError
-from language_rearrangement.storage import user_path
 from llarp.common.interface import Interface
 from llarp.storage import hub, upgrade
+from llarp_base import storage
+from llarp_base.errors import InputError
+from llarp_base.storage import user_path
 
 FORMAT_VERSION = 2
 _OF_PROGRESS = "steps", "imitation_steps", "seconds"

@@ -10,13 +10,13 @@ from typing import Any, Protocol
 import safetensors.torch
 from torch import Tensor
 
-from language_rearrangement import storage
-from language_rearrangement.errors import InputError
 from llarp.common.keywords import WITHHELD, shareable, withholding
 from llarp.storage import hub, model_card, saved_policy
 from llarp.storage.card_edits import Card
 from llarp.storage.local_paths import LocalPaths
 from llarp.storage.model_card import Facts
+from llarp_base import storage
+from llarp_base.errors import InputError
 
 _CARD = "README.md"
 _CONFIG = "config.json"

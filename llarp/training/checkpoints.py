@@ -3,10 +3,10 @@
 import logging
 from pathlib import Path
 
-from language_rearrangement import storage
-from language_rearrangement.errors import InputError
 from llarp.storage.checkpoint_format import Checkpoint, Damaged, decode, encode
 from llarp.training import checkpoint_files
+from llarp_base import storage
+from llarp_base.errors import InputError
 
 _KEPT = 2
 _log = logging.getLogger(__name__)

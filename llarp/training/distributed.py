@@ -5,8 +5,8 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from language_rearrangement.errors import InputError
 from llarp.common.ranks import Ranks
+from llarp_base.errors import InputError
 
 _log = logging.getLogger(__name__)
 

@@ -11,7 +11,6 @@ from typing import Any
 import torch
 from rich.console import Console
 
-from language_rearrangement.errors import InputError
 from llarp.common.interface import Interface
 from llarp.common.ranks import Ranks
 from llarp.config.settings import TrainSettings
@@ -22,6 +21,7 @@ from llarp.policy.policy import Policy
 from llarp.storage import saved_policy, upgrade
 from llarp.storage.checkpoint_format import Checkpoint, decode, encode
 from llarp.training import footprint
+from llarp_base.errors import InputError
 
 _FOR_ANY_ACTIONS = (
     "language.",

@@ -13,7 +13,6 @@ from typing import NamedTuple
 import psutil
 import torch
 
-from language_rearrangement.errors import InputError
 from llarp.common.devices import choose_device, choose_reading_dtype
 from llarp.common.interface import Interface
 from llarp.common.memory import given_bytes, machine_bytes
@@ -25,6 +24,7 @@ from llarp.models.onednn import packs
 from llarp.models.settings import OWN
 from llarp.policy.language import PREFILLED_AT_ONCE
 from llarp.policy.sizes import EncoderSizes, encoder_sizes, language_sizes
+from llarp_base.errors import InputError
 
 _FLOAT = 4
 _COPIES_OF_A_TRAINED_WEIGHT = 4

@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from language_rearrangement.errors import InputError
 from llarp.common.ranks import Ranks
 from llarp.config.plugins import OBJECTIVES
 from llarp.config.settings import TrainSettings
@@ -27,6 +26,7 @@ from llarp.rl.rollout import Rollout, Segment
 from llarp.storage.checkpoint_format import Checkpoint, decode, encode, under
 from llarp.training import metrics
 from llarp.training.first_policy import share_first_weights
+from llarp_base.errors import InputError
 
 _LEAST_ROLLOUT_SHARE = 0.25
 

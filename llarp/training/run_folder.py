@@ -13,10 +13,10 @@ from typing import Any
 import yaml
 from filelock import FileLock, Timeout
 
-from language_rearrangement import storage
-from language_rearrangement.errors import InputError
-from language_rearrangement.storage import user_path
 from llarp.config import schema, words
+from llarp_base import storage
+from llarp_base.errors import InputError
+from llarp_base.storage import user_path
 
 _HOUSEKEEPING = {"config.yaml", "metrics.jsonl", "wandb"}
 _log = logging.getLogger(__name__)

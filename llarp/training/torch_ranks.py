@@ -13,9 +13,9 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.distributed.rendezvous import rendezvous
 
-from language_rearrangement.errors import InputError, RunError
 from llarp.common.devices import choose_device
 from llarp.common.ranks import Ranks
+from llarp_base.errors import InputError, RunError
 
 _JOINS = itertools.count()
 _Meeting = tuple[Any, int, int]

@@ -17,7 +17,6 @@ from typing import Any, NamedTuple
 
 from rich.console import Console
 
-from language_rearrangement.errors import InputError
 from llarp.common.devices import announcement
 from llarp.common.memory import sparing_what_is_loaded
 from llarp.common.ranks import Ranks
@@ -34,6 +33,7 @@ from llarp.training.learner import Learner
 from llarp.training.metrics import Metrics, progress_display
 from llarp.training.signals import noting_signals
 from llarp.training.training_folder import TrainingFolder
+from llarp_base.errors import InputError
 
 BY_CALLBACK = -1
 _PATHS = [f"policy.{key}" for key in KEYS]

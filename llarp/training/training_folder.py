@@ -9,8 +9,6 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from language_rearrangement import storage
-from language_rearrangement.errors import InputError
 from llarp.config import schema, words
 from llarp.config.parsing import stored_train_settings
 from llarp.config.schema import Role
@@ -18,6 +16,8 @@ from llarp.config.settings import TrainSettings, has_role
 from llarp.storage import saved_policy
 from llarp.training import checkpoint_files
 from llarp.training.run_folder import RunFolder
+from llarp_base import storage
+from llarp_base.errors import InputError
 
 _RESULTS = "policies", "best", "validation", "eval"
 _log = logging.getLogger(__name__)

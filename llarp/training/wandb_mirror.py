@@ -15,9 +15,9 @@ import wandb
 import yaml
 from filelock import FileLock
 
-from language_rearrangement import storage
 from llarp.common.keywords import withholding
 from llarp.evaluation import results
+from llarp_base import storage
 
 _COLUMNS = {
     "success": ("split", "family", "instruction", "success", "steps", "cause", "skills"),

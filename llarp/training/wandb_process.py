@@ -10,8 +10,8 @@ from pathlib import Path
 
 import psutil
 
-from language_rearrangement.errors import InputError
 from llarp.config.settings import WandbSettings
+from llarp_base.errors import InputError
 
 LOG = "wandb/mirror.log"
 _log = logging.getLogger(__name__)

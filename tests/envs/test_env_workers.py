@@ -14,8 +14,8 @@ from processes import SMOKE, metrics, weights
 from tiny import tiny_env
 
 import llarp as package
-from language_rearrangement.errors import InputError, RunError
 from llarp.envs.workers import Workers
+from llarp_base.errors import InputError, RunError
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="workers are forked")
 TRAIN = "train", *SMOKE, "ppo.env_workers=4", "ppo.env_groups=2", "ppo.anneal=false", "task.patience=3"

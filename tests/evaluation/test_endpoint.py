@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from language_rearrangement.errors import InputError, RunError
 from llarp.config.settings import ChatSettings
 from llarp.evaluation.chat.endpoint import Endpoint
 from llarp.evaluation.chat.protocol import Question
+from llarp_base.errors import InputError, RunError
 
 ASK = (
     "eval",

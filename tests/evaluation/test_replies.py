@@ -7,9 +7,9 @@ from helpers import SKILL
 from hypothesis import given
 from hypothesis import strategies as st
 
-from language_rearrangement.errors import RunError
 from llarp.evaluation.chat.plans import parse
 from llarp.evaluation.chat.replies import Reply, answer_in
+from llarp_base.errors import RunError
 
 STEPS = ["nav fridge handle", "open fridge", "nav fridge", "pick apple", "nav TV stand", "place TV stand"]
 PLAN = ", ".join(STEPS)

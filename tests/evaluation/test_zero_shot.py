@@ -11,10 +11,10 @@ from tiny import saved_llama
 
 from language_rearrangement import SKILLS, evaluation_episodes, text
 from language_rearrangement.envs import RearrangementVectorEnv
-from language_rearrangement.errors import RunError
 from llarp.evaluation import runner
 from llarp.evaluation.chat.local import LocalChat
 from llarp.evaluation.chat.protocol import Question
+from llarp_base.errors import RunError
 
 (MOVE,) = evaluation_episodes("rephrasing", 1)
 solve(solved := task_of(MOVE))

@@ -19,10 +19,10 @@ from tiny import (
     whole,
 )
 
-from language_rearrangement.errors import RunError
 from llarp.rl.collection import collect
 from llarp.rl.ppo import minibatches
 from llarp.rl.rollout import Rollout, Segment
+from llarp_base.errors import RunError
 
 numbers, shares = st.floats(-10, 10), st.floats(0, 1)
 episodes = st.tuples(st.lists(st.tuples(numbers, numbers), min_size=1, max_size=8), numbers, st.booleans())

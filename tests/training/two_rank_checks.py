@@ -13,13 +13,13 @@ import torch
 from tiny import SMOKE, TIED, rollouts, tiny_env, tiny_policy
 from vlms import saved_vlm
 
-from language_rearrangement.errors import RunError
 from llarp import train
 from llarp.common.ranks import Ranks
 from llarp.policy.decoders.settings import WordsSettings
 from llarp.rl.ppo import PPO
 from llarp.training.distributed import joined
 from llarp.training.learner import Learner
+from llarp_base.errors import RunError
 
 
 def gradient(policy, rollout, segments, ranks):

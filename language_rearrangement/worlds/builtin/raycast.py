@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from language_rearrangement.compiling import compiled
 from language_rearrangement.worlds import CAMERA_FIELD_DEGREES, CAMERA_PITCH_DEGREES, Frames
 from language_rearrangement.worlds.builtin.furniture import WALL_HEIGHT
 from language_rearrangement.worlds.builtin.shapes import Model, Shape
+from llarp_base.compiling import compiled
 
 Floats = NDArray[np.float32]
 Colours = NDArray[np.int32]

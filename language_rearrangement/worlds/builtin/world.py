@@ -11,16 +11,16 @@ import numpy as np
 from language_rearrangement.apartments import Apartment, floor
 from language_rearrangement.apartments.furniture import PIECES
 from language_rearrangement.catalogue import CATEGORY_OF_ASSET, DRAWER_MARKERS, FRIDGE_MARKER, MAX_STEPS
-from language_rearrangement.cores import own_cores
 from language_rearrangement.episodes.record import Episode, PlacedObject
 from language_rearrangement.episodes.scenes import BUILTIN_SCENES, Scenes
-from language_rearrangement.errors import InputError
 from language_rearrangement.geometry import Geometry, Point, Pose
 from language_rearrangement.rules import State
 from language_rearrangement.task import Task, TaskOptions
 from language_rearrangement.worlds import CAMERA, START_CANDIDATES, Frames, Stage
 from language_rearrangement.worlds.builtin import furniture, raycast
 from language_rearrangement.worlds.builtin.objects import object_model
+from llarp_base.cores import own_cores
+from llarp_base.errors import InputError
 
 _MOVING = {"drawer": furniture.DRAWER, "door": furniture.FRIDGE_DOOR, "gripper": furniture.GRIPPER_MODEL}
 _MODEL = {name: index for index, name in enumerate([*PIECES, *_MOVING, *CATEGORY_OF_ASSET])}

@@ -9,14 +9,14 @@ from typing import Any
 from language_rearrangement.apartments import Apartment, floor
 from language_rearrangement.apartments.furniture import PIECES
 from language_rearrangement.catalogue import CATEGORY_OF_ASSET, DRAWER_MARKER_OF, MARKER_MOUNTS, PLACE_IDS
-from language_rearrangement.errors import InputError
 from language_rearrangement.geometry import Box, Pose
-from language_rearrangement.storage import make_folder, write_atomically
 from language_rearrangement.worlds.builtin import furniture
 from language_rearrangement.worlds.builtin.objects import object_model
 from language_rearrangement.worlds.builtin.shapes import Model, slab
 from language_rearrangement.worlds.habitat import installation, urdf
 from language_rearrangement.worlds.habitat.meshes import to_glb
+from llarp_base.errors import InputError
+from llarp_base.storage import make_folder, write_atomically
 
 FORMAT_VERSION = 1
 

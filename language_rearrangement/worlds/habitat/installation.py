@@ -9,9 +9,9 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from shlex import quote
 
-from language_rearrangement.errors import InputError
-from language_rearrangement.storage import cache_folder, make_folder, user_path
 from language_rearrangement.worlds.habitat.pool import Launch
+from llarp_base.errors import InputError
+from llarp_base.storage import cache_folder, make_folder, user_path
 
 SCENES = "replica_cad/configs/scenes"
 SCENE_SUFFIX = ".scene_instance.json"

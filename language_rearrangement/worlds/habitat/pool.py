@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from language_rearrangement.errors import InputError, RunError
+from llarp_base.errors import InputError, RunError
 
 Call = tuple[str, dict[str, Any]]
 """A method of the worker's simulator, and its arguments."""

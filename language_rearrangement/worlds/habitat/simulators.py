@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from filelock import FileLock
 
-from language_rearrangement import storage
-from language_rearrangement.errors import InputError
 from language_rearrangement.worlds import Frames
 from language_rearrangement.worlds.habitat import installation
 from language_rearrangement.worlds.habitat.pool import Call, Launch, WorkerError, WorkerPool
 from language_rearrangement.worlds.habitat.survey import START_SPOTS, Survey, parse_survey
+from llarp_base import storage
+from llarp_base.errors import InputError
 
 _SCENES_PER_CALL = 16
 _LOADS_PER_WORKER = 1000

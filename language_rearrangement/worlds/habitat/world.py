@@ -7,18 +7,18 @@ from pathlib import Path
 from typing import Any
 
 from language_rearrangement.catalogue import INTERIOR, MARKER_MOUNTS, MARKERS, PLACE_IDS, RECEPTACLES
-from language_rearrangement.cores import own_cores
 from language_rearrangement.episodes.record import Episode
 from language_rearrangement.episodes.scenes import BUILTIN_SCENES, Scenes
-from language_rearrangement.errors import InputError
 from language_rearrangement.geometry import OBJECT_REACH, Geometry
 from language_rearrangement.rules import State
-from language_rearrangement.storage import user_path
 from language_rearrangement.worlds import Frames, Stage
 from language_rearrangement.worlds.habitat import installation
 from language_rearrangement.worlds.habitat.pool import Launch
 from language_rearrangement.worlds.habitat.simulators import Simulators
 from language_rearrangement.worlds.habitat.survey import Survey
+from llarp_base.cores import own_cores
+from llarp_base.errors import InputError
+from llarp_base.storage import user_path
 
 _MOST_DEFAULT_WORKERS = 16
 _SIMULATOR = Path(__file__).parent / "worker" / "simulator.py"

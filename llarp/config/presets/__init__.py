@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from contextlib import nullcontext
 from pathlib import Path
 
-from language_rearrangement.errors import unknown
-from language_rearrangement.textfiles import Entry
 from llarp.config import words
+from llarp_base.errors import unknown
+from llarp_base.textfiles import Entry
 
 DEFAULT = "llarp"
 _HERE = Path(__file__).parent

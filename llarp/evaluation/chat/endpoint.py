@@ -16,11 +16,11 @@ import httpx
 import imageio.v3 as iio
 import openai
 
-from language_rearrangement.errors import InputError, RunError
 from llarp.config.settings import ChatSettings
 from llarp.evaluation.chat import completions
 from llarp.evaluation.chat.protocol import REASONING_TOKENS, Exchange, OnReply, Question
 from llarp.evaluation.chat.replies import answer_in
+from llarp_base.errors import InputError, RunError
 
 KEY_VARIABLE = "LLARP_API_KEY"
 _AT_ONCE = 8

@@ -14,11 +14,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
-from language_rearrangement import storage
 from llarp.config import schema
 from llarp.config.settings import EvalSettings
 from llarp.evaluation.chat.protocol import Chat, Exchange, Question
 from llarp.evaluation.numbered import EVALUATIONS
+from llarp_base import storage
 
 _MAY_CHANGE = {"agent.reply_tokens", "agent.timeout", "agent.retries", "num_envs", "rank_timeout"}
 _MAY_CHANGE |= {"out", "gif_episodes", "report_frames", "video"}

@@ -19,7 +19,6 @@ from transformers import (
     DynamicCache,
 )
 
-from language_rearrangement.errors import InputError
 from llarp.common.devices import choose_device, choose_reading_dtype, described, fused_attention, precision_of
 from llarp.evaluation.chat.protocol import REASONING_TOKENS, Exchange, OnReply, Question
 from llarp.evaluation.chat.replies import Reply, answer_in, left_open
@@ -27,6 +26,7 @@ from llarp.models.checks import check_tokenizer, checked_model, loading
 from llarp.models.identity import identify_one
 from llarp.models.loading import CACHE_ARGUMENT
 from llarp.models.onednn import prepack
+from llarp_base.errors import InputError
 
 _BATCH = 16
 # A processor may cut one frame into many tiles: SmolVLM's makes seventeen.

@@ -7,11 +7,11 @@ from pathlib import Path
 from jinja2 import StrictUndefined, Template, TemplateError
 from jinja2.sandbox import SandboxedEnvironment
 
-from language_rearrangement import textfiles
-from language_rearrangement.errors import InputError, unknown
-from language_rearrangement.storage import user_path
-from language_rearrangement.textfiles import Entry
 from llarp.config.settings import AgentSettings
+from llarp_base import textfiles
+from llarp_base.errors import InputError, unknown
+from llarp_base.storage import user_path
+from llarp_base.textfiles import Entry
 
 _OURS = {path.stem: path for path in Path(__file__).with_name("templates").glob("*.yaml")}
 _KEYS = "system", "examples", "question"

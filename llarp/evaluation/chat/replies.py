@@ -3,8 +3,8 @@
 import re
 from typing import NamedTuple
 
-from language_rearrangement.errors import RunError
 from llarp.evaluation.chat.plans import opens_with_its_plan, outlasts_an_episode, parse
+from llarp_base.errors import RunError
 
 _TAG_NAMES = "think", "thinking", "thought", "thoughts", "reasoning", "reflection", "analysis", "scratchpad"
 _TAGS = [

@@ -9,7 +9,6 @@ import numpy as np
 
 from language_rearrangement import text
 from language_rearrangement.catalogue import SKILLS, STOP
-from language_rearrangement.errors import InputError
 from language_rearrangement.worlds import Frames
 from llarp.common.interface import Interface
 from llarp.config.settings import AgentSettings, EvalSettings
@@ -20,6 +19,7 @@ from llarp.evaluation.chat import actions, plans
 from llarp.evaluation.chat.journal import Journal
 from llarp.evaluation.chat.prompts import Prompt
 from llarp.evaluation.chat.protocol import Chat, Question
+from llarp_base.errors import InputError
 
 _RECALLED_SKILLS = 8
 _REQUESTS_ON_THE_BENCHMARK = 4

@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from language_rearrangement import SPLITS, InputError
-from language_rearrangement.storage import user_path
+from language_rearrangement import SPLITS
 from llarp.evaluation import results
 from llarp.evaluation.report import seeds
 from llarp.evaluation.statistics import (
@@ -26,6 +25,8 @@ from llarp.evaluation.statistics import (
 )
 from llarp.evaluation.training_run import run_around
 from llarp.storage import saved_policy
+from llarp_base.errors import InputError
+from llarp_base.storage import user_path
 
 Key = tuple[str, str, str]
 """An episode's split, id and instruction."""

@@ -10,10 +10,10 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import EngFormatter
 
-from language_rearrangement import InputError
 from llarp.common.markup import one_line
 from llarp.evaluation import fonts
 from llarp.evaluation.report.tables import MARK, Compared, columns_of, measure_of, measures_of
+from llarp_base.errors import InputError
 
 _CHARACTERS_PER_INCH = 14
 _STYLE: Any = {

@@ -12,13 +12,13 @@ import imageio.v3 as iio
 import numpy as np
 from PIL import Image
 
-from language_rearrangement import storage
 from llarp.common.interface import Interface
 from llarp.evaluation import animation
 from llarp.evaluation.report.comparison import Method, compare
 from llarp.evaluation.report.published import PAPER
 from llarp.evaluation.runner import Played
 from llarp.evaluation.spec import AgentSpec
+from llarp_base import storage
 
 _USUAL_SIZE = 224
 _SHARP_UP_TO = 128

@@ -6,9 +6,9 @@ from itertools import combinations, zip_longest
 from pathlib import Path
 from typing import Any
 
-from language_rearrangement import InputError
 from llarp.evaluation import results
 from llarp.storage import upgrade
+from llarp_base.errors import InputError
 
 Summary = Mapping[str, Any]
 Evaluation = tuple[dict[str, Any], list[dict[str, Any]]]

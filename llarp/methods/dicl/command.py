@@ -4,9 +4,9 @@ from importlib.util import find_spec
 
 from rich.console import Console
 
-from language_rearrangement import InputError
 from llarp.methods.dicl.settings import PARTS, DiclSettings
 from llarp.methods.settings import some_of
+from llarp_base.errors import InputError
 
 _NEEDS = {
     "matplotlib": "matplotlib",

@@ -10,8 +10,6 @@ from typing import Any
 import numpy as np
 from rich.console import Console
 
-from language_rearrangement import InputError
-from language_rearrangement.storage import user_path
 from llarp.common.devices import choose_device
 from llarp.methods.dicl import accuracy, plots, sac
 from llarp.methods.dicl.forecaster import Forecaster, numerals_of
@@ -20,6 +18,8 @@ from llarp.methods.dicl.settings import DiclSettings, SacSettings
 from llarp.methods.dicl.trajectories import Trajectory, make_env, trajectories
 from llarp.methods.experiment import Experiment, begun
 from llarp.methods.tables import Rows, gap_between, mean_of
+from llarp_base.errors import InputError
+from llarp_base.storage import user_path
 
 _PLOTS = "plots.png"
 _OF_THE_MODEL = "forecast/*.json", "value.json", "sac/*.json"

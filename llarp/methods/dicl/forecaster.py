@@ -12,10 +12,10 @@ from sklearn.decomposition import PCA
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
-from language_rearrangement.errors import InputError, unknown
 from llarp.methods.dicl.numerals import Numerals
 from llarp.methods.frozen import FrozenModel, Tokens
 from llarp.models.settings import SMALL_MODEL
+from llarp_base.errors import InputError, unknown
 
 Floats = NDArray[np.float64]
 _WRITTEN_RANGE = (1.5, 8.5)

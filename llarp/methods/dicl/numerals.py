@@ -6,8 +6,8 @@ Shapes: K series, T numbers in each, V values that a number can take.
 import numpy as np
 from numpy.typing import NDArray
 
-from language_rearrangement import InputError
 from llarp.methods.frozen import FrozenModel, Read, Tokens
+from llarp_base.errors import InputError
 
 _NUMBERS_AT_ONCE = 32
 

@@ -5,8 +5,8 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from language_rearrangement import InputError
 from llarp.methods.dicl.forecaster import Floats
+from llarp_base.errors import InputError
 
 
 class Rewinding(gymnasium.Wrapper[Any, Any, Any, Any]):

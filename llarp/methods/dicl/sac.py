@@ -21,11 +21,11 @@ from stable_baselines3.common.type_aliases import ReplayBufferSamples
 from stable_baselines3.common.utils import update_learning_rate
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from language_rearrangement import InputError
 from llarp.methods.dicl.forecaster import Floats, Forecaster
 from llarp.methods.dicl.replay import Rewinding
 from llarp.methods.dicl.settings import SacSettings
 from llarp.methods.dicl.trajectories import make_env
+from llarp_base.errors import InputError
 
 Successors = Callable[[Floats, Floats], Floats]
 """From the states TF so far and the true ones HF after them, a guess HF at each of those."""

@@ -10,10 +10,10 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box
 
-from language_rearrangement import InputError
-from language_rearrangement.storage import user_path
 from llarp.methods.dicl.forecaster import Floats
 from llarp.methods.dicl.settings import DataSettings
+from llarp_base.errors import InputError
+from llarp_base.storage import user_path
 
 Policy = Callable[[Floats], Floats]
 MOST_BYTES = 1 << 30

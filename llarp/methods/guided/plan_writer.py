@@ -12,11 +12,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from language_rearrangement.errors import InputError
 from llarp.methods.guided.memory import PICK, PLACE, Plan, Skills
 from llarp.models.attention import KVCache
 from llarp.models.backbone import Backbone
 from llarp.models.loading import load_causal_model
+from llarp_base.errors import InputError
 
 MOST_MOVES = 4
 # Model-written, in wordings of the training families.

@@ -12,12 +12,12 @@ import torch
 from rich.console import Console
 from rich.progress import track
 
-from language_rearrangement import storage
-from language_rearrangement.errors import InputError
 from llarp.methods.guided import plan_writer
 from llarp.methods.guided.memory import Plan, Skills
 from llarp.models.identity import Identity, digest_of
 from llarp.models.loading import language_config
+from llarp_base import storage
+from llarp_base.errors import InputError
 
 MOST_PLANS = 200_000
 _METHOD = 1

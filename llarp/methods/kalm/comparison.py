@@ -13,7 +13,6 @@ from rich.console import Console
 
 from language_rearrangement import Episode, evaluation_episodes, training_episodes
 from language_rearrangement.envs import RearrangementVectorEnv
-from language_rearrangement.errors import blame
 from llarp.common.devices import choose_device, choose_reading_dtype
 from llarp.config.settings import EvalSettings
 from llarp.evaluation.report import comparison, page
@@ -25,6 +24,7 @@ from llarp.methods.kalm.settings import TEST_SPLITS, KalmSettings
 from llarp.methods.kalm.world_model import WorldModel
 from llarp.methods.sentences import Sentences
 from llarp.methods.tables import Rows, gap_between, mean_of, percent_of
+from llarp_base.errors import blame
 
 _IMAGINED = "imagined", "consistent"
 _TRAINING_SPLITS = "train", "new_scenes"

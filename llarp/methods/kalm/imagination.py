@@ -8,13 +8,13 @@ import numpy as np
 import torch
 
 from language_rearrangement import Episode
-from language_rearrangement.errors import RunError
 from language_rearrangement.worlds.builtin.world import start_task
 from llarp.common.devices import to_device
 from llarp.methods.kalm.rollouts import Rollout
 from llarp.methods.kalm.settings import GroundingSettings
 from llarp.methods.kalm.world_model import TASKS, Item, WorldModel
 from llarp.models.attention import KVCache
+from llarp_base.errors import RunError
 
 _WARM_UP = 20
 _LOG_EVERY = 25

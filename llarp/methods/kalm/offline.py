@@ -12,13 +12,13 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, smooth_l1_loss
 
 from language_rearrangement.envs import RearrangementVectorEnv
-from language_rearrangement.errors import RunError
 from llarp.evaluation.agents import Turn
 from llarp.methods.kalm.networks import Network, Pointer, Scorer
 from llarp.methods.kalm.rollouts import Rollout
 from llarp.methods.kalm.settings import OfflineSettings
 from llarp.methods.kalm.symbols import Symbols, symbols_of
 from llarp.methods.sentences import Embed
+from llarp_base.errors import RunError
 
 ALGORITHMS = "bc", "cql"
 _REWARD_SCALE = 0.1

@@ -6,12 +6,13 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from language_rearrangement import SPLITS, InputError
-from language_rearrangement.storage import user_path
+from language_rearrangement import SPLITS
 from llarp.common.terminal import cell
 from llarp.methods.rememberer.memory import FILE, Store
 from llarp.methods.rememberer.settings import CONDITIONS, CONTROL, RemembererSettings
 from llarp.methods.settings import some_of
+from llarp_base.errors import InputError
+from llarp_base.storage import user_path
 
 
 def run(settings: RemembererSettings, console: Console) -> None:

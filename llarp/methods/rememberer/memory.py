@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from language_rearrangement.errors import InputError, RunError, blame
 from llarp.methods.rememberer.settings import MemorySettings
 from llarp.methods.sentences import Embed
+from llarp_base.errors import InputError, RunError, blame
 
 FILE = "memory.sqlite"
 FORMAT_VERSION = 1

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import yaml
 
-from language_rearrangement.errors import InputError, blame, unknown
+from llarp_base.errors import InputError, blame, unknown
 
 MAX_YAML_BYTES = 1 << 20
 MAX_YAML_DEPTH = 48

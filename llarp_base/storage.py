@@ -12,7 +12,7 @@ from typing import Any
 
 import psutil
 
-from language_rearrangement.errors import InputError, RunError
+from llarp_base.errors import InputError, RunError
 
 Content = bytes | str | Iterable[str]
 
