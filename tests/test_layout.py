@@ -17,7 +17,11 @@ def module_of(path):
     return ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
 
 
-FILES = {module_of(p): p for top in ("llarp", "language_rearrangement", "llarp_base") for p in (ROOT / top).rglob("*.py")}
+FILES = {
+    module_of(p): p
+    for top in ("llarp", "language_rearrangement", "llarp_base")
+    for p in (ROOT / top).rglob("*.py")
+}
 
 
 def imported_by(path):
