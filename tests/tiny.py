@@ -86,6 +86,7 @@ def tiny_policy(env, shaken=True, **settings):
         interface=interface_of(env),
         precision=precision,
     )
+    policy.translation = {task: its.as_json() for task, its in env.metadata.get("translation", {}).items()}
     if shaken:
         for weight in policy.trained_parameters().values():
             weight.data += 0.1 * torch.randn_like(weight)

@@ -155,7 +155,7 @@ def _memory(examined: list[Findings], settings: TrainSettings) -> str:
     each = examined or [Findings()]
     # A sharded model is taken to lie on all of this machine's cards.
     ranks = max(torch.cuda.device_count(), 1)
-    interface = each[0].interface or Interface()
+    interface = each[0].translation.interface if each[0].translation else Interface()
     needed = footprint.check_fits(
         settings, interface, identify(settings.policy), ranks, together(each).lengths
     )

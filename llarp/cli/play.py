@@ -18,6 +18,7 @@ from language_rearrangement.episodes.record import checked_instruction
 from language_rearrangement.goal_text import goal_in_words, subgoals_in_words
 from language_rearrangement.goals import NEVER
 from language_rearrangement.worlds import Frames
+from llarp.cli import play_env
 from llarp.common.terminal import cell
 from llarp.config.settings import PlaySettings
 from llarp.envs.rearrangement import make_world
@@ -32,8 +33,9 @@ _SAMPLES = "The policy samples its skills. With greedy=true it takes the likelie
 
 
 def run(settings: PlaySettings, console: Console) -> None:
-    if settings.env:
-        raise InputError("play is for Language Rearrangement. Leave out env.")
+    if play_env.is_wanted(settings):
+        play_env.run(settings, console)
+        return
     video = animation.VideoFile(settings.out, "runs/play.gif")
     given = None if settings.instruction is None else checked_instruction(settings.instruction)
     if given and settings.episode:

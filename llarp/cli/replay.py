@@ -21,6 +21,7 @@ from llarp.envs.rearrangement import make_world
 from llarp.evaluation import animation, results, stored_env
 from llarp.evaluation.agents import as_batch, names_on_offer, skill_names
 from llarp.evaluation.evaluate import environment
+from llarp.evaluation.filming import able_to_render, rendered
 from llarp.evaluation.lookup import episode_with
 from llarp.evaluation.runner import Case, Played
 from llarp_base.errors import InputError, blame, unknown
@@ -42,7 +43,8 @@ def run(settings: ReplaySettings, console: Console) -> None:
     its_env = summary.get("env") or (None if record["scene"] else summary["world"].rpartition(":")[2])
     stored = {"env": its_env, "env_kwargs": summary.get("env_kwargs")}
     env, keywords = stored_env.chosen(settings.env, settings.env_kwargs, stored, str(folder))
-    if env and not all(examine(name, keywords).follows_seed for name in names_in(env)):
+    examined = [examine(name, keywords) for name in names_in(env)] if env else []
+    if not all(findings.follows_seed for findings in examined):
         raise InputError(f"{env} does not follow its seed, so its episodes cannot be played again.")
     where = "habitat" if "habitat" in summary["world"].lower() and not env else "builtin"
     settings = dataclasses.replace(settings, world=where, env=env, env_kwargs=keywords)
@@ -63,8 +65,12 @@ def run(settings: ReplaySettings, console: Console) -> None:
         )
         played.names = record["skills"]
         played.cause = record.get("cause")
-        film = list(animation.shots([played], make_env))
-    out = video.write(film)
+        film = animation.shots([played], make_env)
+        if not interface_of(checking).cameras and all(findings.renders for findings in examined):
+            frames = rendered(played, partial(environment, able_to_render(settings), world, {}))
+            film = animation.shots_of(played, frames)
+        shots = list(film)
+    out = video.write(shots)
     console.print(*map(cell, results.story(record)), f"Wrote {out}.", sep="\n")
 
 

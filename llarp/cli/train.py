@@ -125,7 +125,9 @@ def _run_in(
     def validate(policy: "Policy", steps: int) -> dict[str, float]:
         here = dataclasses.replace(brief, out=str(folder.path / "validation" / str(steps)))
         try:
-            summary = evaluate(here, ranks, Console(quiet=True), spec_for(here, policy), world, validation)
+            summary = evaluate(
+                here, ranks, Console(quiet=True), spec_for(here, policy), world, validation, is_thorough=False
+            )
             ranks.on_first(lambda: keep_if_best(policy, results.brief(summary), folder, console))
             return results.scores(summary, "validation")
         except (InputError, RunError) as error:

@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from llarp.envs.actions import Actions
-from llarp.envs.checked_env import SUCCESS, interface_with
 from llarp.envs.game import is_won
+from llarp.envs.infos import SUCCESS
 from llarp.envs.normalisers import Moments, as_json, of_observations, of_task, taken_over
 from llarp.envs.observations import MASK, Seen, Sorter
 from llarp.envs.protocol import Action, Env, interface_of
+from llarp.envs.translation import Translation
 from llarp_base.errors import InputError
 from llarp_base.storage import user_path
 
@@ -105,7 +106,7 @@ class Dataset:
         """From now on its observations are read as those of `env` are. It is refused if they cannot be."""
         self._sorter = self._sorter_for(env)
         wanted = interface_of(env)
-        found = interface_with(self._actions, self._sorter)
+        found = Translation(self.name, self._sorter, self._actions, []).interface
         skills = [list(skill) for skill in env.metadata["skills"]]
         has_other_kind = found.of_actions != wanted.of_actions
         if has_other_kind or self._actions.count != len(skills) or self._ours.get("skills", skills) != skills:
@@ -133,10 +134,10 @@ class Dataset:
 
     def _sorter_for(self, env: Env) -> Sorter:
         """A recording of ours is sorted already. Anyone else's goes through the environment's own sorter."""
-        sorters: list[Sorter] = env.metadata.get("sorters", [])
+        sorters: list[Sorter] = [its.sorter for its in env.metadata.get("translation", {}).values()]
         if self._ours or not sorters:
             with self._reading():
-                return Sorter(self.name, self._first, self._episodes.observation_space)
+                return Sorter.of(self.name, self._first, self._episodes.observation_space)
         causes = []
         for sorter in sorters:
             try:

@@ -113,7 +113,7 @@ class Recorder:
 
     def _note(self, row: int, observation: Observation, info: Info, outcome: dict[str, Any]) -> None:
         seen = {key: column[row] for key, column in observation.items()}
-        frames = self._env.frames(row) if "sorters" in self._env.metadata else [seen["image"]]
+        frames = self._env.frames(row) if "translation" in self._env.metadata else [seen["image"]]
         seen.pop("more_images", None)
         for (key, (height, width)), frame in zip(self._cameras.items(), frames, strict=False):
             seen[key] = np.array(Image.fromarray(frame).resize((width, height)))
@@ -130,9 +130,8 @@ class Recorder:
 
 def _frame_sizes(env: Any, image_size: int) -> list[tuple[int, ...]]:
     """The environment's own, so that a frame is resized once on its way to a policy, as it is in play."""
-    by_task = [
-        [sorter.shapes[key][:2] for key in sorter.images] for sorter in env.metadata.get("sorters", ())
-    ]
+    sorters = [translation.sorter for translation in env.metadata.get("translation", {}).values()]
+    by_task = [[sorter.parts[key].shape[:2] for key in sorter.images] for sorter in sorters]
     if by_task and all(sizes == by_task[0] for sizes in by_task):
         return by_task[0]
     return [(image_size, image_size)] * interface_of(env).cameras

@@ -1,6 +1,6 @@
 """Someone else's actions, as agents see them: skills that count from 0, parts, numbers or offered texts."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,31 @@ class Actions:
                 f"{env} must have Discrete, MultiDiscrete or Text actions, or a Box of floats, "
                 f"and has {space}."
             )
+
+    def as_json(self) -> dict[str, Any]:
+        """JSON has no infinity, so a number that lacks a bound has None."""
+        space = self.space
+        if isinstance(space, spaces.Text):
+            return {"kind": "Text"}
+        if isinstance(space, spaces.Box):
+            arrays = {"low": space.low, "high": space.high}
+        else:
+            arrays = {"start": space.start, "n": space.nvec if self.interface.parts else space.n}
+        lists = {key: np.where(np.isinf(array), None, array).tolist() for key, array in arrays.items()}
+        return {"kind": "Box" if "low" in lists else "Discrete", "dtype": space.dtype.name, **lists}
+
+    @classmethod
+    def of_json(cls, stored: Mapping[str, Any], env: str) -> "Actions":
+        if stored["kind"] == "Text":
+            return cls(spaces.Text(1), env)
+        dtype = np.dtype(stored["dtype"]).type
+        if stored["kind"] == "Box":
+            low, high = (np.array(stored[key], dtype) for key in ("low", "high"))
+            bounds = np.where(np.isnan(low), -np.inf, low), np.where(np.isnan(high), np.inf, high)
+            return cls(spaces.Box(*bounds, dtype=dtype), env)
+        if isinstance(stored["n"], list):
+            return cls(spaces.MultiDiscrete(stored["n"], dtype, start=stored["start"]), env)
+        return cls(spaces.Discrete(stored["n"], start=stored["start"]), env)
 
     def for_env(self, action: Action, offered: Sequence[str] = ()) -> Any:
         space = self.space

@@ -1,36 +1,34 @@
 """One instance of someone else's environment, checked at every step. See docs/environments.md."""
 
 import contextlib
-import dataclasses
 import io
-import math
 from collections.abc import Mapping
-from itertools import islice
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 
-from llarp.common.interface import Interface
 from llarp.envs.actions import Actions, random_action
 from llarp.envs.game import Game, Roles, is_won
 from llarp.envs.generators import OwnGenerators
-from llarp.envs.making import MiniGridPixels, make
+from llarp.envs.infos import SUCCESS
+from llarp.envs.limits import Limits
+from llarp.envs.making import make
+from llarp.envs.minigrid_pixels import MiniGridPixels
+from llarp.envs.naming import names_of
 from llarp.envs.normalisers import Normalisers, Statistics
-from llarp.envs.observations import MASK, OFFERED, Seen, Sorter
+from llarp.envs.observations import MASK, Seen, Sorter
 from llarp.envs.protocol import Action, Array
 from llarp.envs.roles import roles_in
 from llarp.envs.seeds import stream
+from llarp.envs.translation import Translation, one_number
 from llarp_base.errors import InputError
 
-MOST_OFFERED = 4096
 INTERFACE = (
     "Gymnasium's reset(seed=, options=) returns (observation, info), and its step returns (observation, "
     "reward, terminated, truncated, info). The package shimmy wraps older environments."
 )
-_MOST_LOGGED = 64
-SUCCESS = ("success", "is_success")
 _ROUNDING = 1e-6
 _ROLES: dict[tuple[str, str], tuple[object, Roles]] = {}
 """By name and keywords, with the registration that they were found for."""
@@ -43,8 +41,7 @@ class Stepped(NamedTuple):
     truncated: bool
     success: bool | None
     """None if the environment does not say."""
-    numbers: Mapping[str, float] = MappingProxyType({})
-    """Those in its info."""
+    info: Mapping[Any, Any] = MappingProxyType({})
     own_reward: float = 0.0
     """The task's, which is what results report. `reward` is its wrappers', which is what is learned from."""
 
@@ -63,7 +60,8 @@ class CheckedEnv:
         self.name = name
         self.env = make(name, kwargs)
         self.actions = Actions(getattr(self.env, "action_space", None), name)
-        self.sorter: Sorter | None = None
+        self.names = names_of(self.env, self.actions)
+        self.translation: Translation | None = None
         """Known after the first reset."""
         self.reports_success = False
         self.gives_shares = False
@@ -74,11 +72,6 @@ class CheckedEnv:
         self._is_new = True
         self.normalisers = Normalisers(self.env)
         self.statistics = Statistics()
-
-    @property
-    def interface(self) -> Interface:
-        assert self.sorter is not None
-        return interface_with(self.actions, self.sorter)
 
     def reset(self, seed: int | None) -> Seen:
         """Begins a new game, even if the last one has lives left."""
@@ -105,6 +98,7 @@ class CheckedEnv:
         quiet = contextlib.redirect_stdout(io.StringIO())
         with quiet, self._generators.installed(seed), self.normalisers.under(self.statistics):
             observation, info = self._parts(self.game.reset(seed), "reset", 2)
+        self.limits = Limits(self.env)
         self.reports_success |= any(key in info for key in SUCCESS)
         return self._seen(observation, info)
 
@@ -112,16 +106,18 @@ class CheckedEnv:
         with self._generators.installed(), self.normalisers.under(self.statistics):
             returned = self.env.step(self.actions.for_env(action, self._offered))
             observation, reward, *flags, info = self._parts(returned, "step", 5)
-            terminated, truncated = (bool(self._number(flag, "terminated or truncated")) for flag in flags)
+            terminated, truncated = (
+                bool(one_number(flag, "terminated or truncated", self.name)) for flag in flags
+            )
             next_life = self.game.next_life() if terminated and not truncated else None
         if next_life:
             observation, its_info = self._parts(next_life, "reset", 2)
             info = {**info, **its_info}
             terminated = False
 
-        reward = self._number(reward, "reward")
+        reward = one_number(reward, "reward", self.name)
         paid = self.game.take_reward(terminated)
-        own_reward = reward if paid is None else self._number(paid, "reward")
+        own_reward = reward if paid is None else one_number(paid, "reward", self.name)
 
         said = next((info[key] for key in SUCCESS if info.get(key) is not None), None)
         if said is None and isinstance(self.env, MiniGridPixels):
@@ -132,9 +128,9 @@ class CheckedEnv:
             self._seen(observation, info, terminated or truncated),
             reward,
             terminated,
-            truncated,
+            truncated or self.limits.is_up(self.game.steps),
             None if said is None else self._success(said),
-            _numbers_in({key: x for key, x in info.items() if key not in SUCCESS}),
+            info,
             own_reward,
         )
 
@@ -143,6 +139,10 @@ class CheckedEnv:
         return random_action(
             self.actions.interface, every if seen.allowed is None else every[seen.allowed], rng
         )
+
+    def rendering(self) -> Array:
+        """It must have been made with `render_mode="rgb_array"`."""
+        return np.asarray(self.env.render())
 
     def close(self) -> None:
         self.game.close()
@@ -155,21 +155,9 @@ class CheckedEnv:
             raise InputError(f"{self.name}'s {call} must end on a dictionary, its info. {INTERFACE}")
         return returned
 
-    def _number(self, value: Any, what: str) -> float:
-        number = np.asarray(value.tolist() if hasattr(value, "tolist") else value, object).ravel()
-        is_real = len(number) == 1 and isinstance(
-            number[0], int | float | np.integer | np.floating | np.bool_
-        )
-        # Beyond this, its square would overflow in training.
-        if not (is_real and abs(float(number[0])) < 1e15):
-            raise InputError(
-                f"{self.name} gave {value!r:.100} as its {what}, which must be one finite number."
-            )
-        return float(number[0])
-
     def _success(self, said: object) -> bool:
         """A share of the task is a success only once it is whole."""
-        share = self._number(said, "success")
+        share = one_number(said, "success", self.name)
         if not 0 <= share <= 1 + _ROUNDING:
             raise InputError(
                 f"{self.name} gave {share:g} as its success, which must be true or false, or a fraction "
@@ -180,44 +168,18 @@ class CheckedEnv:
         return is_whole
 
     def _seen(self, observation: Any, info: Mapping[str, Any], has_ended: bool = False) -> Seen:
-        if self.sorter is None:
-            draw = self.env.draw_codes if isinstance(self.env, MiniGridPixels) else None
-            self.sorter = Sorter(self.name, observation, getattr(self.env, "observation_space", None), draw)
-        beside = {**info, **observation} if isinstance(observation, Mapping) else info
-        holding = observation.get("holding", 0) if isinstance(observation, Mapping) else 0
-        kind = self.actions.interface
-        self._offered = self._offered_in(beside) if kind.offers_texts and not has_ended else ()
-        return self.sorter.seen(observation)._replace(
-            holding=bool(self._number(holding, "observation's holding")),
-            allowed=self._allowed(beside.get(MASK)) if not has_ended else None,
-            offered=self._offered,
-        )
-
-    def _offered_in(self, parts: Mapping[str, Any]) -> tuple[str, ...]:
-        texts = next((parts[key] for key in OFFERED if key in parts), None)
-        is_a_list = isinstance(texts, list | tuple) and 0 < len(texts) <= MOST_OFFERED
-        if not (is_a_list and all(isinstance(text, str) for text in texts or ())):
-            raise InputError(
-                f"{self.name} takes texts, so it must offer from 1 to {MOST_OFFERED:,} at each step, as "
-                f'info["{OFFERED[0]}"]. It gave {texts!r:.200}.'
-            )
-        return tuple(dict.fromkeys(map(str, texts or ())))
-
-    def _allowed(self, mask: Any) -> Array | None:
-        if mask is None and self.env.has_wrapper_attr("action_masks"):
+        mask_from = None if info.get(MASK) is None else "info"
+        if not (mask_from or has_ended) and self.env.has_wrapper_attr("action_masks"):
             method = self.env.get_wrapper_attr("action_masks")
-            mask = method() if callable(method) else method
-        if mask is None:
-            return None
-        if not self.actions.interface.has_skills:
-            raise InputError(f"{self.name} has an action mask, and only Discrete actions can have one.")
-        given = np.asarray(mask)
-        if given.shape != (self.actions.count,) or not np.isin(given, (0, 1)).all() or not given.any():
-            raise InputError(
-                f"{self.name}'s action mask must have a 0 or a 1 for each of its {self.actions.count} "
-                f"actions, and allow one. It is {mask!r:.200}."
-            )
-        return given.astype(bool)
+            info = {**info, MASK: method() if callable(method) else method}
+            mask_from = None if info[MASK] is None else "method"
+        if self.translation is None:
+            cells = self.env.cells if isinstance(self.env, MiniGridPixels) else None
+            sorter = Sorter.of(self.name, observation, getattr(self.env, "observation_space", None), cells)
+            self.translation = Translation(self.name, sorter, self.actions, self.names.skills, mask_from)
+        seen = self.translation.seen(observation, info, has_ended)
+        self._offered = seen.offered
+        return seen
 
 
 def _roles_of(name: str, kwargs: Mapping[str, Any] | None) -> Roles:
@@ -231,16 +193,3 @@ def _roles_of(name: str, kwargs: Mapping[str, Any] | None) -> Roles:
         with contextlib.closing(CheckedEnv(name, kwargs, Roles())) as env:
             _ROLES[key] = registration(), roles_in(env)
     return _ROLES[key][1]
-
-
-def interface_with(actions: Actions, sorter: Sorter) -> Interface:
-    return dataclasses.replace(
-        actions.interface, cameras=len(sorter.images), has_text=bool(sorter.texts), vector=sorter.vector
-    )
-
-
-def _numbers_in(info: Mapping[Any, Any]) -> dict[str, float]:
-    found = {
-        str(key): float(x) for key, x in info.items() if isinstance(x, int | float | np.integer | np.floating)
-    }
-    return dict(islice(((key, x) for key, x in found.items() if math.isfinite(x)), _MOST_LOGGED))

@@ -3,22 +3,22 @@
 import contextlib
 import re
 import traceback
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from llarp.common.interface import Interface
-from llarp.envs import sharing
+from llarp.envs import seed_check
 from llarp.envs.checked_env import INTERFACE, CheckedEnv
-from llarp.envs.lengths import lengths_of
-from llarp.envs.limits import Limits, measure
+from llarp.envs.making import with_traceback
 from llarp.envs.naming import check_names
 from llarp.envs.normalisers import Moments, Statistics
-from llarp.envs.observations import NO_TEXT, Sorter
+from llarp.envs.observations import NO_TEXT
 from llarp.envs.protocol import Lengths
 from llarp.envs.seeds import stream
-from llarp.envs.taps import tapped_steps
+from llarp.envs.translation import Translation
 from llarp_base.errors import InputError, RunError
 
 MOST_STEPS = 10_000
@@ -31,22 +31,25 @@ class Findings(NamedTuple):
     """The defaults are those of a sound environment."""
 
     follows_seed: bool = True
+    """In one instance alone."""
+    shares_simulator: bool = False
+    """It no longer does once another instance plays in the same process."""
+    has_seeded_starts: bool = True
+    """Its episodes begin as their seeds say, even if they do not go on so."""
+    rewinds: bool = False
+    """See the function of this name in `seed_check`."""
+    traces: Sequence[seed_check.Trace] = ()
     takes_wide_seeds: bool = True
     """Those of 32 unsigned bits."""
     notes: tuple[str, ...] = ()
     """What a user would not expect of how it is played."""
-    limits: Limits = Limits()
-    shares_simulator: bool = False
-    """Instances in one process disturb each other. If it does not follow its seed, see `probed_further`."""
-    has_own_list: bool = False
-    rewinds: bool = False
-    """See the functions of these names in `sharing`."""
-    interface: Interface | None = None
-    sorter: Sorter | None = None
+    translation: Translation | None = None
     measure: str = "auto"
     """What the user has declared. With `auto` a task has a success if it reports one, and else a return."""
     reports_success: bool = False
     """So far. One that reports it only when it is won may still begin to."""
+    renders: bool = False
+    """It declares the render mode `rgb_array`."""
     lengths: Lengths = Lengths()
     moments: Moments | None = None
     """What its normalisers start from, unless a policy brings its own."""
@@ -57,55 +60,25 @@ class Findings(NamedTuple):
     def has_success(self) -> bool:
         return self.measure == "success" or (self.measure == "auto" and self.reports_success)
 
+    @property
+    def needs_isolating(self) -> bool:
+        return self.shares_simulator or not self.follows_seed
+
     def rows_to_evaluate(self, wanted: int) -> int:
-        """Instances play side by side only if they are known to be independent."""
-        return wanted if self.follows_seed and not self.shares_simulator else 1
+        return 1 if self.needs_isolating else wanted
 
 
 def examine(name: str, kwargs: Mapping[str, Any] | None = None) -> Findings:
-    """Plays at random, in instances of its own. A breach of the contract is an `InputError`."""
-    maker = sharing.Maker(name, kwargs)
+    """Plays a few episodes at random, in instances of its own. A breach of contract is an `InputError`."""
+    maker = seed_check.Maker(name, kwargs)
     with blaming(name):
         with maker.instance() as env:
-            first = sharing.openings(env)
-            taps = tapped_steps(env)
-            check_names(env, taps)
-            limits = measure(env, taps)
-            lengths = lengths_of(first, limits.of(env) or MOST_STEPS)
-            interface = env.interface
-            sorter = env.sorter
-            reports_success = env.reports_success
-            notes = _notes_on_steps(env) + _notes_on_limits(env, limits, kwargs or {})
-        with maker.instance() as env:
-            # In the same order, a short list of episodes would seem to follow the seeds.
-            repeatable = sharing.agreeing(first, sharing.openings(env, reversed(sharing.SEEDS)))
-            moments = _first_moments(env)
-            takes_wide_seeds = _takes_wide_seeds(env)
-        follows_seed = "seen" in repeatable
-        shares_simulator = follows_seed and not sharing.are_independent(maker, first, repeatable)
-        has_own_list = not follows_seed and sharing.has_own_list(maker)
-        rewinds = follows_seed and sharing.rewinds(maker, first)
-    if not follows_seed:
-        notes.append(
-            "does not follow its seed. Evaluations play in one instance, may differ and have no frames, and "
-            "resuming is not exact"
-        )
-    if shares_simulator:
-        notes.append("has instances that disturb each other, so evaluations play in one")
-    return Findings(
-        follows_seed=follows_seed,
-        takes_wide_seeds=takes_wide_seeds,
-        notes=tuple(f"{name} {note}." for note in notes),
-        limits=limits,
-        shares_simulator=shares_simulator,
-        has_own_list=has_own_list,
-        rewinds=rewinds,
-        interface=interface,
-        sorter=sorter,
-        reports_success=reports_success,
-        lengths=lengths,
-        moments=moments,
-    )
+            found = _of_one_instance(env, kwargs or {})
+        if not (found.follows_seed and seed_check.repeats_beside_another(maker, found.traces)):
+            found = _with_the_cause(found, maker)
+        has_one_start = len({trace[0] for trace in found.traces}) == 1
+        rewinds = has_one_start and seed_check.rewinds(maker)
+    return found._replace(rewinds=rewinds, notes=tuple(f"{name} {note}." for note in found.notes))
 
 
 def together(each: Sequence[Findings]) -> Findings:
@@ -114,26 +87,62 @@ def together(each: Sequence[Findings]) -> Findings:
         return each[0]
     return Findings(
         follows_seed=all(one.follows_seed for one in each),
+        shares_simulator=any(one.shares_simulator for one in each),
         takes_wide_seeds=all(one.takes_wide_seeds for one in each),
         notes=tuple(note for one in each for note in one.notes),
-        shares_simulator=any(one.shares_simulator for one in each),
         reports_success=all(one.reports_success for one in each),
+        renders=all(one.renders for one in each),
         lengths=max((one.lengths for one in each), key=Lengths.of_an_episode),
         by_task=tuple(each),
     )
 
 
-def probed_further(maker: sharing.Maker, findings: Findings) -> Findings:
-    """Without a seed to follow, finding a shared simulator takes long, and one instance need not know."""
-    if findings.follows_seed or findings.has_own_list:
-        return findings
-    if not sharing.seem_independent(maker):
-        return findings._replace(shares_simulator=True)
-    note = (
-        f"{maker.name} shows no sign that its instances share a simulator, but without a seed to follow that "
-        "is not certain. If they do, give each a process with ppo.env_workers."
+def _of_one_instance(env: CheckedEnv, kwargs: Mapping[str, Any]) -> Findings:
+    traces: list[seed_check.Trace] = [[] for _ in seed_check.SEEDS]
+    texts = []
+    passed_on = defaultdict(list)
+    for seed, trace in enumerate(traces):
+        for stepped in seed_check.opening(env, seed):
+            given, got = env.game.received[0], env.game.received[env.names.depth]
+            if trace and env.actions.interface.has_skills and isinstance(got, int | np.integer):
+                passed_on[given].append(int(got))
+            trace += seed_check.trace_of([stepped])
+            texts.append((len(stepped.seen.text), len(stepped.seen.step_text)))
+            if len(trace) == 1 or not stepped.ended:
+                limit = env.limits.lowest(env.game.steps)
+    check_names(env.name, passed_on)
+
+    # For the estimate of a run's memory. An episode that was left unfinished may have had little time left.
+    steps = max(map(len, traces[1:])) - 1
+    if limit and (limit < steps or len(traces[0]) - 1 == limit <= 2 * steps):
+        steps = limit
+    instructions, step_texts = zip(*texts, strict=True)
+    return Findings(
+        follows_seed=not (env.env.spec and env.env.spec.nondeterministic),
+        traces=traces,
+        notes=tuple(_notes(env, limit, kwargs)),
+        translation=env.translation,
+        reports_success=env.reports_success,
+        renders="rgb_array" in env.env.metadata.get("render_modes", ()),
+        lengths=Lengths(max(instructions), fmean(step_texts), steps),
+        moments=_first_moments(env),
+        takes_wide_seeds=_takes_wide_seeds(env),
     )
-    return findings._replace(notes=(*findings.notes, note))
+
+
+def _with_the_cause(found: Findings, maker: seed_check.Maker) -> Findings:
+    """Of an environment that has not repeated its episodes, or declares that it does not."""
+    if found.follows_seed and seed_check.shares_a_simulator(maker, found.traces):
+        note = "has instances that disturb each other. Training gives each a process, and evaluations use one"
+        return found._replace(shares_simulator=True, notes=(*found.notes, note))
+    note = (
+        "does not follow its seed exactly. Evaluations may differ and cannot be replayed, and resuming is "
+        "not exact. Training gives each instance a process, unless ppo.env_workers says otherwise. Make sure "
+        "that they do not reach one simulator through a port or a file"
+    )
+    starts = maker.starts(seed_check.SEEDS[::-1])[::-1]
+    has_seeded_starts = starts == [trace[0][0] for trace in found.traces]
+    return found._replace(follows_seed=False, has_seeded_starts=has_seeded_starts, notes=(*found.notes, note))
 
 
 def _first_moments(env: CheckedEnv) -> Moments:
@@ -151,37 +160,25 @@ def _first_moments(env: CheckedEnv) -> Moments:
 
 def _takes_wide_seeds(env: CheckedEnv) -> bool:
     try:
-        sharing.openings(env, [(1 << 32) - 1])
+        env.reset((1 << 32) - 1)
     except Exception:  # A simulator may refuse a seed in any way.
         return False
     return True
 
 
-def _notes_on_steps(env: CheckedEnv) -> list[str]:
-    notes = []
-    if env.sorter and not env.sorter.goal:
-        notes.append(f"has no text that states a goal, so the instruction is always {NO_TEXT!r}")
+def _notes(env: CheckedEnv, limit: int | None, kwargs: Mapping[str, Any]) -> Iterator[str]:
+    if env.translation and not env.translation.sorter.goal:
+        yield f"has no text that states a goal, so the instruction is always {NO_TEXT!r}"
     if env.gives_shares:
-        notes.append("gives a fraction as its success. Only 1 counts as one")
-    return notes
-
-
-def _notes_on_limits(env: CheckedEnv, limits: Limits, kwargs: Mapping[str, Any]) -> list[str]:
-    notes = [
-        f"goes on past its {place.name}, so that is not taken for a limit" for place in sorted(limits.void)
-    ]
-    limit = limits.of(env)
+        yield "gives a fraction as its success. Only 1 counts as one"
     asked = kwargs.get("max_episode_steps")
     if limit is None:
-        notes.append(f"declares no step limit that applies, so episodes are cut at {MOST_STEPS:,} steps")
-    elif limits.observed:
-        notes.append(f"truncates random play after {limit:,} steps, so that is taken for its limit")
+        yield f"declares no step limit that applies, so episodes are cut at {MOST_STEPS:,} steps"
     elif isinstance(asked, int) and asked > limit:
-        notes.append(
+        yield (
             f"has a limit of its own, such as max_steps, which ends an episode after {limit:,} steps. "
             "env_kwargs.max_episode_steps cannot raise that"
         )
-    return notes
 
 
 @contextlib.contextmanager
@@ -195,6 +192,4 @@ def blaming(name: str) -> Iterator[None]:
         # Gymnasium's wrappers stumble over an older environment before its results get here.
         if _OLDER.search(str(error)) and re.search(r"[/\\](gymnasium|llarp)[/\\]", place.filename):
             raise InputError(f"{name} has an older interface ({error}). {INTERFACE}") from error
-        raise InputError(
-            f"{name} fails in {place.name} ({place.filename}, line {place.lineno}): {error!r:.300}"
-        ) from error
+        raise InputError(f"{name} fails: {with_traceback(error)}") from error

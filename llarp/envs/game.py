@@ -9,7 +9,7 @@ import gymnasium
 import numpy as np
 from gymnasium import wrappers
 
-from llarp.envs.making import layers
+from llarp.envs.layers import layers
 
 
 class Roles(NamedTuple):
@@ -38,13 +38,17 @@ class Game:
         self._payer = roles.payer % len(self._stack)
         self._may_have_lives = roles.may_have_lives
         self._forget_steps()
+        self.steps = [0] * len(self._stack)
+        """By depth, those that each layer has taken in this episode."""
+        self.received: list[Any] = [None] * len(self._stack)
+        """By depth, the latest action."""
         self._is_running = False
         self.was_reset = False
         self._refuses_reset = False
         self._gives_up = False
 
         self._task_reset = env.unwrapped.reset
-        self._steps: list[Callable[..., Any]] = [layer.step for layer in self._stack]
+        self._own_steps: list[Callable[..., Any]] = [layer.step for layer in self._stack]
         vars(env.unwrapped)["reset"] = self._heard_reset
         for depth, layer in enumerate(self._stack):
             vars(layer)["step"] = partial(self._heard_step, depth)
@@ -52,13 +56,14 @@ class Game:
     def close(self) -> None:
         """Stops listening, since an environment's maker may hand out the same instance again."""
         vars(self._env.unwrapped)["reset"] = self._task_reset
-        for layer, step in zip(self._stack, self._steps, strict=True):
+        for layer, step in zip(self._stack, self._own_steps, strict=True):
             vars(layer)["step"] = step
 
     def reset(self, seed: int | None) -> Any:
         self.was_reset = False
         returned = self._env.reset(seed=seed)
         self._forget_steps()
+        self.steps = [0] * len(self._stack)
         return returned
 
     @property
@@ -110,10 +115,12 @@ class Game:
         self._is_running = True
         return returned
 
-    def _heard_step(self, depth: int, /, *args: Any, **kwargs: Any) -> Any:
+    def _heard_step(self, depth: int, /, action: Any, *args: Any, **kwargs: Any) -> Any:
+        self.steps[depth] += 1
+        self.received[depth] = action
         # A step that calls itself has summed those rewards already.
         before = self._paid[depth]
-        returned = self._steps[depth](*args, **kwargs)
+        returned = self._own_steps[depth](action, *args, **kwargs)
         if not (isinstance(returned, tuple | list) and len(returned) == 5):
             return returned  # `CheckedEnv` names what breaks the contract.
         observation, reward, terminated, truncated, info = returned

@@ -9,7 +9,6 @@ from language_rearrangement.envs import RearrangementEnv
 from llarp.common.interface import Interface
 from llarp.envs.checked_env import CheckedEnv
 from llarp.envs.making import names_in
-from llarp.envs.naming import names_of
 from llarp.envs.protocol import are_named
 
 
@@ -24,7 +23,7 @@ class Glance(NamedTuple):
 def glance(env: str, kwargs: Mapping[str, Any] | None) -> Glance:
     """Of the first, if `env` names several."""
     with closing(CheckedEnv(names_in(env)[0], kwargs)) as made:
-        skills = names_of(made).skills
+        skills = made.names.skills
         interface = made.actions.interface
         has_the_verbs = {verb for verb, _ in skills} >= {skill.verb for skill in SKILLS}
         is_the_benchmark = isinstance(made.env.unwrapped, RearrangementEnv)

@@ -10,15 +10,16 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from llarp.envs import sharing
+from llarp.envs import infos
 from llarp.envs.batching import batched
 from llarp.envs.checked_env import CheckedEnv
 from llarp.envs.contract import MOST_STEPS, Findings
 from llarp.envs.game import is_won
 from llarp.envs.making import names_in
 from llarp.envs.normalisers import Moments, as_json, of_task, taken_over
-from llarp.envs.observations import Seen
+from llarp.envs.observations import NO_TEXT, Seen
 from llarp.envs.protocol import USUAL_STEPS, Action, Array, Info, Observation
+from llarp.envs.seed_check import USE_THE_SEED, list_length
 from llarp.envs.seeds import stream
 from llarp.envs.task_set import TaskSet
 from llarp_base.errors import InputError
@@ -49,8 +50,6 @@ class _Row:
     seen: Seen
     limit: int
     """What efficiency is measured against."""
-    cut_at: int
-    """Where it is truncated, if the environment has not ended it."""
     moments: Moments
     """The statistics that its latest step began with."""
     numbers: Mapping[str, float] = field(default_factory=dict)
@@ -63,7 +62,10 @@ class _Row:
     frame_since: int = 0
     has_reported: bool = False
     """Whether the environment has said at any step if it is a success."""
-    success: bool = False
+    success_step: int = 0
+    """The first at which it was a success, or 0."""
+    last_info: dict[str, Any] = field(default_factory=dict)
+    """Once it has ended."""
     ended: bool = False
     is_lost: bool = False
     """Its episode did not come out the same on resuming, so it is cut at its next step."""
@@ -92,18 +94,20 @@ def trials(
         each = zip(names, findings.by_task or [findings] * len(names), strict=True)
         return [trial for one, its in each for trial in trials(one, count, seed, kwargs, its)]
     if findings.rewinds:
-        raise InputError(
-            f"{name} repeats the first episode of its list at every seed. {sharing.USE_THE_SEED}"
-        )
+        raise InputError(f"{name} repeats the first episode of its list at every seed. {USE_THE_SEED}")
     split = split_of(name)
+    seeds = np.random.default_rng(seed).choice(TRAINING_SEEDS[0], count, replace=False).tolist()
+    if findings.has_seeded_starts and findings.translation and not findings.translation.sorter.goal:
+        # A reset may be slow, and would tell nothing.
+        return [Trial(f"{split}/{its}", split, its, NO_TEXT, split) for its in seeds]
     drawn = []
     starts = []
     with contextlib.closing(CheckedEnv(name, kwargs)) as env:
-        for its_seed in np.random.default_rng(seed).choice(TRAINING_SEEDS[0], count, replace=False).tolist():
+        for its_seed in seeds:
             seen = env.reset(its_seed)
             drawn.append(Trial(f"{split}/{its_seed}", split, its_seed, seen.text, split))
             starts.append(seen.digest())
-        listed = None if findings.follows_seed else sharing.list_length(env, starts)
+        listed = None if findings.has_seeded_starts else list_length(env, starts)
     if listed:
         raise InputError(
             f"{name} repeats its episodes after {listed:,}, and {count:,} would count some twice. Set count, "
@@ -164,7 +168,7 @@ class GymnasiumBatch(VectorEnv[Observation, Array, Array]):
             "interface": tasks.interface,
             "has_success": findings.has_success,
             "statistics": self.statistics(),
-            "sorters": tasks.sorters,
+            "translation": dict(zip(self._splits, tasks.translations, strict=True)),
             "lengths": findings.lengths,
             "max_episode_steps": USUAL_STEPS,
             "overtime_until": MOST_STEPS,
@@ -205,6 +209,9 @@ class GymnasiumBatch(VectorEnv[Observation, Array, Array]):
         """Of each camera, at the environment's own size."""
         seen = self._rows[row].seen
         return [seen.image, *seen.more_images]
+
+    def rendering(self, row: int) -> Array:
+        return self._envs[row, self._rows[row].task].rendering()
 
     def statistics(self) -> dict[str, Moments]:
         pairs = zip(self._splits, self._tasks.statistics, strict=True)
@@ -283,7 +290,7 @@ class GymnasiumBatch(VectorEnv[Observation, Array, Array]):
         if not self._rows[row].seen.equals(leader.seen):
             raise InputError(
                 f"a group must play one episode, but {self._name} starts different ones from one seed. "
-                f"{sharing.USE_THE_SEED} Or set algorithm=ppo."
+                f"{USE_THE_SEED} Or set algorithm=ppo."
             )
 
     def _begin(self, row: int, seed: int, number: int) -> None:
@@ -291,12 +298,10 @@ class GymnasiumBatch(VectorEnv[Observation, Array, Array]):
         if (row, task) not in self._envs:
             self._envs[row, task] = self._tasks.make(task)
         env = self._envs[row, task]
-        limits = self._tasks.findings[task].limits
         moments = env.statistics.moments
         seen = self._tasks.with_all_skills(task, env.reset(seed))
-        limit = limits.of(env) or USUAL_STEPS
-        cut_at = limits.enforced(env) or max(limit, MOST_STEPS)
-        self._rows[row] = _Row(seed, task, number, seen, limit, cut_at, moments)
+        limit = env.limits.lowest(env.game.steps) or USUAL_STEPS
+        self._rows[row] = _Row(seed, task, number, seen, limit, moments)
         self._rows[row].note_frame()
 
     def _act(self, row: int, action: Action) -> tuple[float, bool, bool]:
@@ -311,38 +316,33 @@ class GymnasiumBatch(VectorEnv[Observation, Array, Array]):
             action = playing.in_its_place
 
         playing.moments = self._tasks.statistics[task].moments
-        stepped = self._envs[row, task].step(self._tasks.own_action(task, action))
+        env = self._envs[row, task]
+        stepped = env.step(self._tasks.own_action(task, action))
         playing.seen = self._tasks.with_all_skills(task, stepped.seen)
-        playing.numbers = stepped.numbers
+        playing.numbers = infos.numbers_in(stepped.info)
         playing.own_reward = stepped.own_reward
         playing.note_frame()
-        if self._tasks.findings[task].limits.observed and steps > playing.limit:
-            self._outlived(row)
+        # An episode's last step may stop repeating its action early.
+        if steps == 1 or not stepped.ended:
+            playing.limit = env.limits.lowest(env.game.steps) or USUAL_STEPS
 
-        if stepped.success is not None:
-            self._reports_success[task] = True
-            playing.has_reported = True
-            playing.success |= stepped.success
+        succeeds = stepped.success
+        if succeeds is not None:
+            self._reports_success[task] = playing.has_reported = True
         elif self._measure == "success" and not playing.has_reported:
-            playing.success = is_won(stepped.terminated, stepped.own_reward)
+            succeeds = is_won(stepped.terminated, stepped.own_reward)
+        if succeeds and not playing.success_step:
+            playing.success_step = steps
 
-        truncated = not stepped.terminated and (stepped.truncated or steps >= playing.cut_at)
+        is_late = steps >= max(playing.limit, MOST_STEPS)
+        truncated = not stepped.terminated and (stepped.truncated or is_late)
         playing.ended = stepped.terminated or truncated
+        if playing.ended:
+            playing.last_info = infos.recorded(stepped.info)
         return stepped.reward, stepped.terminated, truncated
 
     def _has_success(self, task: int) -> bool:
         return self._reports_success[task] if self._measure == "auto" else self._measure == "success"
-
-    def _outlived(self, row: int) -> None:
-        """What truncated random play was no limit. Training goes on, but scores against it would be wrong."""
-        task = self._rows[row].task
-        limits = self._tasks.findings[task].limits
-        if self._seeds:
-            raise InputError(
-                f"{self._tasks.names[task]} truncates random play after {limits.observed} steps, but this "
-                'episode is longer, so its limit is unknown. State it in metadata["max_episode_steps"].'
-            )
-        self._rows[row].limit = min(limits.declared(self._envs[row, task]).values(), default=USUAL_STEPS)
 
     def _observe(self) -> tuple[Observation, Info]:
         rows = list(self._rows.values())
@@ -353,7 +353,11 @@ class GymnasiumBatch(VectorEnv[Observation, Array, Array]):
             "episode_number": np.array([row.number for row in rows]),
             "task": np.array([row.task for row in rows]),
             "family": np.array([self._splits[row.task] for row in rows], object),
-            "success": np.array([row.success if self._has_success(row.task) else None for row in rows]),
+            "success": np.array(
+                [row.success_step > 0 if self._has_success(row.task) else None for row in rows]
+            ),
+            "success_step": np.array([row.success_step for row in rows]),
+            "last_info": tuple(row.last_info for row in rows),
             "own_reward": np.array([row.own_reward for row in rows]),
             "valid": np.array([row.in_its_place < 0 for row in rows]),
             "in_its_place": np.array([row.in_its_place for row in rows]),

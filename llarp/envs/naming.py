@@ -1,16 +1,14 @@
 """The names of someone else's actions. The outermost wrapper that names them is right."""
 
 import enum
-from collections import defaultdict
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
-import numpy as np
+import gymnasium
 
-from llarp.envs.checked_env import CheckedEnv
-from llarp.envs.making import declaring_depth, layers
+from llarp.envs.actions import Actions
+from llarp.envs.layers import declaring_depth, layers
 from llarp.envs.protocol import ONE_SKILL, numbered
-from llarp.envs.taps import TappedStep
 from llarp_base.errors import InputError
 
 _LEAST_SIGHTINGS = 3
@@ -25,41 +23,37 @@ class Names(NamedTuple):
     """In `metadata["skills"]`, or by ALE. Earlier releases may have numbered them."""
 
 
-def names_of(env: CheckedEnv) -> Names:
-    if not env.actions.interface.has_skills:
+def names_of(env: gymnasium.Env[Any, Any], actions: Actions) -> Names:
+    if not actions.interface.has_skills:
         return Names(ONE_SKILL, 0)
-    stack = layers(env.env)
-    declared = _declared(env.env.metadata.get("skills"))
+    stack = layers(env)
+    declared = _declared(env.metadata.get("skills"))
     declared_at = declaring_depth(stack, "skills")
     for depth, layer in enumerate(stack):
-        if depth == declared_at and len(declared) == env.actions.count:
+        if depth == declared_at and len(declared) == actions.count:
             return Names(declared, depth, are_declared=True)
         meanings = layer.get_action_meanings() if hasattr(layer, "get_action_meanings") else ()
-        if len(meanings) == env.actions.count:
+        if len(meanings) == actions.count:
             return Names([(str(meaning), "") for meaning in meanings], depth, are_declared=True)
         listed = getattr(layer, "actions", None)
-        if isinstance(listed, enum.EnumMeta) and len(listed) == env.actions.count:
+        if isinstance(listed, enum.EnumMeta) and len(listed) == actions.count:
             members: list[enum.Enum] = list(listed)
             if all(isinstance(member.value, int) for member in members):
                 members.sort(key=lambda member: member.value)
             return Names([(member.name, "") for member in members], depth)
-    return Names(numbered(env.actions.count), 0)
+    return Names(numbered(actions.count), 0)
 
 
-def check_names(env: CheckedEnv, steps: Sequence[TappedStep]) -> None:
-    """Refuses a wrapper that gives the actions other meanings and leaves them the names from beneath."""
-    if not env.actions.interface.has_skills:
-        return
-    depth = names_of(env).depth
-    passed_on: dict[int, list[int]] = defaultdict(list)
-    for step in steps:
-        given = step.received[0][0]
-        passed_on[given] += [int(a) for a in step.received[depth][:1] if isinstance(a, int | np.integer)]
+def check_names(name: str, passed_on: Mapping[int, Sequence[int]]) -> None:
+    """Refuses a wrapper that gives the actions other meanings and leaves them the names from beneath.
+
+    `passed_on` has, for each action, what the layer that names them got for it.
+    """
     for given, actions in passed_on.items():
         # Sticky or noisy actions differ only now and then.
         if len(actions) >= _LEAST_SIGHTINGS and len(set(actions)) == 1 and actions[0] != given:
             raise InputError(
-                f"a wrapper of {env.name} passes action {given} on as {actions[0]}, so the names from "
+                f"a wrapper of {name} passes action {given} on as {actions[0]}, so the names from "
                 'beneath it are wrong. Give it metadata["skills"], with a (verb, argument) for each action.'
             )
 

@@ -12,7 +12,8 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from llarp.envs.making import layers
+from llarp.envs.layers import layers
+from llarp_base.errors import InputError
 
 Moments = dict[str, dict[str, Any]]
 """By normaliser: its `mean`, `var` and `count`. They are arrays and numbers in play, and JSON in a file."""
@@ -67,6 +68,28 @@ class Normalisers:
         yield
         if statistics.is_running:
             statistics.moments = self.moments()
+
+
+class Held(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """The normalisers beneath it stay at `moments`, as they do in an evaluation."""
+
+    def __init__(self, env: gymnasium.Env[Any, Any], moments: Moments) -> None:
+        super().__init__(env)
+        self._statistics = Statistics(moments)
+        self._normalisers = Normalisers(env)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        with self._normalisers.under(self._statistics):
+            returned = self.env.reset(seed=seed, options=options)
+        if self._normalisers.find_more():
+            return self.reset(seed=seed, options=options)
+        if lacking := of_observations(self._statistics.moments).keys() - self._normalisers.as_made.keys():
+            raise InputError(f"the policy was trained with {min(lacking)}, which this environment lacks.")
+        return returned
+
+    def step(self, action: Any) -> Any:
+        with self._normalisers.under(self._statistics):
+            return self.env.step(action)
 
 
 def _holders(held: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], dict[str, Any]]]:

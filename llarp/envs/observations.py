@@ -1,13 +1,14 @@
 """Sorts what someone else's environment observes into images, a goal, a step's text and a vector."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
+from llarp.envs.minigrid_pixels import drawn_view
 from llarp.envs.protocol import Action, Array
 from llarp_base.errors import InputError
 
@@ -17,7 +18,8 @@ OFFERED = "admissible_commands", "offered"
 MOST_NUMBERS = 4096
 """Of all vectors together."""
 _GOALS = "instruction", "mission", "goal", "objective", "task"
-_APART = "holding", MASK, *OFFERED
+APART = "holding", MASK, *OFFERED
+"""These keys of an observation are none of its parts."""
 _LEAST_GREY_SIDE = 16
 _BLACK = np.zeros((16, 16, 3), np.uint8)
 
@@ -45,37 +47,55 @@ class Seen(NamedTuple):
         return hashlib.sha256(arrays + ascii((self.text, self.step_text, self.offered)).encode()).digest()
 
 
-class Sorter:
-    """It goes by the first observation, and every later one must have that form."""
+class Part(NamedTuple):
+    """Of an observation."""
 
-    def __init__(
-        self, env: str, first: object, space: object, draw: Callable[[Array, int], Array] | None = None
-    ) -> None:
-        """`draw` makes a frame of so many pixels a side from what the environment's own are drawn from."""
+    kind: str
+    shape: tuple[int, ...]
+    categories: tuple[int, int] | None = None
+    """Those of a `Discrete` one: the first, and their number."""
+
+
+class Sorter:
+    """Every observation must have these `parts`."""
+
+    def __init__(self, env: str, parts: Mapping[str, Part], cells: int | None = None) -> None:
+        """`cells` is that of `MiniGridPixels`."""
         self._env = env
-        parts = _parts(first)
-        self._draw = draw
-        self._categories = {
-            key: its for key, its in _parts(space).items() if isinstance(its, spaces.Discrete)
-        }
-        self.shapes = {key: np.shape(part) for key, part in parts.items()}
-        self._kinds = _kinds(parts)
+        self.parts = dict(parts)
+        self.cells = cells
+        self._kinds = {key: part.kind for key, part in parts.items()}
         images = [key for key, kind in self._kinds.items() if kind == "image"]
-        self.images = sorted(images, key=lambda key: np.shape(parts[key])[2:] != (3,))
+        self.images = sorted(images, key=lambda key: parts[key].shape[2:] != (3,))
         """Those in colour first."""
         self._vectors = [key for key, kind in self._kinds.items() if kind == "vector"]
+        self.vector = len(self._vector({key: np.zeros(parts[key].shape) for key in self._vectors}))
         texts = [key for key, kind in self._kinds.items() if kind == "text"]
-        self.vector = len(self._vector(parts))
-        if not self._kinds or "other" in self._kinds.values() or self.vector > MOST_NUMBERS:
-            raise InputError(
-                f"{env} may observe uint8 images (height, width, 3), texts, and vectors of up to "
-                f"{MOST_NUMBERS:,} numbers, alone or in a dictionary. Its observation has "
-                f"{_described(parts)}. Register it with a wrapper, such as FilterObservation."
-            )
         goals = texts if len(texts) == 1 and self.images else [key for key in _GOALS if key in texts]
         self.goal = goals[0] if goals else None
         self.texts = [key for key in texts if key != self.goal]
         """Those that come with each step."""
+
+    @classmethod
+    def of(cls, env: str, first: object, space: object, cells: int | None = None) -> "Sorter":
+        """It goes by the `first` observation, since many environments declare only some of their parts."""
+        given = _parts(first)
+        categories = {
+            key: (int(its.start), int(its.n))
+            for key, its in _parts(space).items()
+            if isinstance(its, spaces.Discrete) and its.n <= MOST_NUMBERS
+        }
+        if given and "other" not in _kinds(given).values():
+            parts = {
+                key: Part(_kind(part), np.shape(part), categories.get(key)) for key, part in given.items()
+            }
+            if (sorter := cls(env, parts, cells)).vector <= MOST_NUMBERS:
+                return sorter
+        raise InputError(
+            f"{env} may observe uint8 images (height, width, 3), texts, and vectors of up to "
+            f"{MOST_NUMBERS:,} numbers, alone or in a dictionary. Its observation has "
+            f"{_described(given)}. Register it with a wrapper, such as FilterObservation."
+        )
 
     def seen(self, observation: object) -> Seen:
         """Without the hand, the mask and the offered texts."""
@@ -101,13 +121,13 @@ class Sorter:
         """
         given = _parts(observation)
         parts = {}
-        for key, shape in self.shapes.items():
+        for key, (_, shape, _) in self.parts.items():
             if key not in given:
                 raise ValueError(f"{self._env} has {key}, and they have only {_described(given)}")
             part = given[key]
             is_image = key in self.images
-            if is_image and self._draw and np.shape(part) != shape:
-                part = self._draw(part, shape[0])
+            if is_image and self.cells is not None and np.shape(part) != shape:
+                part = drawn_view(self.cells, part, shape[0])
             # Frames are resized anyway, so only their colours must agree.
             first = 2 if is_image else 0
             if _kind(part) != self._kinds[key] or np.shape(part)[first:] != shape[first:]:
@@ -120,9 +140,9 @@ class Sorter:
         """A category, such as a cell's number, becomes one-hot."""
         columns: list[Array] = [np.zeros(0)]
         for key in self._vectors:
-            space = self._categories.get(key)
-            if space is not None and space.n <= MOST_NUMBERS:
-                columns.append(np.arange(space.n) + space.start == parts[key])
+            if categories := self.parts[key].categories:
+                first, count = categories
+                columns.append(first + np.arange(count) == parts[key])
             else:
                 columns.append(np.ravel(parts[key]))
         return np.concatenate(columns).astype(np.float32)
@@ -137,7 +157,7 @@ def _parts(observation: object) -> dict[str, Any]:
     def leaves(tree: object, path: str) -> Iterator[tuple[str, Any]]:
         if isinstance(tree, Mapping | tuple | spaces.Tuple):
             for key, inner in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
-                if path or key not in _APART:
+                if path or key not in APART:
                     yield from leaves(inner, f"{path}.{key}" if path else str(key))
         else:
             yield path or "observation", tree

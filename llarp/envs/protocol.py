@@ -23,6 +23,8 @@ Info = dict[str, Any]
 
 `success` is None for a task that has none, and is scored by its return.
 `own_reward`, if it is there, is the task's reward before any wrapper changed it.
+`success_step`, if it is there, is the step at which success first came. An episode may go on after that.
+`last_info`, if it is there, is the environment's own at an episode's end, as JSON values.
 `in_its_place`, if it is there, is the skill that was played for a forbidden one, or else -1.
 `frame_since` is an earlier step of the episode that had the same frame, or else this one. It saves encoding.
 An episode's own `max_episode_steps`, if there is one, outranks the metadata's.
@@ -65,7 +67,8 @@ class Env(Protocol):
     def metadata(self) -> dict[str, Any]:
         """Has `skills`, a (verb, argument) for each action, `max_episode_steps`, and maybe an `interface`.
 
-        With `overtime_until`, an episode may go on past its limit, up to that step.
+        With `overtime_until`, an episode may go on past its limit, up to that step. Someone else's
+        environment has a `translation` for each task.
         """
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Observation, Info]:

@@ -19,8 +19,8 @@ from language_rearrangement.worlds.habitat import HabitatWorld
 from llarp.common.terminal import cell
 from llarp.config.plugins import OBJECTIVES
 from llarp.config.settings import EpisodeChoice, MachineSettings, TrainSettings
-from llarp.envs import sharing
-from llarp.envs.contract import Findings, blaming, examine, probed_further, together
+from llarp.envs import seed_check
+from llarp.envs.contract import Findings, blaming, examine, together
 from llarp.envs.gymnasium_batch import GymnasiumBatch, split_of
 from llarp.envs.making import names_in
 from llarp.envs.protocol import Env
@@ -63,7 +63,7 @@ def training_envs(
     groups = settings.ppo.env_groups
     if groups > rows:
         raise InputError(f"ppo.env_groups is {groups}, but there are only ppo.num_envs={rows}.")
-    workers = -(-_worker_count(settings) // groups)
+    workers = -(-_worker_count(settings, findings or Findings()) // groups)
     group_size = _group_size(settings)
 
     def make(count: int, lent: World | None = None) -> Env:
@@ -102,11 +102,13 @@ def _group_size(settings: TrainSettings) -> int:
     return size if isinstance(size, int) and settings.ppo.num_envs % size == 0 else 1
 
 
-def _worker_count(settings: TrainSettings) -> int:
-    """On a CPU the policy needs every core. Someone else's environment may not survive a fork."""
+def _worker_count(settings: TrainSettings, findings: Findings) -> int:
+    """On a CPU the policy needs every core. Someone else's is forked only if it needs that."""
     given = settings.ppo.env_workers
     if given and settings.world == "habitat":
         raise InputError("Habitat has processes of its own. Set habitat.workers, and not ppo.env_workers.")
+    if given is None and findings.needs_isolating:
+        return settings.ppo.num_envs
     if given is not None or settings.env or settings.world == "habitat" or sys.platform != "linux":
         return given or 0
     from llarp.common.devices import choose_device  # Slow to import.
@@ -136,50 +138,48 @@ def examined(settings: MachineSettings, console: Console) -> Findings:
 
 def _examined(name: str, settings: MachineSettings) -> Findings:
     findings = examine(name, settings.env_kwargs)
-    maker = sharing.Maker(name, settings.env_kwargs)
-    has_ranks = int(os.environ.get("WORLD_SIZE", 1)) > 1
-    if has_ranks or isinstance(settings, TrainSettings):
-        findings = probed_further(maker, findings)
-    has_workers = False
-    if isinstance(settings, TrainSettings):
-        _check_trainable(settings, findings)
-        has_workers = (settings.ppo.env_workers or 0) > 0
-    if has_workers or has_ranks:
-        with blaming(name):
-            _check_processes(maker, findings, settings.rank_timeout)
+    maker = seed_check.Maker(name, settings.env_kwargs)
+    has_processes = int(os.environ.get("WORLD_SIZE", 1)) > 1
+    with blaming(name):
+        if isinstance(settings, TrainSettings):
+            _check_trainable(settings, findings, maker)
+            has_processes |= _worker_count(settings, findings) > 0
+        if has_processes:
+            _check_processes(findings, maker._replace(timeout=settings.rank_timeout))
     return findings
 
 
-def _check_trainable(settings: TrainSettings, findings: Findings) -> None:
-    if findings.has_own_list or findings.rewinds:
+def _check_trainable(settings: TrainSettings, findings: Findings, maker: seed_check.Maker) -> None:
+    if findings.rewinds or (not findings.has_seeded_starts and seed_check.plays_one_list(maker)):
         raise InputError(
-            f"{settings.env} takes its episodes from a list, whatever the seed. All instances would repeat "
-            f"the same episodes, and so would evaluation. {sharing.USE_THE_SEED}"
+            f"{maker.name} takes its episodes from a list, whatever the seed. All instances would repeat "
+            f"the same episodes, and so would evaluation. {seed_check.USE_THE_SEED}"
         )
     rows = settings.ppo.num_envs
     validates = 0 < settings.run.validate_every <= settings.run.total_steps
-    if settings.ppo.env_workers:
-        is_alone = settings.ppo.env_workers >= rows and _group_size(settings) == 1
+    if workers := _worker_count(settings, findings):
+        is_alone = workers >= rows and _group_size(settings) == 1
     else:
         is_alone = rows == 1 and not validates
     if findings.shares_simulator and not is_alone:
         raise InputError(
-            f"instances of {settings.env} in one process disturb each other, as if they shared a simulator. "
-            f"Give each its own, or set ppo.env_workers={rows} with algorithm=ppo, for a process each."
+            f"instances of {maker.name} in one process disturb each other, as if they shared a simulator. "
+            "Give each its own, or use algorithm=ppo and leave out ppo.env_workers, for a process each."
         )
 
 
-def _check_processes(maker: sharing.Maker, findings: Findings, timeout: float) -> None:
-    one_process = "use one process, without ppo.env_workers or torchrun."
-    if not findings.follows_seed and sharing.processes_play_one_list(maker, timeout):
+def _check_processes(findings: Findings, maker: seed_check.Maker) -> None:
+    one_process = "use one process: ppo.env_workers=0, and no torchrun."
+    if not findings.has_seeded_starts and seed_check.plays_one_list(maker):
         raise InputError(
             f"every process would repeat the same episodes of {maker.name}, which draws them from a "
-            f"generator or a list of its own. {sharing.USE_THE_SEED} Or {one_process}"
+            f"generator or a list of its own. {seed_check.USE_THE_SEED} Or, if its instances share no "
+            f"simulator, {one_process}"
         )
-    if findings.shares_simulator and not sharing.processes_are_independent(maker, timeout):
+    if findings.shares_simulator and not seed_check.repeats_beside_another(maker, findings.traces):
         raise InputError(
             f"instances of {maker.name} disturb each other even from other processes. Give each its own "
-            f"simulator, or train one instance and {one_process}"
+            f"simulator, or set ppo.num_envs=1 and run.validate_every=0, and {one_process}"
         )
 
 

@@ -11,7 +11,7 @@ import gymnasium
 import numpy as np
 
 from llarp.envs.game import Game, Roles
-from llarp.envs.making import layers
+from llarp.envs.layers import layers
 from llarp.envs.observations import Seen
 from llarp.envs.protocol import Action
 from llarp.envs.seeds import stream

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from llarp.envs.checked_env import CheckedEnv, interface_with
+from llarp.envs.checked_env import CheckedEnv
 from llarp.envs.contract import Findings
 from llarp.envs.making import names_in
-from llarp.envs.naming import names_of
 from llarp.envs.normalisers import Statistics
-from llarp.envs.observations import Seen, Sorter
+from llarp.envs.observations import Seen
 from llarp.envs.protocol import Action
 from llarp.envs.seeds import stream
+from llarp.envs.translation import Translation
 from llarp_base.errors import InputError
 
 
@@ -35,7 +35,7 @@ class TaskSet:
             Statistics(its.moments or made.normalisers.as_made)
             for its, made in zip(self.findings, self._spare.values(), strict=True)
         ]
-        named = [names_of(made) for made in self._spare.values()]
+        named = [made.names for made in self._spare.values()]
         self.declares_skills = all(names.are_declared for names in named)
         self.skills = named[0].skills
         if any(names.skills != self.skills for names in named):
@@ -45,8 +45,8 @@ class TaskSet:
         ]
         """For each task that lacks some skills or has another order: its own number for each skill, or -1."""
 
-        self.sorters = [self._sorter_of(task) for task in range(len(self.names))]
-        interfaces = [interface_with(made.actions, self.sorters[task]) for task, made in self._spare.items()]
+        self.translations = [self._translation_of(task) for task in range(len(self.names))]
+        interfaces = [translation.interface for translation in self.translations]
         self.interface = interfaces[0]
         for name, interface in zip(self.names, interfaces, strict=True):
             if interface != self.interface:
@@ -88,10 +88,10 @@ class TaskSet:
             )
         return np.array([own.index(skill) if skill in own else -1 for skill in self.skills])
 
-    def _sorter_of(self, task: int) -> Sorter:
-        if sorter := self.findings[task].sorter:
-            return sorter
+    def _translation_of(self, task: int) -> Translation:
+        if translation := self.findings[task].translation:
+            return translation
         with contextlib.closing(CheckedEnv(self.names[task], self._kwargs)) as env:
             env.reset(0)
-            assert env.sorter is not None
-            return env.sorter
+            assert env.translation is not None
+            return env.translation

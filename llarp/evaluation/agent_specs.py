@@ -16,7 +16,7 @@ from llarp.common.ranks import Ranks
 from llarp.config.settings import EvalSettings
 from llarp.envs.actions import checked_action
 from llarp.envs.protocol import Action, Expert, Normalising, interface_of
-from llarp.evaluation import stored_env
+from llarp.evaluation import curve, stored_env
 from llarp.evaluation.agents import Agent, PlannerAgent, RandomAgent, Turn, is_the_benchmarks, names_on_offer
 from llarp.evaluation.chat.journal import Journal
 from llarp.evaluation.chat.prompts import Prompt
@@ -153,6 +153,7 @@ class _Learned(AgentSpec):
             "greedy": self._greedy,
             **described(self._policy.device, self._policy.language.precision),
             "curve": run.learning_curve(measure) if is_latest else None,
+            "losses": curve.losses(run.updates()) if is_latest else None,
             "settings": run.method_settings(
                 dataclasses.asdict(self._policy.settings),
                 self._policy.digests,

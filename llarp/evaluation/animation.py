@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from importlib.util import find_spec
-from itertools import accumulate
+from itertools import accumulate, groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,10 +26,13 @@ SIZE = 336
 _TOP = 60
 _BOTTOM = 32
 _CANVAS = SIZE, _TOP + SIZE + _BOTTOM
-_MOST_STEPS = 200
+MOST_STEPS = 200
 """Of an episode that is drawn. A longer one shows its start."""
 _STEP_MS = 600
-_PAUSE_STEPS = 3
+_QUICK_STEP_MS = 60
+_MOST_SLOW_STEPS = 64
+"""Of an episode. A longer one is watched, and not read."""
+_PAUSE_MS = 1800
 _FONT_SIZE = 14
 _WHITE = "#f0f0f0"
 _GREEN = "#70e080"
@@ -79,7 +82,7 @@ def replay(
         views = [View([], []) for _ in batch]
         with closing(make_env([played.episode for played in batch], len(batch), size)) as env:
             observation = env.reset()[0]
-            for step in range(min(max(len(played.skills) for played in batch), _MOST_STEPS) + 1):
+            for step in range(min(max(len(played.skills) for played in batch), MOST_STEPS) + 1):
                 skills = {row: p.skills[step] for row, p in enumerate(batch) if step < len(p.skills)}
                 for row in (row for row, played in enumerate(batch) if step <= len(played.skills)):
                     others = observation["more_images"][row] if "more_images" in observation else ()
@@ -101,25 +104,30 @@ def step_shot(frame: Frames, instruction: str, number: int, skill: str, valid: b
 
 def shots(shown: Sequence[Played], make_env: MakeEnv, rows: int = 1) -> Iterator[Shot]:
     for (frames, _), played in zip(replay(shown, make_env, SIZE, rows), shown, strict=True):
-        texts = accumulate(
-            (played.instructions.get(str(step)) for step in range(len(frames))),
-            lambda before, text: before if text is None else text,
-            initial=played.episode.instruction,
-        )
-        _, first, *later = map(str, texts)
-        if not played.skills:
-            yield with_outcome(Shot(frames[0], first, "no plan"), played.success)
-            continue
-        yield Shot(frames[0], first, "start", lingers=True)
-        steps = enumerate(zip(frames[1:], later, played.names, played.valid, strict=False), start=1)
-        *earlier, last = (step_shot(f, text, n, skill, valid) for n, (f, text, skill, valid) in steps)
-        yield from earlier
-        cut = f"... {len(played.skills)}. {played.names[-1]}"
-        last = last._replace(status=cut) if len(played.skills) > _MOST_STEPS else last
-        if played.success or played.cause:
-            yield with_outcome(last, played.success)
-        else:
-            yield last._replace(status=f"{last.status}: return {sum(played.rewards):.4g}", lingers=True)
+        yield from shots_of(played, frames)
+
+
+def shots_of(played: Played, frames: Sequence[Frames]) -> Iterator[Shot]:
+    """`frames` are those of its start and of its first steps."""
+    texts = accumulate(
+        (played.instructions.get(str(step)) for step in range(len(frames))),
+        lambda before, text: before if text is None else text,
+        initial=played.episode.instruction,
+    )
+    _, first, *later = map(str, texts)
+    if not played.skills:
+        yield with_outcome(Shot(frames[0], first, "no plan"), played.success)
+        return
+    yield Shot(frames[0], first, "start", lingers=True)
+    steps = enumerate(zip(frames[1:], later, played.names, played.valid, strict=False), start=1)
+    *earlier, last = (step_shot(f, text, n, skill, valid) for n, (f, text, skill, valid) in steps)
+    yield from earlier
+    if len(played.skills) >= len(frames):
+        last = last._replace(status=f"... {len(played.skills)}. {played.names[-1]}")
+    if played.success or played.cause:
+        yield with_outcome(last, played.success)
+    else:
+        yield last._replace(status=f"{last.status}: return {sum(played.rewards):.4g}", lingers=True)
 
 
 def with_outcome(last: Shot, success: bool) -> Shot:
@@ -161,20 +169,22 @@ def is_ours(video: Path) -> bool:
 
 
 def encoded(film: Sequence[Shot], suffix: str) -> bytes:
-    frames = [_captioned(shot) for shot in film]
-    steps = [_PAUSE_STEPS if shot.lingers else 1 for shot in film]
+    frames = map(_captioned, film)
+    longest = max(len(list(run)) for _, run in groupby(shot.lingers for shot in film))
+    step_ms = _STEP_MS if longest <= _MOST_SLOW_STEPS else _QUICK_STEP_MS
+    steps = [_PAUSE_MS // step_ms if shot.lingers else 1 for shot in film]
     if suffix == "gif":
         # Pillow's default choice of palette takes several times longer than drawing the frames.
         first, *later = (Image.fromarray(f).quantize(method=Image.Quantize.FASTOCTREE) for f in frames)
         file = io.BytesIO()
-        durations = [count * _STEP_MS for count in steps]
+        durations = [count * step_ms for count in steps]
         first.save(
             file, "GIF", append_images=later, duration=durations, loop=0, optimize=False, save_all=True
         )
         content = file.getvalue()
     else:
-        options: dict[str, Any] = {"plugin": "FFMPEG", "fps": 1000 / _STEP_MS, "macro_block_size": 2}
-        content = iio.imwrite("<bytes>", np.repeat(frames, steps, axis=0), extension=".mp4", **options)
+        options: dict[str, Any] = {"plugin": "FFMPEG", "fps": 1000 / step_ms, "macro_block_size": 2}
+        content = iio.imwrite("<bytes>", np.repeat(list(frames), steps, axis=0), extension=".mp4", **options)
     return content
 
 

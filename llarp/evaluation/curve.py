@@ -18,6 +18,7 @@ Point = tuple[int, float]
 
 _MOST_POINTS = 40
 _LEAST_EPISODES = 10
+_BESIDE_LOSSES = "entropy", "kl", "clip_fraction", "explained_variance"
 
 
 def of_updates(updates: Sequence[Update], envs: int, measure: str = "success") -> list[Point] | None:
@@ -37,6 +38,20 @@ def of_updates(updates: Sequence[Update], envs: int, measure: str = "success") -
         return None
     pools[-1] += pool
     return list(map(_pooled, pools))
+
+
+def losses(updates: Sequence[Update]) -> dict[str, list[Point]]:
+    """Each loss by environment steps, and what shows how learning went. A point pools some updates."""
+    names = dict.fromkeys(
+        n for update in updates for n in update if n.endswith("_loss") or n in _BESIDE_LOSSES
+    )
+    curves = {}
+    for name in names:
+        logged = [update for update in updates if isinstance(update.get(name), int | float)]
+        size = len(logged) // _MOST_POINTS + 1
+        pools = (logged[first : first + size] for first in range(0, len(logged), size))
+        curves[name] = [(pool[-1]["steps"], fmean(update[name] for update in pool)) for pool in pools]
+    return {name: points for name, points in curves.items() if points}
 
 
 def of_an_earlier_release(points: Sequence[Point], history: Sequence[Mapping[str, Any]]) -> list[Point]:

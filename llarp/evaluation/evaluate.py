@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from functools import partial
 from typing import Any
@@ -14,24 +14,29 @@ from language_rearrangement import Episode
 from language_rearrangement.envs import RearrangementVectorEnv
 from language_rearrangement.worlds import World
 from llarp.common.ranks import Ranks
+from llarp.common.terminal import cell
 from llarp.config.settings import EvalSettings, MachineSettings
 from llarp.envs.contract import Findings
-from llarp.envs.gymnasium_batch import GymnasiumBatch
-from llarp.envs.protocol import Env, interface_of
+from llarp.envs.gymnasium_batch import GymnasiumBatch, Trial
+from llarp.envs.protocol import Array, Env, interface_of
 from llarp.envs.rearrangement import examined, make_world
 from llarp.envs.wrapped_benchmark import WrappedBenchmark
-from llarp.evaluation import animation, folder, results, runner, statistics
+from llarp.evaluation import animation, folder, random_play, results, runner, statistics
 from llarp.evaluation.causes import NO_PLAN
+from llarp.evaluation.filming import Filming, able_to_render, rendered
 from llarp.evaluation.numbered import EVALUATIONS
 from llarp.evaluation.report import comparison, page
 from llarp.evaluation.runner import Case, Played
 from llarp.evaluation.seen import overlap
 from llarp.evaluation.sources import Source, source_for
 from llarp.evaluation.spec import AgentSpec
+from llarp_base.errors import InputError
 from llarp_base.storage import make_folder, user_path
 
 _WORTH_WAITING = 4
 """Episodes in a scene for each simulator. With fewer, too many would idle while the last one ends."""
+_FILMED = 2
+"""Episodes that are shown in an environment's own frames, which may be slow to draw."""
 
 
 def evaluate(
@@ -42,15 +47,17 @@ def evaluate(
     world: World | None = None,
     source: Source | None = None,
     keeps_earlier: bool = False,
+    is_thorough: bool = True,
 ) -> dict[str, Any]:
     """Returns what `results.json` holds. By default the world and the episodes are those of `settings`.
 
     `keeps_earlier` is for an `out` that the user has not named: another evaluation there is set aside.
+    Unless it `is_thorough`, it spends no time on random play, or on an environment's own frames.
     """
     settings = spec.completing(settings)
     with closing(world.borrowed() if world else make_world(settings)) as world:
         source = source or source_for(settings, world, examined(settings, console))
-        return _evaluate(settings, ranks, console, spec, world, source, keeps_earlier)
+        return _evaluate(settings, ranks, console, spec, world, source, keeps_earlier, is_thorough)
 
 
 def environment(
@@ -97,6 +104,7 @@ def _evaluate(
     world: World,
     source: Source,
     keeps_earlier: bool,
+    is_thorough: bool,
 ) -> dict[str, Any]:
     began = time.perf_counter()
     episodes = source.episodes
@@ -104,6 +112,9 @@ def _evaluate(
     video = f"episodes.{settings.video}" if settings.gif_episodes else None
 
     rules = {"require_stop": spec.require_stop, **spec.limits}
+    again = partial(environment, settings, world, rules, findings=source.findings)
+    has_a_baseline = is_thorough and isinstance(episodes[0], Trial) and spec.name != "random"
+    at_random = random_play.scores(episodes, again) if has_a_baseline else None
 
     # Sorted, so that a simulator seldom has to change scene.
     share = sorted(range(len(episodes)), key=lambda index: episodes[index].scene)[ranks.rank :: ranks.size]
@@ -126,14 +137,18 @@ def _evaluate(
         with ranks.together():
             agent = spec.make_agent(env, [episode.instruction for episode in ordered], console)
         ranks.on_first(lambda: folder.claim(named, video) if named else make_folder(EVALUATIONS))
-        ending = (runner.play_by_scene if by_scene else runner.play)(agent, env, ordered)
+        has_frames = interface_of(env).cameras > 0
+        # What cannot be played again is filmed now.
+        is_filmed = is_thorough and has_frames and not source.repeats
+        filming = Filming(env, min(_FILMED, len(ordered))) if is_filmed else None
+        ending = (runner.play_by_scene if by_scene else runner.play)(agent, filming or env, ordered)
         ending_shown = track(
             ending, "Evaluating", len(ordered), console=console, disable=not console.is_terminal
         )
         with ranks.together():
             mine = {share[number]: result for number, result in ending_shown}
     played = _gathered(mine, episodes, ranks)
-    _settle_measures(played)
+    settle_measures(played)
     scores = statistics.summarise(played)
     counts: Counter[str] = Counter()
     for theirs in ranks.gather(getattr(agent, "counts", {})):
@@ -141,7 +156,6 @@ def _evaluate(
 
     about = spec.describe(scores["measure"])
     seen = overlap(source, about["training"])
-    has_frames = interface_of(env).cameras > 0
     summary = {
         "protocol": settings.protocol,
         **about,
@@ -160,6 +174,7 @@ def _evaluate(
         "without_sight": _without_sight(played, spec) if has_frames else None,
         "seconds": time.perf_counter() - began,
         "chat": dict(counts) or None,
+        "random_play": at_random,
         "versions": results.versions(),
         **scores,
     }
@@ -178,20 +193,27 @@ def _evaluate(
         if not (out / "results.json").exists():
             # Drawing takes a while, and here there is nothing older to keep whole meanwhile.
             folder.write(out, records, stored, {})
-        pictured = page.illustrated(played, settings.report_frames * source.repeats * has_frames)
-        pictured.sort(key=lambda index: episodes[index].scene)
-        shown = [played[index] for index in pictured]
-        replayed = partial(environment, settings, world, rules, findings=source.findings)
-        views = page.views(shown, replayed, spec, interface_of(env), at_once)
-        method = comparison.method_of(summary["agent"], [(summary, records)])
-        pictures: dict[str, bytes | str] = {
-            "report.html": page.filled(
-                [method], records, zip(pictured, views, strict=True), page.caption(spec)
+        if filming:
+            kept = {share[number]: frames for number, frames in filming.frames.items()}
+            views, film = _of_frames(kept, played, settings)
+            caption = "The environment's own frame."
+        elif not has_frames:
+            kept = _renderings(played, settings, world, source, console) if is_thorough else {}
+            views, film = _of_frames(kept, played, settings)
+            caption = "The environment's own rendering, which the agent was not shown."
+        else:
+            pictured = page.illustrated(played, settings.report_frames * source.repeats)
+            pictured.sort(key=lambda index: episodes[index].scene)
+            drawn = page.views([played[index] for index in pictured], again, spec, interface_of(env), at_once)
+            views = zip(pictured, drawn, strict=True)
+            film = animation.shots(
+                animation.showcase(played, settings.gif_episodes * source.repeats), again, at_once
             )
-        }
-        filmed = animation.showcase(played, settings.gif_episodes * source.repeats * has_frames)
-        if video and (film := list(animation.shots(filmed, replayed, at_once))):
-            pictures[video] = animation.encoded(film, settings.video)
+            caption = page.caption(spec)
+        method = comparison.method_of(summary["agent"], [(summary, records)])
+        pictures: dict[str, bytes | str] = {"report.html": page.filled([method], records, views, caption)}
+        if video and (shots := list(film)):
+            pictures[video] = animation.encoded(shots, settings.video)
         folder.write(out, records, stored, pictures)
         spec.finish()
         console.print(f"Wrote the results to {out}. Open {out / 'report.html'}.")
@@ -200,7 +222,33 @@ def _evaluate(
     return summary
 
 
-def _settle_measures(played: Sequence[Played]) -> None:
+def _renderings(
+    played: Sequence[Played], settings: EvalSettings, world: World, source: Source, console: Console
+) -> dict[int, list[Array]]:
+    """By index. A machine that cannot draw them, as one without OpenGL, loses the pictures alone."""
+    if not (source.findings.renders and source.repeats):
+        return {}
+    count = min(_FILMED, max(settings.report_frames, settings.gif_episodes))
+    make_env = partial(environment, able_to_render(settings), world, {}, findings=source.findings)
+    try:
+        return {index: rendered(played[index], make_env) for index in page.illustrated(played, count)}
+    except InputError as error:
+        console.print(cell(f"Warning: there are no pictures: {error}"))
+        return {}
+
+
+def _of_frames(
+    frames: Mapping[int, list[Array]], played: Sequence[Played], settings: EvalSettings
+) -> tuple[Iterable[tuple[int, animation.View]], Iterable[animation.Shot]]:
+    """The report's views and the video's shots, of the episodes whose `frames` are there."""
+    views = [(index, animation.View(its, [])) for index, its in frames.items()]
+    shots = (
+        shot for index, its in list(frames.items())[:1] for shot in animation.shots_of(played[index], its)
+    )
+    return views[: settings.report_frames], shots
+
+
+def settle_measures(played: Sequence[Played]) -> None:
     """A task that reports its success only when it is won has failed in its other episodes."""
     with_success = {one.episode.split for one in played if one.has_success}
     for one in played:

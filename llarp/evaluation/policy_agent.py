@@ -10,6 +10,7 @@ from llarp.envs.protocol import Action, Env, interface_of
 from llarp.evaluation.agents import Turn
 from llarp.evaluation.remarks import remarks, top_choices
 from llarp.policy.actor import Actor
+from llarp.policy.player import choose
 from llarp.policy.policy import Policy
 from llarp.policy.spans import Spans
 from llarp.storage import upgrade
@@ -41,21 +42,8 @@ class PolicyAgent:
         previous = {
             row: own[s] if own and isinstance(s, int) else s for row, s in turn.previous_skills.items()
         }
-        decision = actor.observe(
-            self._as_in_training(turn.observation), previous, turn.frame_since, scores=self._greedy
-        )
-        if self._greedy:
-            skills = decision.likeliest().tolist()
-        elif policy.interface.has_skills and not policy.layout.spells:
-            by_row = zip(rows, decision.log_probabilities_NA.cpu().numpy(), strict=True)
-            skills = [
-                int(np.argmax(scores + turn.rngs[row].gumbel(size=len(scores)))) for row, scores in by_row
-            ]
-        else:
-            drawn, decision = actor.draw(
-                rows, decision, np.stack([turn.rngs[row].random(actor.draws) for row in rows])
-            )
-            skills = drawn.tolist()
+        observation = self._as_in_training(turn.observation)
+        skills, decision = choose(actor, observation, previous, turn.rngs, self._greedy, turn.frame_since)
 
         spans = Spans.latest([actor.trajectories[row] for row in rows])
         self.remarks = dict(zip(rows, remarks(policy, spans, decision, skills), strict=True))

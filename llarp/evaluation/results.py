@@ -123,14 +123,19 @@ def results_table(summary: Mapping[str, Any]) -> Table:
     for heading in headings + ["95% interval"] * bool(scored_by(summary, "return")):
         table.add_column(heading, justify="right", no_wrap=True)
 
-    for name, score in summary["splits"].items():
+    def add_row(label: str, score: Mapping[str, Any], measure: str) -> None:
         mean = f"{score['return']:.4g}"
-        if score["measure"] == "success":
+        if measure == "success":
             interval = "{:.0%} to {:.0%}".format(*score["ci95"])
             figures = [f"{score['success']:.0%}", interval, f"{score['efficiency']:.2f}", mean]
         else:
             figures = [*["", "", ""] * has_success, mean, "{:.4g} to {:.4g}".format(*score["return_ci95"])]
-        table.add_row(cell(shown_name(name) + "*" * bool(score["flawed"])), str(score["episodes"]), *figures)
+        table.add_row(cell(label), str(score["episodes"]), *figures)
+
+    for name, score in summary["splits"].items():
+        add_row(shown_name(name) + "*" * bool(score["flawed"]), score, score["measure"])
+        if at_random := (summary.get("random_play") or {}).get(name):
+            add_row("  random play", at_random, score["measure"])
     table.add_section()
     for name in AGGREGATES:
         if summary[name] is not None:
@@ -264,6 +269,7 @@ def record(played: Played) -> dict[str, Any]:
         "wider_reach": played.wider_reach,
         "success": played.success,
         "steps": len(played.skills),
+        "success_step": played.success_step,
         "efficiency": efficiency(played),
         "skills": played.names,
         "valid": played.valid,
@@ -276,6 +282,7 @@ def record(played: Played) -> dict[str, Any]:
         "remarks": played.remarks or None,
         "texts": played.texts or None,
         "progress": played.progress,
+        "info": played.info,
     }
 
 

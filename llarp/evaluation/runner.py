@@ -12,7 +12,7 @@ from language_rearrangement.envs import RearrangementVectorEnv
 from language_rearrangement.goal_text import goal_in_words, subgoals_in_words
 from language_rearrangement.task import Task
 from llarp.envs.gymnasium_batch import Trial
-from llarp.envs.protocol import Action, Env, Observation, interface_of
+from llarp.envs.protocol import Action, Env, Info, Observation, interface_of
 from llarp.envs.seeds import stream
 from llarp.evaluation.agents import Agent, Turn, as_batch, name_of, names_on_offer, skill_names
 from llarp.evaluation.causes import NO_PLAN, cause_of_failure
@@ -33,6 +33,8 @@ class Played:
     forbidden: int = 0
     """How many of its actions the mask forbade."""
     success: bool = False
+    success_step: int | None = None
+    """The first at which it was one. An episode may go on after that."""
     has_success: bool = True
     """Otherwise its task is scored by the return."""
     most_steps: int = MAX_STEPS
@@ -53,6 +55,8 @@ class Played:
     """Each in words, with the steps after which it was first reached."""
     progress: dict[str, int] | None = None
     plan: list[str] | None = None
+    info: dict[str, Any] | None = None
+    """Someone else's environment's, at the last step."""
 
 
 def play(agent: Agent, env: Env, episodes: Sequence[Case]) -> Iterator[tuple[int, Played]]:
@@ -65,13 +69,11 @@ def play(agent: Agent, env: Env, episodes: Sequence[Case]) -> Iterator[tuple[int
     rngs: dict[int, np.random.Generator] = {}
     left = len(episodes)
     names = skill_names(env)
-    usual_limit = env.metadata["max_episode_steps"]
     while left:
         for row, number in enumerate(info["episode_number"].tolist()):
             # Past the last episode the environment starts over, and those rows idle.
             if row not in playing and not (ended[row] or given_up[row]) and number < len(episodes):
-                limit = info["max_episode_steps"][row] if "max_episode_steps" in info else usual_limit
-                playing[row] = Played(episodes[number], most_steps=int(limit))
+                playing[row] = Played(episodes[number], most_steps=env.metadata["max_episode_steps"])
                 rngs[row] = _agents_rng(env, episodes[number].seed)
         for row, played in playing.items():
             _note_texts(played, observation, row)
@@ -104,8 +106,7 @@ def play(agent: Agent, env: Env, episodes: Sequence[Case]) -> Iterator[tuple[int
             played.forbidden += "in_its_place" in info and int(info["in_its_place"][row]) >= 0
             if ended[row]:
                 played.texts += observation["text"][row : row + 1] if "text" in observation else ()
-                played.success = bool(info["success"][row])
-                played.has_success = info["success"][row] is not None
+                _note_ending(played, info, row)
                 task = _note_task(played, env, row)
                 played.plan = (
                     agent.plan(row) if hasattr(agent, "choices") and hasattr(agent, "plan") else None
@@ -151,6 +152,15 @@ def _note_choice(played: Played, agent: Agent, row: int, skill: Action | None, n
     played.names.append(name_of(skill, names))
     if hasattr(agent, "choices"):
         played.choices.append([(names[choice], share) for choice, share in agent.choices[row]])
+
+
+def _note_ending(played: Played, info: Info, row: int) -> None:
+    own = {key: column[row] for key, column in info.items()}
+    played.success = bool(own["success"])
+    played.has_success = own["success"] is not None
+    played.success_step = int(own.get("success_step", len(played.skills))) if played.success else None
+    played.most_steps = int(own.get("max_episode_steps", played.most_steps))
+    played.info = own.get("last_info")
 
 
 def _note_task(played: Played, env: Env, row: int) -> Task | None:

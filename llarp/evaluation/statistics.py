@@ -78,7 +78,8 @@ def groups_of(splits: Collection[str]) -> dict[str, Sequence[str]]:
 
 
 def efficiency(played: Played) -> float:
-    return max(1 - len(played.skills) / played.most_steps, 0.0) if played.success else 0.0
+    steps = played.success_step or len(played.skills)
+    return max(1 - steps / played.most_steps, 0.0) if played.success else 0.0
 
 
 def without_sight(results: Sequence[Played]) -> float:
@@ -96,16 +97,16 @@ def summarise(results: Sequence[Played]) -> dict[str, Any]:
         families = sorted({played.episode.family for played in members})
         measure = "success" if members[0].has_success else "return"
         steps = max(sum(len(played.skills) for played in members), 1)
-        splits[name] = _score(members) | {
+        splits[name] = score(members) | {
             "measure": measure,
             "wrapped_return": fmean(played.wrapped_return for played in members),
             "forbidden": sum(played.forbidden for played in members) / steps,
             "flawed": sum(played.episode.flaw is not None for played in members),
             "progress": stages(played.progress for played in members),
-            "families": {f: _score([p for p in members if p.episode.family == f]) for f in families},
+            "families": {f: score([p for p in members if p.episode.family == f]) for f in families},
         }
         if measure == "return":
-            splits[name]["return_ci95"] = list(student_interval([sum(played.rewards) for played in members]))
+            splits[name]["return_ci95"] = return_interval(members)
     with_success = {name for name, split in splits.items() if split["measure"] == "success"}
     aggregates = {
         aggregate: fmean(splits[name]["success"] for name in names) if with_success >= set(names) else None
@@ -115,7 +116,11 @@ def summarise(results: Sequence[Played]) -> dict[str, Any]:
     return {"measure": "success" if with_success == present else "return", "splits": splits, **aggregates}
 
 
-def _score(results: Sequence[Played]) -> dict[str, Any]:
+def return_interval(results: Sequence[Played]) -> list[float]:
+    return list(student_interval([sum(played.rewards) for played in results]))
+
+
+def score(results: Sequence[Played]) -> dict[str, Any]:
     successes = sum(played.success for played in results)
     return {
         "episodes": len(results),

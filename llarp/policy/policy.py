@@ -19,7 +19,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -50,13 +50,16 @@ from llarp.policy.steps import Steps, StepStore
 from llarp.storage import saved_policy, sharing
 from llarp_base.errors import InputError
 
+if TYPE_CHECKING:
+    from llarp.policy.player import Player
+
 _POOLED = "pooled features"
 _CACHED_TOKENS_AS_ONE = 3
 """In a layer of width D, two copies of a key and a value take 4 D at most, and a token's activations 15 D."""
 
 
 class Policy(nn.Module):
-    """Holds weights and no episode: an `Actor` plays episodes with it."""
+    """`act` plays one episode at a time, and an `Actor` plays many."""
 
     def __init__(
         self,
@@ -85,6 +88,9 @@ class Policy(nn.Module):
         """Those that its run gave these very weights, for the model card."""
         self.env_statistics: dict[str, Any] = {}
         """Those of its environment's wrappers, such as `NormalizeObservation`, as training left them."""
+        self.translation: dict[str, Any] = {}
+        """By task, what its environment observes and takes, as JSON values. The benchmark needs none."""
+        self._player: Player | None = None
         self.store = StepStore()
 
         self.interface = interface or Interface()
@@ -140,6 +146,28 @@ class Policy(nn.Module):
     def verbs_AV(self) -> Tensor:
         """One-hot: the verb of each skill."""
         return self.verbs.one_hot_AV
+
+    def reset(self, seed: int | None = None, *, task: str | None = None) -> None:
+        """Start an episode. Under the seed of the environment's `reset`, it plays as `llarp eval` does.
+
+        A policy that has learned several environments needs the id of one, as `task`. It keeps that.
+        """
+        self._player_of(task).reset(seed)
+
+    def act(self, observation: Any, info: Mapping[str, Any] | None = None, *, greedy: bool = False) -> Any:
+        """From what the environment gives to what its `step` takes. `info` is for a mask or texts."""
+        return self._player_of(None).act(observation, info, greedy)
+
+    def wrap(self, env: Any, *, task: str | None = None) -> Any:
+        """`env` as in evaluations: its normalisers stay where training left them, and MiniGrid is drawn."""
+        return self._player_of(task).wrap(env)
+
+    def _player_of(self, task: str | None) -> "Player":
+        from llarp.policy.player import Player  # Its actor imports this module.
+
+        if self._player is None or task not in (None, self._player.task):
+            self._player = Player(self, task)
+        return self._player
 
     def forward(self, spans: Spans) -> Decision:
         """The decision at every step of `spans`, in order. An `Actor` computes the same a step at a time."""
@@ -351,6 +379,7 @@ class Policy(nn.Module):
             "skills": self.skills,
             "interface": dataclasses.asdict(self.interface),
             "env_statistics": self.env_statistics,
+            "translation": self.translation,
             "history": self.history,
             "contents": self.digests,
             "revisions": self.revisions,
@@ -397,6 +426,7 @@ class Policy(nn.Module):
             backbones=backbones,
         )
         policy.load_saved(saved)
+        policy.translation = saved.translation
         # Where none was recorded, today's commit need not be the one that it was trained with.
         policy.revisions = {key: x for key, x in policy.revisions.items() if key in saved.revisions}
         policy.name_or_path = str(path)

@@ -233,7 +233,8 @@ class _Turns:
             trajectory = self._open.pop(row).trajectory
             steps = trajectory.forgotten + len(trajectory.slots)
             success = None if info["success"][row] is None else bool(info["success"][row])
-            efficiency = bool(success) * max(1 - steps / int(limits[row]), 0.0)
+            needed = int(info["success_step"][row]) if "success_step" in info else steps
+            efficiency = bool(success) * max(1 - needed / int(limits[row]), 0.0)
             episode = Finished(
                 info["family"][row], success, steps, float(returns[row]), efficiency, bool(demonstrated[row])
             )

@@ -13,7 +13,7 @@ class PPOSettings:
     )
     env_workers: int | None = setting(
         None,
-        "processes that step them; by default none, or with a GPU the spare cores",
+        "processes that step them; by default one each if env fails its seed's check, or a GPU's spare cores",
         least=0,
         most=1024,
         role=Role.NONE,

@@ -30,6 +30,7 @@ class SavedPolicy(NamedTuple):
     scores: dict[str, Any] | None
     interface: Interface
     env_statistics: dict[str, Any]
+    translation: dict[str, Any]
 
 
 def check_replaceable(folder: Path) -> None:
@@ -100,6 +101,7 @@ def _from_config(config: dict[str, Any], source: Path, weights: Callable[[], dic
             config.get("scores"),
             Interface.of(config.get("interface", {})),
             dict(config.get("env_statistics", {})),
+            dict(config.get("translation", {})),
         )
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"the policy in {source} is damaged: {error!r}.") from error

@@ -73,7 +73,7 @@ def untrained(
     with ranks.together():
         footprint.check_fits(settings, interface, backbones, ranks.size, lengths)
     torch.manual_seed(settings.run.seed)
-    return Policy(
+    policy = Policy(
         settings.policy,
         _skills(env, earlier, ranks),
         interface=interface,
@@ -82,6 +82,8 @@ def untrained(
         shard_over=ranks if settings.shard else None,
         backbones=backbones,
     )
+    policy.translation = {task: its.as_json() for task, its in env.metadata.get("translation", {}).items()}
+    return policy
 
 
 @torch.no_grad()

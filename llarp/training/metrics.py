@@ -16,6 +16,13 @@ from llarp.rl.rollout import Finished, Rollout
 Metrics = dict[str, float]
 
 _SMOOTHED_UPDATES = 20
+"""Of the speed."""
+_LATEST_EPISODES = 10
+_OF_LEARNING = (
+    ("entropy", "entropy", ".3g"),
+    ("kl", "KL", ".2g"),
+    ("explained_variance", "explained variance", ".2f"),
+)
 _PLAIN_LINES = 40
 
 
@@ -65,6 +72,7 @@ def progress_display(console: Console, total_steps: int, envs: int) -> Iterator[
     `envs` counts those of all ranks.
     """
     recent: deque[Metrics] = deque(maxlen=_SMOOTHED_UPDATES)
+    with_episodes: deque[Metrics] = deque(maxlen=max(envs, _LATEST_EPISODES))
     columns = BarColumn(20), TextColumn("{task.description}")
     with Progress(*columns, console=console, disable=not console.is_terminal, refresh_per_second=1) as bar:
         task = bar.add_task("starting", total=total_steps)
@@ -72,18 +80,41 @@ def progress_display(console: Console, total_steps: int, envs: int) -> Iterator[
         def show(metrics: Metrics) -> None:
             earlier = recent[-1]["steps"] if recent else -total_steps
             recent.append(metrics)
+            if metrics["episodes"]:
+                with_episodes.append(metrics)
             steps = int(metrics["steps"])
             speed = fmean(m["steps_per_second"] for m in recent)
-            episodes = sum(m["episodes"] for m in recent)
-            key = "success" if any("success" in m for m in recent) else "episode_reward"
-            mean = sum(m.get(key, 0) * m["episodes"] for m in recent) / max(episodes, 1)
-            score = f"success {mean:.0%}" if key == "success" else f"return {mean:.4g}"
             left = timedelta(seconds=round(max(total_steps - steps, 0) / speed))
-            # The first episodes to end are those that succeed, so a few say nothing.
-            shown = f"{score}  " if episodes >= envs else ""
-            line = f"{steps:,}/{total_steps:,} steps  {shown}{speed:.0f} steps/s  ETA {left}"
-            bar.update(task, completed=steps, description=line)
+            learning = (f"{name} {metrics[key]:{form}}" for key, name, form in _OF_LEARNING if key in metrics)
+            parts = (
+                f"{steps:,}/{total_steps:,} steps  {speed:.0f} steps/s  ETA {left}",
+                _latest_score(with_episodes, envs),
+                "  ".join(learning),
+            )
+            lines = list(filter(None, parts))
+            bar.update(task, completed=steps, description="\n".join(lines))
             if bar.disable and steps * _PLAIN_LINES // total_steps > earlier * _PLAIN_LINES // total_steps:
-                console.print(line)
+                console.print("  ".join(lines))
 
         yield show
+
+
+def _latest_score(updates: Sequence[Metrics], envs: int) -> str:
+    """Of the fewest latest `updates` that have enough episodes."""
+    has_success = all("success" in update for update in updates)
+    # The first episodes to end are those that succeed, so a few say nothing.
+    least = max(envs, _LATEST_EPISODES) if has_success else _LATEST_EPISODES
+    latest: list[Metrics] = []
+    episodes = 0
+    for update in reversed(updates):
+        if episodes < least:
+            latest.append(update)
+            episodes += int(update["episodes"])
+    if episodes < (envs if has_success else 1):
+        return ""
+
+    def mean(key: str) -> float:
+        return fmean([update[key] for update in latest], [update["episodes"] for update in latest])
+
+    success = f"success {mean('success'):.0%}  " if has_success else ""
+    return f"{success}return {mean('episode_reward'):.4g} (last {episodes} episode{'s' * (episodes > 1)})"

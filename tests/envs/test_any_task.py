@@ -172,7 +172,7 @@ def test_a_run_that_starts_from_the_benchmarks_policy_leaves_the_house_resumes_a
 
 
 def test_parts_have_their_places_by_name_and_may_not_come_and_go():
-    sorter = Sorter("mine", {"z": 1.0, "a": 7.0}, None)
+    sorter = Sorter.of("mine", {"z": 1.0, "a": 7.0}, None)
     assert (
         sorter.seen({"a": 7.0, "z": 1.0}).vector.tolist()
         == sorter.seen({"z": 1.0, "a": 7.0}).vector.tolist()

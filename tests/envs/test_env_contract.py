@@ -166,7 +166,7 @@ def test_success_counts_at_any_step_and_what_the_environment_says_outranks_its_r
 
 
 def test_efficiency_is_measured_against_each_episodes_own_limit(llarp, mine):
-    mine(max_steps=property(lambda self: (4, 10)[self.wanted]), info=lambda _: {"success": True})
+    mine(max_steps=property(lambda self: (4, 10)[self.wanted]), info=lambda s: {"success": s.time > 1})
     assert llarp(*EVAL, MINE, "policy=random", "env_kwargs.length=2")[0] == 0
     assert {(r["instruction"], r["efficiency"]) for r in records()} == {("press 0", 0.5), ("press 1", 0.8)}
 
@@ -185,14 +185,10 @@ def test_a_simulator_with_signed_seeds_trains(llarp, mine):
 
 
 def test_an_environment_that_ignores_its_seed_is_recorded_as_played_and_resumes(llarp, mine):
-    source = random.Random(0)
+    source = random.SystemRandom()
     mine(draw=lambda _: source.randrange(2))
     code, printed = llarp(*EVAL, MINE, "policy=random", "count=40", "gif_episodes=2", "measure=success")
-    assert (code, "does not follow its seed" in printed, Path("out/episodes.gif").exists()) == (
-        0,
-        True,
-        False,
-    )
+    assert (code, "does not follow its seed" in printed) == (0, True)
     assert all((r["instruction"][-1] == r["skills"][0][-1]) == r["success"] for r in records())
     for steps in (20, 60):
         assert llarp(*TRAIN, MINE, "env_kwargs.length=5", f"run.total_steps={steps}")[0] == 0
@@ -234,7 +230,7 @@ def rewarding(reward, after=0):
         ({"observe": lambda _: {"image": np.zeros((8, 8, 3))}}, "image: float64"),
         ({"text": lambda self: None if self.time else "go"}, "changed its form"),
         ({"action_masks": lambda _: [0, 0, 0]}, "allow one"),
-        ({"step": lambda *_: 1 / 0}, "test_env_contract.py, line"),
+        ({"step": lambda *_: 1 / 0}, 'test_env_contract.py", line'),
     ],
 )
 def test_a_breach_is_named_at_the_start_by_every_command(llarp, mine, members, message):

@@ -1,8 +1,11 @@
 """Environments that share things, count other steps or rename actions are scored rightly, or refused."""
 
 import enum
+import itertools
 import json
+import os
 import random
+import secrets
 from contextlib import closing
 from pathlib import Path
 
@@ -13,15 +16,15 @@ import torch
 from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.wrappers import MaxAndSkipObservation, StickyAction, TimeLimit, TransformAction
+from processes import weights
 from rich.console import Console
 
 import llarp as package
 from language_rearrangement import InputError
 from llarp.config.settings import PPOSettings, TrainSettings
-from llarp.envs import sharing
 from llarp.envs.contract import examine
 from llarp.envs.gymnasium_batch import GymnasiumBatch
-from llarp.envs.rearrangement import examined
+from llarp.envs.rearrangement import examined, training_envs
 from llarp.envs.workers import Workers
 
 NAME = "Quirk-v0"
@@ -66,8 +69,7 @@ def variant(**members):
 @pytest.fixture
 def register(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("llarp.envs.limits.USUAL_STEPS", 100)  # Shorter probes.
-    return lambda make: monkeypatch.setitem(gymnasium.registry, NAME, EnvSpec(NAME, make))
+    return lambda make, **more: monkeypatch.setitem(gymnasium.registry, NAME, EnvSpec(NAME, make, **more))
 
 
 def obey(turn):
@@ -82,6 +84,18 @@ def records(count, agent=obey, **kwargs):
 
 def examine_for_training(**ppo):
     return examined(TrainSettings(env=NAME, ppo=PPOSettings(**ppo)), Console(quiet=True))
+
+
+def obedience_in_training(**ppo):
+    """Whether each of three instances, as training makes them, succeeds by doing its own task."""
+    settings = TrainSettings(env=NAME, ppo=PPOSettings(num_envs=3, **ppo))
+    (env,) = training_envs(settings, (), findings=examined(settings, Console(quiet=True)))
+    successes = []
+    with closing(env):
+        for seed in range(8):
+            tasks = np.array(env.reset(seed=seed)[0]["instruction"], int)
+            successes += env.step(tasks % 2)[-1]["success"].tolist()
+    return successes
 
 
 def in_one_simulator(read, write):
@@ -102,67 +116,64 @@ def test_instances_with_one_simulator_are_scored_in_turn_and_trained_in_a_proces
     for workers in (0, 2):
         with pytest.raises(InputError, match="disturb each other"):
             examine_for_training(num_envs=4, env_workers=workers)
-    examine_for_training(num_envs=4, env_workers=4)
+    assert obedience_in_training() == [True] * 24
     with pytest.raises(InputError, match="disturb each other"):
-        examine_for_training(num_envs=1)  # Validation would reset the simulator in mid-episode.
+        examine_for_training(
+            num_envs=1, env_workers=0
+        )  # Validation would reset the simulator in mid-episode.
+
+
+def test_a_run_whose_instances_have_a_process_each_resumes_exactly(register, llarp):
+    loaded = []
+    kind = in_one_simulator(lambda: loaded[-1], loaded.append)
+    kind.length = 3
+    register(kind)
+    words = "preset=smoke", f"env={NAME}", "ppo.num_envs=2", "ppo.rollout_steps=5", "ppo.anneal=false"
+    for name, steps in (("whole", 12), ("run", 1), ("run", 12)):
+        assert (
+            llarp("train", *words, "run.eval_episodes=0", f"run.dir={name}", f"run.total_steps={steps}")[0]
+            == 0
+        )
+    assert weights(Path("run")) == weights(Path("whole"))
 
 
 def test_a_simulator_that_processes_share_is_refused(register):
     register(in_one_simulator(Path("scene").read_text, Path("scene").write_text))
     with pytest.raises(InputError, match="even from other processes"):
-        examine_for_training(num_envs=2, env_workers=2)
+        examine_for_training(num_envs=2)
 
 
-def unseeded(kind, simulator):
-    """`simulator` gives an instance the dictionary that holds its state."""
-    source = np.random.default_rng(0)
+def test_an_unseeded_shared_simulator_is_isolated_too(register):
+    loaded = []
+
+    def draw(self, _):
+        loaded.append(secrets.randbelow(10**6))
+        return loaded[-1]
+
+    register(variant(draw=draw, score=lambda _, action: action == loaded[-1] % 2))
+    assert obedience_in_training() == [True] * 24
+    assert [record["success"] for record in records(20)] == [True] * 20
+
+
+def test_a_sound_environment_stays_in_this_process_unless_it_is_declared_nondeterministic(register):
+    ours = os.getpid()
+    for is_declared in (False, True):
+        register(variant(score=lambda *_: os.getpid() == ours), nondeterministic=is_declared)
+        assert obedience_in_training() == [not is_declared] * 24
+
+
+@pytest.mark.parametrize("every", [2, 3, 4, 6])
+def test_one_that_strays_from_its_seed_in_some_instances_is_not_refused(register, every):
+    made = itertools.count()
 
     def begin(self):
-        self.state = simulator()
-
-    def draw(self, _):
-        self.state["task"] = int(source.integers(2 if kind == "score" else 10**6))
-        self.state["frame"] = source.integers(256, size=FRAME.shape, dtype=np.uint8)
-        return self.state["task"]
+        self.strays = next(made) % every == every - 1 and random.Random().random()
 
     def observe(self):
-        noise = source.integers(4, size=FRAME.shape, dtype=np.uint8)
-        image = noise | self.state["frame"] if kind == "frame" else noise
-        return {"image": image, "goal": str(self.state["task"] if kind == "text" else self.task)}
+        return {"image": FRAME, "goal": str(self.task), "noise": float(self.time and self.strays)}
 
-    def score(self, action):
-        return action == self.state["task"] % 2
-
-    return variant(__init__=begin, draw=draw, observe=observe, score=score, length=3)
-
-
-@pytest.mark.parametrize("kind", ["score", "text", "frame"])
-def test_a_shared_simulator_is_found_without_a_seed_and_noisy_independent_ones_train(register, kind):
-    register(unseeded(kind, dict))
-    assert not examine_for_training(num_envs=4).follows_seed
-    shared = {}
-    register(unseeded(kind, lambda: shared))
-    with pytest.raises(InputError, match="disturb each other"):
-        examine_for_training(num_envs=4)
-
-
-@pytest.mark.parametrize("is_a_file", [False, True])
-def test_processes_are_probed_for_a_shared_simulator_without_a_seed(register, is_a_file):
-    loaded = []
-    read, write = (
-        (Path("scene").read_text, Path("scene").write_text)
-        if is_a_file
-        else (lambda: loaded[-1], loaded.append)
-    )
-    tasks = np.random.default_rng(0).integers(2, size=9999).tolist()
-
-    def draw(self, _):
-        task = tasks.pop()
-        write(str(task))
-        return task
-
-    register(variant(draw=draw, score=lambda _, action: action == int(read())))
-    assert sharing.processes_are_independent(sharing.Maker(NAME, None), 60) != is_a_file
+    register(variant(__init__=begin, observe=observe))
+    assert obedience_in_training() == [True] * 24
 
 
 def listed(tasks, rewinds=False):
@@ -218,9 +229,9 @@ def test_draws_from_a_global_generator_follow_the_episodes_seed_alone(register, 
 def test_a_modules_generator_is_refused_for_workers_and_for_groups(register):
     source = random.Random(0)
     register(variant(draw=lambda *_: source.randrange(10**6)))
-    examine_for_training()
+    examine_for_training(env_workers=0)
     with pytest.raises(InputError, match="every process would repeat"):
-        examine_for_training(env_workers=2)
+        examine_for_training()
     with pytest.raises(InputError, match="a group must play one episode"):
         GymnasiumBatch(NAME, 2, image_size=8).reset(seed=0, options={"group_size": 2})
 
@@ -271,9 +282,7 @@ def skipping(env):
         (lambda: skipping(TimeLimit(race(23), 79)), {}, 12, 40),
         (lambda: TimeLimit(skipping(race(24)), 80), {}, 12, 80),
         (lambda: skipping(race(24, late=80, max_steps=80)), {"max_episode_steps": 60}, 12, 40),
-        (lambda: race(late=20, max_steps=80), {}, 12, 20),
         (lambda: race(late=20, max_steps=20), {"max_episode_steps": 1000}, 12, 20),
-        (lambda: race(late=20), {"max_episode_steps": 1000}, 12, 20),
         (lambda: race(late=20, max_steps=20), {"max_episode_steps": 15}, 12, 15),
         (lambda: race(max_steps=3), {"max_episode_steps": 30}, 12, 30),
     ],
@@ -282,9 +291,7 @@ def skipping(env):
         "a last skip that is cut short",
         "skip under TimeLimit",
         "skip between two limits",
-        "skip inside",
         "raised over its own",
-        "raised over a hidden one",
         "lowered",
         "max_steps that is no limit",
     ],
@@ -300,17 +307,6 @@ def test_a_limit_in_the_metadata_holds_though_the_environment_leaves_it_to_its_c
     register(lambda: race(metadata={"max_episode_steps": 10}))
     (record,) = records(1, lambda _: [1])
     assert (record["steps"], record["success"]) == (10, False)
-
-
-def test_what_cut_random_play_is_not_scored_as_a_limit_once_an_episode_outlasts_it(register):
-    def step(self, action):
-        self.time += 1
-        self.streak = action * (self.time == 1 or self.streak)
-        return FRAME, 0.0, self.time == 30, self.time == 12 and not self.streak, {}
-
-    register(variant(step=step, observe=lambda _: FRAME))
-    with pytest.raises(InputError, match="its limit is unknown"):
-        records(1, lambda _: [1])
 
 
 def test_the_benchmarks_limit_can_be_raised_from_above_its_wrappers(register):

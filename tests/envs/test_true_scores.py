@@ -16,11 +16,9 @@ from gymnasium.wrappers.utils import RunningMeanStd
 from tiny import rollouts, tiny_policy
 
 import llarp as package
-from llarp.envs import limits
 from llarp.envs.checked_env import CheckedEnv
 from llarp.envs.contract import examine
 from llarp.envs.gymnasium_batch import GymnasiumBatch
-from llarp.envs.taps import tapped_steps
 from llarp.evaluation.policy_agent import PolicyAgent
 
 QUIET = {"out": "out", "gif_episodes": 0, "report_frames": 0}
@@ -503,16 +501,15 @@ def test_a_resumed_episode_that_offers_other_texts_is_cut(register):
 
 
 @pytest.mark.parametrize("is_preprocessed", [False, True])
-def test_an_atari_game_lasts_27000_steps_and_has_gymnasiums_own_frames(is_preprocessed, monkeypatch):
-    monkeypatch.setattr(limits, "USUAL_STEPS", 10)  # A shorter probe.
+def test_an_atari_game_lasts_27000_steps_and_has_gymnasiums_own_frames(is_preprocessed):
     pytest.importorskip("ale_py")
     theirs = gymnasium.make("ale_py:ALE/Pong-v5", frameskip=1 if is_preprocessed else 4)
     if is_preprocessed:
         pytest.importorskip("cv2")
         theirs = wrappers.AtariPreprocessing(theirs)
     ours = CheckedEnv("ALE/Pong-v5", {"atari_preprocessing": is_preprocessed})
-    assert limits.measure(ours, tapped_steps(ours)).of(ours) == 27_000
     ours.reset(3)
     theirs.reset(seed=3)
     for _ in range(20):
         assert (ours.step(2).seen.image == np.atleast_3d(theirs.step(2)[0])).all()
+    assert ours.limits.lowest(ours.game.steps) == 27_000

@@ -59,13 +59,19 @@ function difference(gap) {
   return figure(gap, signed, gap?.ci95[0] > 0 ? "good" : gap?.ci95[1] < 0 ? "bad" : "");
 }
 
+function randomPlay(split) {
+  const score = own(methods[0].random_play, split), its = own(methods[0].scores, split)?.measure;
+  return score && { ...score, measure: its, ci95: its === "success" ? score.ci95 : score.return_ci95 };
+}
+
 function showScores() {
   const [first, ...others] = methods;
   const rows = distinct(methods.flatMap((method) => Object.keys(method.scores)));
   rows.sort((a, b) => AGGREGATES.indexOf(a) - AGGREGATES.indexOf(b));
   const named = (name) => [name, ...onlyWithSuccess("efficiency")];
   const columns = others.length ? [...named(first.name), ...others.flatMap((m) => [...named(m.name), "difference"])] : [...named(isMixed ? "score" : measure), ...onlyWithSuccess("")];
-  $("scores").append(heading("split", "episodes", ...columns, ...(paper ? ["paper"] : [])));
+  const hasRandom = rows.some(randomPlay);
+  $("scores").append(heading("split", "episodes", ...columns, ...(hasRandom ? ["random play"] : []), ...(paper ? ["paper"] : [])));
   for (const name of rows) {
     const score = own(first.scores, name), published = own(paper ?? {}, name);
     const cells = others.length
@@ -73,7 +79,7 @@ function showScores() {
       : hasSuccess ? [make("td", {}, intervalBar(score, published))] : [];
     $("scores").append(make("tr", { className: AGGREGATES.includes(name) ? "aggregate" : "" },
       make("td", {}, name), make("td", { className: "faint" }, score?.episodes ?? ""), figure(score, shown), ...efficiency(score),
-      ...cells, ...(paper ? [make("td", { className: "faint" }, published ?? "")] : [])));
+      ...cells, ...(hasRandom ? [figure(randomPlay(name), shown, "faint")] : []), ...(paper ? [make("td", { className: "faint" }, published ?? "")] : [])));
   }
   if (!paper) $("paper").remove();
   if (!hasSuccess) [$("measure").textContent, $("units").textContent] = [isMixed ? "Success in percent, or return" : "Return", "With"];
@@ -86,29 +92,68 @@ function showScores() {
   }
 }
 
-function showCurves() {
-  const most = Math.max(0, ...methods.map((method) => method.curve.at(-1)?.[0] ?? 0));
-  if (($("learning").hidden = !most)) return;
-  const x = (steps) => 50 + (680 * steps) / most, height = (share) => 235 - 225 * share;
-  const ends = hasSuccess ? [0, 1] : methods.flatMap((method) => method.curve.flatMap((point) => point.slice(2)));
-  const low = Math.min(...ends), span = Math.max(...ends) - low || 1, y = (score) => height((score - low) / span);
-  for (const share of [0, 0.25, 0.5, 0.75, 1]) {
-    const steps = Intl.NumberFormat("en", { notation: "compact" }).format(share * most);
-    $("curves").append(
-      shape("line", { x1: x(0), x2: x(most), y1: height(share), y2: height(share), stroke: "#8884" }),
-      shape("text", { x: 44, y: height(share) + 4, "text-anchor": "end" }, hasSuccess ? `${percent(share)}%` : String(+(low + share * span).toPrecision(3))),
-      shape("text", { x: x(share * most), y: 253, "text-anchor": "middle" }, steps));
+// Multiples of 1, 2 or 5 times a power of ten, from `low` or below to `high` or above.
+function ticks(low, high, most) {
+  const rough = (high - low || Math.abs(high) || 1) / most, power = 10 ** Math.floor(Math.log10(rough));
+  const step = power * [1, 2, 5, 10].find((factor) => factor * power >= rough * (1 - 1e-9));
+  const first = Math.floor(low / step + 1e-9), last = Math.max(Math.ceil(high / step - 1e-9), first + 1);
+  return Array.from({ length: last - first + 1 }, (_, n) => +((first + n) * step).toPrecision(12));
+}
+
+// `curves` has one for each method: steps, with the mean, the lowest and the highest of its seeds.
+function chart(svg, curves, title, { ends = [], label = String, atRandom } = {}) {
+  const [, , width, height] = svg.getAttribute("viewBox").split(" ").map(Number), most = width > 500 ? 6 : 4;
+  const values = [...ends, ...(atRandom === undefined ? [] : [atRandom]), ...curves.flat().flatMap((point) => point.slice(2))];
+  const steps = Math.max(...curves.flat().map((point) => point[0])), ys = ticks(Math.min(...values), Math.max(...values), most);
+  const x = (step) => 56 + ((width - 80) * step) / steps;
+  const y = (value) => height - 45 - ((height - 55) * (value - ys[0])) / (ys.at(-1) - ys[0]);
+  const level = (value, style) => shape("line", { x1: x(0), x2: x(steps), y1: y(value), y2: y(value), ...style });
+  const text = (left, top, anchor, words) => shape("text", { x: left, y: top, "text-anchor": anchor }, words);
+  const compact = Intl.NumberFormat("en", { notation: "compact" });
+  svg.append(
+    ...ys.flatMap((tick) => [level(tick, { stroke: "#8884" }), text(50, y(tick) + 4, "end", label(tick))]),
+    ...ticks(0, steps, most).filter((tick) => tick <= steps).map((tick) => text(x(tick), height - 27, "middle", compact.format(tick))),
+    text(x(steps / 2), height - 6, "middle", title));
+  if (atRandom !== undefined) {
+    svg.append(level(atRandom, { stroke: "#888", "stroke-dasharray": "5 4" }), text(x(steps), y(atRandom) - 5, "end", "random play"));
   }
-  $("curves").append(shape("text", { x: 390, y: 274, "text-anchor": "middle" }, `${measure} on training episodes, by environment steps`));
-  methods.forEach((method, index) => {
+  curves.forEach((curve, index) => {
     const stroke = COLOURS[index % COLOURS.length];
-    const points = (curve, column) => curve.map((point) => `${x(point[0])},${y(point[column])}`).join(" ");
-    const band = `${points(method.curve, 2)} ${points([...method.curve].reverse(), 3)}`;
-    $("curves").append(
-      shape("polygon", { points: band, fill: stroke, opacity: 0.2 }),
-      shape("polyline", { points: points(method.curve, 1), stroke, fill: "none", "stroke-width": 2 }));
-    if (method.curve.length && methods.length > 1) $("legend").append(make("div", { style: `color: ${stroke}` }, `— ${method.name}`));
+    const points = (its, column) => its.map((point) => `${x(point[0])},${y(point[column])}`).join(" ");
+    svg.append(
+      shape("polygon", { points: `${points(curve, 2)} ${points([...curve].reverse(), 3)}`, fill: stroke, opacity: 0.2 }),
+      shape("polyline", { points: points(curve, 1), stroke, fill: "none", "stroke-width": 2 }));
   });
+  return svg;
+}
+
+function showCurves() {
+  const curves = methods.map((method) => method.curve), splits = Object.keys(methods[0].scores);
+  // Several tasks share one curve, so no one task's random play belongs on it.
+  const atRandom = splits.length === 1 ? randomPlay(splits[0])?.[measure] : undefined;
+  const axis = hasSuccess ? { ends: [0, 1], label: (share) => `${percent(share)}%` } : {};
+  $("learning").hidden = !curves.flat().length;
+  if (curves.flat().length) chart($("curves"), curves, `${measure} on training episodes, by environment steps`, { ...axis, atRandom });
+  for (const name of distinct(methods.flatMap((method) => Object.keys(method.losses)))) {
+    const its = methods.map((method) => own(method.losses, name) ?? []), title = name.replaceAll("_", " ");
+    if (its.some((curve) => curve.length > 1)) $("losses").append(chart(shape("svg", { viewBox: "0 0 360 190", role: "img", "aria-label": title }), its, title));
+  }
+  $("optimising").hidden = !$("losses").children.length;
+  methods.forEach((method, index) => {
+    const isDrawn = method.curve.length || Object.keys(method.losses).length;
+    if (isDrawn && methods.length > 1) $("legend").append(make("div", { style: `color: ${COLOURS[index % COLOURS.length]}` }, `— ${method.name}`));
+  });
+}
+
+function showSettings() {
+  const keys = distinct(methods.flatMap((method) => Object.keys(method.settings)));
+  $("run").hidden = !keys.length;
+  if (methods.length > 1) $("settings").append(heading("", ...methods.map((method) => method.name)));
+  for (const key of keys) {
+    const values = methods.map((method) => own(method.settings, key) ?? "");
+    const className = distinct(values).length > 1 ? "aggregate" : "";
+    $("settings").append(make("tr", { className }, ...[key, ...values].map((value) => make("td", {}, value))));
+  }
 }
 
 function showProgress() {
@@ -210,6 +255,7 @@ function showEpisode(episode) {
 
 showScores();
 showCurves();
+showSettings();
 if (episodes.length) {
   const failures = episodes.filter((e) => e.cause).map((e) => e.cause);
   const times = (cause) => failures.filter((its) => its === cause).length;

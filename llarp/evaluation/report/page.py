@@ -14,7 +14,8 @@ from PIL import Image
 
 from llarp.common.interface import Interface
 from llarp.evaluation import animation
-from llarp.evaluation.report.comparison import Method, compare
+from llarp.evaluation.report import run_settings
+from llarp.evaluation.report.comparison import Method, compare, mean_curve
 from llarp.evaluation.report.published import PAPER
 from llarp.evaluation.runner import Played
 from llarp.evaluation.spec import AgentSpec
@@ -86,11 +87,13 @@ def filled(
     }
     is_the_benchmark = any(split in PAPER["LLaRP"] for m in methods for split in m.summaries[0]["splits"])
     data = {
-        "methods": compare(methods),
+        "methods": [its | _of_the_run(method) for its, method in zip(compare(methods), methods, strict=True)],
         "paper": PAPER["LLaRP"] if is_the_benchmark else None,
         "caption": about_frames,
+        # An environment's info may hold anything, so it stays in episodes.jsonl.
         "episodes": [
-            {**episode, "frames": None, **shown.get(index, {})} for index, episode in enumerate(episodes)
+            {**episode, "info": None, "frames": None, **shown.get(index, {})}
+            for index, episode in enumerate(episodes)
         ],
         "images": list(images),
     }
@@ -100,6 +103,20 @@ def filled(
     )
     as_text = storage.as_json(data, separators=(",", ":")).replace("<", "\\u003c")
     return html.replace("SCRIPT", script, 1).replace("{DATA}", as_text, 1)
+
+
+def _of_the_run(method: Method) -> dict[str, Any]:
+    """Of several seeds: their mean losses, and each one's value of a setting in which they differ."""
+    summaries = method.summaries
+    settings = list(map(run_settings.shown, summaries))
+    losses = [summary.get("losses") or {} for summary in summaries]
+    return {
+        "settings": {
+            key: " | ".join(dict.fromkeys(its.get(key, "") for its in settings)) for key in settings[0]
+        },
+        "losses": {name: mean_curve([its.get(name) for its in losses]) for name in losses[0]},
+        "random_play": summaries[0].get("random_play") or {},
+    }
 
 
 def _as_url(frame: np.ndarray) -> str:

@@ -1,0 +1,73 @@
+"""`llarp play` in someone else's environment: one episode of each task, as `llarp eval` would play it."""
+
+import dataclasses
+from contextlib import closing
+from typing import Any
+
+from rich.console import Console
+
+from language_rearrangement.catalogue import MAX_STEPS, SKILLS
+from llarp.common.terminal import cell
+from llarp.config.settings import EvalSettings, MachineSettings, PlaySettings
+from llarp.envs.rearrangement import check_alone_with_env, examined, make_world
+from llarp.evaluation import animation, results, runner
+from llarp.evaluation.agent_specs import spec_for
+from llarp.evaluation.evaluate import environment, settle_measures
+from llarp.evaluation.filming import Filming, able_to_render
+from llarp.evaluation.sources import source_for
+from llarp.storage import saved_policy
+from llarp_base.errors import InputError
+
+_MOST_FILMED_STEPS = 500
+
+
+def is_wanted(settings: PlaySettings) -> bool:
+    """A policy with the benchmark's skills takes sentences there, even if it has learned in a wrapper."""
+    if settings.env or not settings.policy:
+        return bool(settings.env)
+    saved = saved_policy.read(settings.policy)
+    has_its_skills = set(saved.skills) >= {(skill.verb, skill.argument) for skill in SKILLS}
+    return any(run.get("env") for run in saved.history[-1:]) and not has_its_skills
+
+
+def run(given: PlaySettings, console: Console) -> None:
+    of_the_benchmark = {key: getattr(given, key) for key in ("instruction", "episode", "episodes", "tasks")}
+    check_alone_with_env(**of_the_benchmark, steps=given.steps != MAX_STEPS)
+    if not given.policy:
+        raise InputError("say who plays there: policy=FOLDER, or policy=random.")
+    video = animation.VideoFile(given.out, "runs/play.gif")
+    machine = {field.name: getattr(given, field.name) for field in dataclasses.fields(MachineSettings)}
+    settings = EvalSettings(**machine, policy=given.policy, greedy=given.greedy, seed=given.seed, count=1)
+    spec = spec_for(settings)
+    settings = spec.completing(settings)
+
+    with closing(make_world(settings)) as world:
+        findings = examined(settings, console)
+        cases = source_for(settings, world, findings).episodes
+        translation = (findings.by_task or [findings])[0].translation
+        has_camera = bool(translation and translation.interface.cameras)
+        if findings.renders and not has_camera:
+            settings = able_to_render(settings)
+        with closing(environment(settings, world, {}, cases, 1, spec.image_size, findings=findings)) as env:
+            agent = spec.make_agent(env, [case.instruction for case in cases], console)
+            filming = Filming(env, len(cases) * (has_camera or findings.renders), _MOST_FILMED_STEPS)
+            played = [one for _, one in runner.play(agent, filming, cases)]
+    spec.finish()
+
+    settle_measures(played)
+    for one in played:
+        console.print(*map(cell, _story(results.record(one), one.has_success)), sep="\n")
+    film = [shot for n, frames in filming.frames.items() for shot in animation.shots_of(played[n], frames)]
+    if film:
+        console.print(f"Wrote {video.write(film)}.")
+    else:
+        console.print("There is no video: it has no camera, and no rgb_array among its render_modes.")
+
+
+def _story(record: dict[str, Any], has_success: bool) -> list[str]:
+    """A game of texts is told step by step."""
+    lines = [f"{record['id']}: {record['instruction']}"]
+    if texts := record["texts"]:
+        steps = zip(record["skills"], texts[1:], strict=False)
+        lines += [texts[0], *(f"> {skill}\n{text}" for skill, text in steps)]
+    return [*lines, *results.story(record), *[f"Return {sum(record['rewards']):.4g}."] * has_success]
