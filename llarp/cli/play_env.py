@@ -9,14 +9,15 @@ from rich.console import Console
 from language_rearrangement.catalogue import MAX_STEPS, SKILLS
 from llarp.common.terminal import cell
 from llarp.config.settings import EvalSettings, MachineSettings, PlaySettings
+from llarp.envs.protocol import interface_of
 from llarp.envs.rearrangement import check_alone_with_env, examined, make_world
 from llarp.evaluation import animation, results, runner
 from llarp.evaluation.agent_specs import spec_for
 from llarp.evaluation.evaluate import environment, settle_measures
-from llarp.evaluation.filming import Filming, able_to_render
+from llarp.evaluation.filming import Filming, rendered
 from llarp.evaluation.sources import source_for
 from llarp.storage import saved_policy
-from llarp_base.errors import InputError
+from llarp_base.errors import InputError, blame
 
 _MOST_FILMED_STEPS = 500
 
@@ -44,24 +45,28 @@ def run(given: PlaySettings, console: Console) -> None:
     with closing(make_world(settings)) as world:
         findings = examined(settings, console)
         cases = source_for(settings, world, findings).episodes
-        translation = (findings.by_task or [findings])[0].translation
-        has_camera = bool(translation and translation.interface.cameras)
-        if findings.renders and not has_camera:
-            settings = able_to_render(settings)
         with closing(environment(settings, world, {}, cases, 1, spec.image_size, findings=findings)) as env:
             agent = spec.make_agent(env, [case.instruction for case in cases], console)
-            filming = Filming(env, len(cases) * (has_camera or findings.renders), _MOST_FILMED_STEPS)
+            has_camera = interface_of(env).cameras > 0
+            filming = Filming(env, len(cases) * has_camera, _MOST_FILMED_STEPS)
             played = [one for _, one in runner.play(agent, filming, cases)]
     spec.finish()
 
     settle_measures(played)
     for one in played:
         console.print(*map(cell, _story(results.record(one), one.has_success)), sep="\n")
-    film = [shot for n, frames in filming.frames.items() for shot in animation.shots_of(played[n], frames)]
-    if film:
-        console.print(f"Wrote {video.write(film)}.")
+    if has_camera:
+        frames = list(filming.frames.values())
+    elif findings.renders and findings.follows_seed:
+        with blame("there is no video, since the environment cannot render"):
+            frames = [rendered(one, settings, _MOST_FILMED_STEPS) for one in played]
     else:
-        console.print("There is no video: it has no camera, and no rgb_array among its render_modes.")
+        console.print(
+            "There is no video. That needs a camera, or the mode rgb_array and a seed that it follows."
+        )
+        return
+    film = [shot for one, its in zip(played, frames, strict=True) for shot in animation.shots_of(one, its)]
+    console.print(f"Wrote {video.write(film)}.")
 
 
 def _story(record: dict[str, Any], has_success: bool) -> list[str]:

@@ -21,7 +21,7 @@ from llarp.envs.rearrangement import make_world
 from llarp.evaluation import animation, results, stored_env
 from llarp.evaluation.agents import as_batch, names_on_offer, skill_names
 from llarp.evaluation.evaluate import environment
-from llarp.evaluation.filming import able_to_render, rendered
+from llarp.evaluation.filming import rendered
 from llarp.evaluation.lookup import episode_with
 from llarp.evaluation.runner import Case, Played
 from llarp_base.errors import InputError, blame, unknown
@@ -67,8 +67,10 @@ def run(settings: ReplaySettings, console: Console) -> None:
         played.cause = record.get("cause")
         film = animation.shots([played], make_env)
         if not interface_of(checking).cameras and all(findings.renders for findings in examined):
-            frames = rendered(played, partial(environment, able_to_render(settings), world, {}))
-            film = animation.shots_of(played, frames)
+            try:
+                film = animation.shots_of(played, rendered(played, settings))
+            except InputError as error:
+                console.print(cell(f"Warning: the frames are black, since it cannot render: {error}"))
         shots = list(film)
     out = video.write(shots)
     console.print(*map(cell, results.story(record)), f"Wrote {out}.", sep="\n")

@@ -46,7 +46,9 @@ class Actions:
             arrays = {"low": space.low, "high": space.high}
         else:
             arrays = {"start": space.start, "n": space.nvec if self.interface.parts else space.n}
-        lists = {key: np.where(np.isinf(array), None, array).tolist() for key, array in arrays.items()}
+        lists = {
+            key: np.where(np.isinf(array), np.array(None), array).tolist() for key, array in arrays.items()
+        }
         return {"kind": "Box" if "low" in lists else "Discrete", "dtype": space.dtype.name, **lists}
 
     @classmethod

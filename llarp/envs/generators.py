@@ -39,9 +39,12 @@ class OwnGenerators:
             _install(outside)
 
 
-def reseed_after_fork() -> None:
+def after_fork() -> None:
     """Forked processes would all draw the same numbers while they make their environments."""
     _seed(secrets.randbits(32))
+    if "torch" in sys.modules:
+        # A fork has none of the threads of torch's pool, and would wait for them.
+        sys.modules["torch"].set_num_threads(1)
 
 
 def _seed(seed: int) -> None:

@@ -1,6 +1,7 @@
 """Any Gymnasium environment or several, as the learner takes it."""
 
 import contextlib
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -362,6 +363,7 @@ class GymnasiumBatch(VectorEnv[Observation, Array, Array]):
             "valid": np.array([row.in_its_place < 0 for row in rows]),
             "in_its_place": np.array([row.in_its_place for row in rows]),
             "frame_since": np.array([row.frame_since for row in rows]),
+            "frame_checksum": np.array([zlib.crc32(row.seen.image.data) for row in rows]),
             "max_episode_steps": np.array([row.limit for row in rows]),
             "numbers": tuple(dict(row.numbers) for row in rows),
         }

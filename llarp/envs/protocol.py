@@ -27,6 +27,7 @@ Info = dict[str, Any]
 `last_info`, if it is there, is the environment's own at an episode's end, as JSON values.
 `in_its_place`, if it is there, is the skill that was played for a forbidden one, or else -1.
 `frame_since` is an earlier step of the episode that had the same frame, or else this one. It saves encoding.
+`frame_checksum`, if it is there, is of the frame before it was resized.
 An episode's own `max_episode_steps`, if there is one, outranks the metadata's.
 """
 

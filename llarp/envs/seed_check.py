@@ -5,14 +5,13 @@ training, and an evaluation has only one. That mends neither a simulator that pr
 of episodes that every instance walks, so those are refused.
 """
 
-import multiprocessing
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from llarp.envs.checked_env import CheckedEnv, Stepped
-from llarp.envs.generators import reseed_after_fork
+from llarp.envs.forking import in_a_fork
 from llarp.envs.protocol import USUAL_STEPS
 from llarp.envs.seeds import stream
 from llarp_base.errors import InputError
@@ -44,14 +43,10 @@ class Maker(NamedTuple):
         if self.timeout is None:
             with self.instance() as env:
                 return [env.reset(seed).digest() for seed in seeds]
-        with multiprocessing.get_context("fork").Pool(1, reseed_after_fork) as pool:
-            try:
-                return pool.apply_async(self._replace(timeout=None).starts, [seeds]).get(self.timeout)
-            except multiprocessing.TimeoutError:
-                raise InputError(
-                    f"{self.name} gave no answer for {self.timeout:g} s in a forked process. Set "
-                    "ppo.env_workers=0."
-                ) from None
+        try:
+            return in_a_fork(lambda: self._replace(timeout=None).starts(seeds), self.timeout)
+        except InputError as error:
+            raise InputError(f"{self.name} fails in a worker. Set ppo.env_workers=0. ({error})") from error
 
 
 def opening(env: CheckedEnv, seed: int) -> Iterator[Stepped]:

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from llarp.envs.generators import reseed_after_fork
+from llarp.envs.generators import after_fork
 from llarp.envs.protocol import Action, Array, Env, Expert, Info, Normalising, Observation
 from llarp_base.errors import InputError, RunError
 
@@ -195,7 +195,7 @@ def _serve(make: Callable[[int], Env], frames: Array, pipe: Connection, others: 
     # With these open, it would not notice that the trainer is gone.
     for other in others:
         other.close()
-    reseed_after_fork()
+    after_fork()
     # The processes are the parallelism, so no world starts threads of its own.
     os.environ["LOCAL_WORLD_SIZE"] = str(os.cpu_count() or 1)
     with contextlib.suppress(EOFError, ConnectionError):

@@ -76,15 +76,18 @@ def showcase(results: Sequence[Played], count: int) -> list[Played]:
 def replay(
     shown: Sequence[Played], make_env: MakeEnv, size: int, rows: int = 1, with_planner: bool = False
 ) -> Iterator[View]:
-    """Each episode again, at any size. `rows` are drawn together."""
+    """Each episode again, at any size. `rows` are drawn together. One that comes out otherwise ends there."""
     for first in range(0, len(shown), rows):
         batch = shown[first : first + rows]
         views = [View([], []) for _ in batch]
         with closing(make_env([played.episode for played in batch], len(batch), size)) as env:
-            observation = env.reset()[0]
+            observation, info = env.reset()
             for step in range(min(max(len(played.skills) for played in batch), MOST_STEPS) + 1):
                 skills = {row: p.skills[step] for row, p in enumerate(batch) if step < len(p.skills)}
                 for row in (row for row, played in enumerate(batch) if step <= len(played.skills)):
+                    then = batch[row].frame_checksums[step - 1 : step] if step else []
+                    if len(views[row].frames) < step or (then and then[0] != info["frame_checksum"][row]):
+                        continue
                     others = observation["more_images"][row] if "more_images" in observation else ()
                     views[row].frames.append(np.hstack([observation["image"][row], *others]))
                 if with_planner and isinstance(env, Expert) and is_the_benchmarks(env):
@@ -92,7 +95,7 @@ def replay(
                         views[row].planner.append(name_of(skill, skill_names(env)))
                 if skills:
                     # A row whose episode is over repeats one skill, which draws next to nothing.
-                    observation = env.step(as_batch(skills, len(batch), interface_of(env)))[0]
+                    observation, *_, info = env.step(as_batch(skills, len(batch), interface_of(env)))
         yield from views
 
 
@@ -115,8 +118,8 @@ def shots_of(played: Played, frames: Sequence[Frames]) -> Iterator[Shot]:
         initial=played.episode.instruction,
     )
     _, first, *later = map(str, texts)
-    if not played.skills:
-        yield with_outcome(Shot(frames[0], first, "no plan"), played.success)
+    if len(frames) == 1:
+        yield with_outcome(Shot(frames[0], first, "start" if played.skills else "no plan"), played.success)
         return
     yield Shot(frames[0], first, "start", lingers=True)
     steps = enumerate(zip(frames[1:], later, played.names, played.valid, strict=False), start=1)

@@ -23,7 +23,7 @@ from llarp.envs.rearrangement import examined, make_world
 from llarp.envs.wrapped_benchmark import WrappedBenchmark
 from llarp.evaluation import animation, folder, random_play, results, runner, statistics
 from llarp.evaluation.causes import NO_PLAN
-from llarp.evaluation.filming import Filming, able_to_render, rendered
+from llarp.evaluation.filming import Filming, rendered
 from llarp.evaluation.numbered import EVALUATIONS
 from llarp.evaluation.report import comparison, page
 from llarp.evaluation.runner import Case, Played
@@ -198,7 +198,7 @@ def _evaluate(
             views, film = _of_frames(kept, played, settings)
             caption = "The environment's own frame."
         elif not has_frames:
-            kept = _renderings(played, settings, world, source, console) if is_thorough else {}
+            kept = _renderings(played, settings, source, console) if is_thorough else {}
             views, film = _of_frames(kept, played, settings)
             caption = "The environment's own rendering, which the agent was not shown."
         else:
@@ -223,17 +223,16 @@ def _evaluate(
 
 
 def _renderings(
-    played: Sequence[Played], settings: EvalSettings, world: World, source: Source, console: Console
+    played: Sequence[Played], settings: EvalSettings, source: Source, console: Console
 ) -> dict[int, list[Array]]:
     """By index. A machine that cannot draw them, as one without OpenGL, loses the pictures alone."""
     if not (source.findings.renders and source.repeats):
         return {}
     count = min(_FILMED, max(settings.report_frames, settings.gif_episodes))
-    make_env = partial(environment, able_to_render(settings), world, {}, findings=source.findings)
     try:
-        return {index: rendered(played[index], make_env) for index in page.illustrated(played, count)}
+        return {index: rendered(played[index], settings) for index in page.illustrated(played, count)}
     except InputError as error:
-        console.print(cell(f"Warning: there are no pictures: {error}"))
+        console.print(cell(f"Warning: there are no pictures, since the environment cannot render: {error}"))
         return {}
 
 

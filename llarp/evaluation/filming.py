@@ -1,22 +1,22 @@
-"""Frames of someone else's environment as it is played: its cameras', or else its own renderings."""
+"""Frames of someone else's environment: its cameras' as it is played, or its own renderings afterwards."""
 
+import sys
 from collections import defaultdict
 from contextlib import closing
-from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from llarp.config.settings import MachineSettings
-from llarp.envs.making import with_traceback
+from llarp.envs.forking import in_a_fork
+from llarp.envs.gymnasium_batch import GymnasiumBatch
 from llarp.envs.protocol import Array, Info, Observation, interface_of
 from llarp.evaluation import animation
 from llarp.evaluation.agents import as_batch
 from llarp.evaluation.runner import Played
-from llarp_base.errors import InputError
 
-_Settings = TypeVar("_Settings", bound=MachineSettings)
+_RENDERING_SECONDS = 300
 _UNSEEN_IMAGE_SIZE = 16
 
 
@@ -28,7 +28,7 @@ class Filming:
         self._episodes = episodes
         self._most_steps = most_steps
         self.frames: dict[int, list[Array]] = defaultdict(list)
-        """Of its cameras side by side, or else its renderings."""
+        """Of its cameras side by side."""
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._env, name)
@@ -46,27 +46,38 @@ class Filming:
     def _note(self, info: Info) -> None:
         for row, number in enumerate(info["episode_number"].tolist()):
             if number < self._episodes and len(self.frames[number]) <= self._most_steps:
-                self.frames[number].append(self._frame(row))
-
-    def _frame(self, row: int) -> Array:
-        if interface_of(self._env).cameras:
-            frames = list(map(Image.fromarray, self._env.frames(row)))
-            return np.hstack([frame.resize(frames[0].size) for frame in frames])
-        try:
-            rendering = Image.fromarray(self._env.rendering(row)).convert("RGB")
-        except Exception as error:  # Someone else's renderer can fail in any way.
-            raise InputError(f"the environment cannot render: {with_traceback(error)}") from error
-        return np.asarray(ImageOps.pad(rendering, (animation.SIZE, animation.SIZE)))
+                cameras = list(map(Image.fromarray, self._env.frames(row)))
+                alike = [np.asarray(frame.resize(cameras[0].size)) for frame in cameras]
+                self.frames[number].append(np.hstack(alike))
 
 
-def able_to_render(settings: _Settings) -> _Settings:
-    return replace(settings, env_kwargs={**(settings.env_kwargs or {}), "render_mode": "rgb_array"})
+def rendered(
+    played: Played, settings: MachineSettings, most_steps: int = animation.MOST_STEPS
+) -> list[Array]:
+    """An episode's start and first steps, played again. An `InputError` says why they cannot be drawn."""
+    episode = played.episode
+    keywords = {**(settings.env_kwargs or {}), "render_mode": "rgb_array"}
+
+    def frames() -> list[Array]:
+        made = GymnasiumBatch(
+            str(settings.env),
+            1,
+            image_size=_UNSEEN_IMAGE_SIZE,
+            seeds=[episode.seed],
+            splits=[episode.split],
+            kwargs=keywords,
+        )
+        with closing(made) as env:
+            env.reset()
+            drawn = [_square(env.rendering(0))]
+            for skill in played.skills[:most_steps]:
+                env.step(as_batch({0: skill}, 1, interface_of(env)))
+                drawn.append(_square(env.rendering(0)))
+            return drawn
+
+    # On a server without OpenGL a renderer may abort its process. On a Mac it may not survive a fork.
+    return in_a_fork(frames, _RENDERING_SECONDS) if sys.platform == "linux" else frames()
 
 
-def rendered(played: Played, make_env: animation.MakeEnv) -> list[Array]:
-    """It is played again, in an environment that is `able_to_render`."""
-    with closing(Filming(make_env([played.episode], 1, _UNSEEN_IMAGE_SIZE), episodes=1)) as env:
-        env.reset()
-        for skill in played.skills[: animation.MOST_STEPS]:
-            env.step(as_batch({0: skill}, 1, interface_of(env)))
-        return env.frames[0]
+def _square(rendering: Array) -> Array:
+    return np.asarray(ImageOps.pad(Image.fromarray(rendering).convert("RGB"), (animation.SIZE,) * 2))

@@ -55,6 +55,8 @@ class Played:
     """Each in words, with the steps after which it was first reached."""
     progress: dict[str, int] | None = None
     plan: list[str] | None = None
+    frame_checksums: list[int] = field(default_factory=list)
+    """After each step, in someone else's environment. They show where a replay strays."""
     info: dict[str, Any] | None = None
     """Someone else's environment's, at the last step."""
 
@@ -104,6 +106,8 @@ def play(agent: Agent, env: Env, episodes: Sequence[Case]) -> Iterator[tuple[int
             played.rewards.append(float(info.get("own_reward", rewards)[row]))
             played.wrapped_return += float(rewards[row])
             played.forbidden += "in_its_place" in info and int(info["in_its_place"][row]) >= 0
+            if "frame_checksum" in info:
+                played.frame_checksums.append(int(info["frame_checksum"][row]))
             if ended[row]:
                 played.texts += observation["text"][row : row + 1] if "text" in observation else ()
                 _note_ending(played, info, row)

@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import os
 import re
 import runpy
 import secrets
@@ -168,8 +169,9 @@ def test_a_report_has_settings_losses_random_play_and_renderings_and_no_secret(l
     assert Path("again.gif").read_bytes() == Path("out/episodes.gif").read_bytes()
 
 
-def test_a_renderer_that_fails_costs_the_pictures_alone(llarp, walk):
-    walk(render=stumble)
+@pytest.mark.parametrize("render", [stumble, lambda _: os._exit(1)], ids=["error", "crash"])
+def test_a_renderer_that_fails_costs_the_pictures_alone(llarp, walk, render):
+    walk(render=render)
     code, printed = llarp("eval", "policy=random", "env=Walk-v0", "count=1", "out=out")
     assert (code, "no pictures" in printed, page_of("out")["images"]) == (0, True, [])
 
@@ -179,6 +181,18 @@ def test_episodes_that_no_seed_repeats_are_shown_as_they_were_played(llarp, walk
     assert llarp("eval", "policy=random", "env=Walk-v0", "count=3", "out=out")[0] == 0
     expected = np.cumsum([0, *records()[0]["rewards"]]).tolist()
     assert brightness(iio.imread("out/episodes.gif")) == expected
+
+
+def test_a_replay_that_strays_shows_only_what_came_out_the_same(walk):
+    turns = []
+
+    def step(self, action):
+        """Once the agent has played, its third step goes nowhere."""
+        return Walk.step(self, 0 if len(turns) == 4 and self.far == 2 else action)
+
+    walk(observe=Walk.picture, step=step)
+    package.evaluate(lambda turn: turns.append(turn) or [1], QUIET, count=1, report_frames=1)
+    assert len(page_of("out")["episodes"][0]["frames"]) == 3
 
 
 @pytest.mark.parametrize("members", [{}, {"observe": Walk.picture}], ids=["rendering", "camera"])

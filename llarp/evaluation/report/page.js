@@ -8,6 +8,7 @@ const own = (object, key) => (Object.hasOwn(object, key) ? object[key] : undefin
 const percent = (share) => (100 * share).toFixed(0);
 const { measure } = methods[0], hasSuccess = measure === "success";
 const rounded = (number) => String(+number.toPrecision(4));
+const brief = (number) => (String(number).length > 7 ? number.toExponential() : String(number));
 const isMixed = !hasSuccess && methods.some((method) => Object.values(method.scores).some((score) => score.measure === "success"));
 const shown = (number, its) => (its === "success" ? percent(number) + (isMixed ? "%" : "") : rounded(number));
 const signed = (gap, its) => (gap > 0 ? "+" : "") + (its === "success" ? (100 * gap).toFixed(1) : rounded(gap));
@@ -101,7 +102,7 @@ function ticks(low, high, most) {
 }
 
 // `curves` has one for each method: steps, with the mean, the lowest and the highest of its seeds.
-function chart(svg, curves, title, { ends = [], label = String, atRandom } = {}) {
+function chart(svg, curves, title, { ends = [], label = brief, atRandom } = {}) {
   const [, , width, height] = svg.getAttribute("viewBox").split(" ").map(Number), most = width > 500 ? 6 : 4;
   const values = [...ends, ...(atRandom === undefined ? [] : [atRandom]), ...curves.flat().flatMap((point) => point.slice(2))];
   const steps = Math.max(...curves.flat().map((point) => point[0])), ys = ticks(Math.min(...values), Math.max(...values), most);

@@ -18,8 +18,12 @@ def shown(summary: Mapping[str, Any]) -> dict[str, str]:
         values |= {key: run[key] for key in _OF_A_RUN if run.get(key) is not None}
         values |= {f"env_kwargs.{key}": value for key, value in shareable(run).items()}
         first, *changes = run.get("settings") or [{}]
-        # `task.*` does not reach someone else's environment.
-        values |= {key: x for key, x in first.items() if not (run.get("env") and key.startswith("task."))}
+        # The benchmark's do not reach someone else's environment.
+        values |= {
+            key: x
+            for key, x in first.items()
+            if not (run.get("env") and key.startswith(("task.", "habitat.")))
+        }
     values |= summary.get("settings") or {}
     values.pop("step", None)
 
