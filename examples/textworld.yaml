@@ -8,6 +8,7 @@ run:
   total_steps: 40_000
   eval_episodes: 0
 policy:
+  preamble: null
   # A step has twenty tokens or more, so it takes only the first layers.
   layers: 3
   lora_targets: [all-linear]

@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from llarp.policy.actor import Actor
     from llarp.policy.decoders.base import Decision
     from llarp.policy.description import PolicyDescription
-    from llarp.policy.extension import Extension
+    from llarp.policy.distributions import Distribution
+    from llarp.policy.extension import Extension, Feature
     from llarp.policy.policy import Policy
     from llarp.policy.spans import Spans
     from llarp.rl.ppo import PPO
@@ -33,7 +34,8 @@ _NAMES = {
     "llarp.evaluation.agents": ("Turn",),
     "llarp.policy.actor": ("Actor",),
     "llarp.policy.decoders.base": ("Decision",),
-    "llarp.policy.extension": ("Extension",),
+    "llarp.policy.extension": ("Extension", "Feature"),
+    "llarp.policy.distributions": ("Distribution",),
     "llarp.policy.policy": ("Policy",),
     "llarp.policy.spans": ("Spans",),
     "llarp.config.plugins": (
@@ -51,7 +53,9 @@ __all__ = [
     "PPO",
     "Actor",
     "Decision",
+    "Distribution",
     "Extension",
+    "Feature",
     "InputError",
     "Policy",
     "PolicyDescription",

@@ -20,6 +20,7 @@ from llarp.policy.actor import Actor
 from llarp.policy.decoders.base import Decision
 from llarp.policy.decoders.words import WordsDecoder
 from llarp.policy.policy import Policy
+from llarp.policy.sequence import Cached
 from llarp.policy.spans import Spans, Trajectory
 from llarp.rl.ppo import PPO
 from llarp.rl.rollout import Segment
@@ -39,7 +40,7 @@ class RereadingPolicy(Policy):
     def prompts(self, spans: Spans, with_answers: bool) -> tuple[Tensor, Tensor, Tensor]:
         """One for each of `spans.steps`, padded on the left; which tokens are real; the steps' own tokens."""
         layout = self.layout
-        tokens_CSD = self.step_tokens(spans.context)
+        tokens_CSD = self.embed(spans.context)
         prompts = []
         by_span = zip(spans.trajectories, spans.start_B, tokens_CSD.split(spans.stop_B.tolist()), strict=True)
         for trajectory, start, own_CSD in by_span:
@@ -54,7 +55,7 @@ class RereadingPolicy(Policy):
         )
         return prompts_NTD.to(self.language.dtype), real_NT, tokens_CSD[spans.in_context_N]
 
-    def forward(self, spans: Spans) -> Decision:
+    def forward(self, spans: Spans, cache: Cached | None = None) -> Decision:
         prompts_NTD, real_NT, tokens_NSD = self.prompts(spans, with_answers=True)
         positions = (real_NT.cumsum(dim=1) - 1).clamp_min(0)
         with fused_attention(real_NT.device):
@@ -64,12 +65,9 @@ class RereadingPolicy(Policy):
         hidden_NTD = output.last_hidden_state.float()
         lines = spans.lines
         decided_at = [-1 - len(self.layout.answer(line)) for line in lines]
-        choices = self.head.choices(lines)
-        valued = self.decide(hidden_NTD[range(len(lines)), decided_at], tokens_NSD, spans)
-        before_choices = hidden_NTD[
-            [c.step for c in choices], [decided_at[c.step] + c.offset for c in choices]
-        ]
-        return self.head.spelled(valued, lines, choices, before_choices)
+        steps = [*range(len(lines)), *(choice.step for choice in spans.choices)]
+        places = decided_at + [decided_at[choice.step] + choice.offset for choice in spans.choices]
+        return self.decode(hidden_NTD[steps, places], tokens_NSD, spans)
 
     def tokens_to_replay(self, trajectory: Trajectory, steps: int) -> tuple[int, int]:
         return 0, len(self.language.preamble_tokens) + sum(super().tokens_to_replay(trajectory, steps))
@@ -124,7 +122,7 @@ class GeneratingActor(Actor):
             torch.stack(output.scores, dim=1).log_softmax(dim=2).gather(2, output.sequences[..., None])
         )
         written = [tokens[: tokens.index(ending) + 1] for tokens in output.sequences.tolist()]
-        decision = policy.decide(output.hidden_states[0][-1][:, -1].float(), tokens_NSD, spans)
+        decision = policy.decode(output.hidden_states[0][-1][:, -1].float(), tokens_NSD, spans)
 
         if not hasattr(self, "_skills"):
             self._skills = torch.zeros(len(rows), dtype=torch.int64, device=real_NT.device)

@@ -17,6 +17,7 @@ from transformers import DynamicCache
 
 from language_rearrangement import MAX_STEPS
 from llarp.common.devices import fused_attention, to_device
+from llarp.config.installed import PolicySettings
 from llarp.envs.protocol import Action
 from llarp.models.loading import CACHE_ARGUMENT
 from llarp.models.onednn import use_stock_kernels
@@ -26,8 +27,10 @@ from llarp.policy.decoders.base import Decision
 from llarp.policy.instruction import Instruction
 from llarp.policy.observing import append_steps
 from llarp.policy.policy import Policy
-from llarp.policy.settings import PolicySettings
+from llarp.policy.sequence import Cached
+from llarp.policy.sequence import Sequence as Pass
 from llarp.policy.spans import Spans, Trajectory
+from llarp.policy.steps import StepStore
 
 INSTRUCTION_TOKENS = 30
 
@@ -52,15 +55,15 @@ class PlainPolicy(Policy):
             for index, layer in enumerate(self._parts["late"].layers):
                 layer.self_attn.layer_idx = index
 
-    def forward(self, spans: Spans) -> Decision:
-        tokens_NSD = self.step_tokens(spans.context)
+    def forward(self, spans: Spans, cache: Cached | None = None) -> Decision:
+        tokens_NSD = self.embed(spans.context)
         stops = spans.stop_B.tolist()
 
         def by_episode(tokens_NSD: Tensor) -> Tensor:
             parts = tokens_NSD.split(stops)
             return torch.stack([pad(part, (0, 0, 0, 0, 0, MAX_STEPS - len(part))) for part in parts])
 
-        steps = by_episode(self.entering(tokens_NSD, spans.context, spans, spans.stop_B))
+        steps = by_episode(self.enter(tokens_NSD, Pass(spans, self.layout)))
         words_BTD, real_BT = self.padded_instructions([trajectory.text for trajectory in spans.trajectories])
         inputs = torch.cat(
             [self.before_entry(words_BTD, real_BT), steps.flatten(1, 2).to(words_BTD.dtype)], dim=1
@@ -73,7 +76,7 @@ class PlainPolicy(Policy):
             (spans.start_B[:, None] <= time_T) & (time_T < spans.stop_B[:, None]), steps.device
         )
         read = self.described(hidden if self.language.is_trained else hidden.detach(), words_BTD, real_BT)
-        return self.decide(
+        return self.decode(
             at_steps[wanted][:, -1], by_episode(tokens_NSD)[wanted], spans.with_instructions(read)
         )
 
@@ -122,8 +125,10 @@ class PlainActor(Actor):
 
     policy: PlainPolicy
 
-    def __init__(self, policy: PlainPolicy, rows: int, *, compile: bool = False) -> None:
-        super().__init__(policy, rows)
+    def __init__(
+        self, policy: PlainPolicy, rows: int, *, compile: bool = False, store: StepStore | None = None
+    ) -> None:
+        super().__init__(policy, rows, store=store)
         self._rows = rows
         self._stock: Any = None
         self._real_BT = torch.empty(0)
@@ -144,15 +149,17 @@ class PlainActor(Actor):
             self._start(starting, [observation["instruction"][row] for row in starting], training_seeds)
         with fused_attention(self._real_BT.device):
             features = policy.vision(to_device(observation["image"][rows], self._real_BT.device))
-        append_steps(policy, self.trajectories, features, observation, previous_skills)
+        append_steps(policy, self.store, self.trajectories, features, observation, previous_skills)
 
         spans = Spans.latest([self.trajectories[row] for row in range(self._rows)])
-        tokens_BSD = policy.step_tokens(spans.steps)
+        tokens_BSD = policy.embed(spans.steps)
         self._real_BT = pad(self._real_BT, (0, tokens_BSD.shape[1]), value=True)
-        entering_BSD = policy.entering(tokens_BSD, spans.steps, spans, np.ones_like(spans.stop_B))
+        entering_BSD = policy.enter(
+            tokens_BSD, Pass(spans, policy.layout, Cached(self._cache, rows, spans.start_B))
+        )
         hidden = policy.stock(entering_BSD.to(policy.language.model.dtype), self._real_BT, self._stock)
         self._drop_oldest(tokens_BSD.shape[1])
-        self._last = list(policy.decide(hidden[:, -1], tokens_BSD, spans))
+        self._last = list(policy.decode(hidden[:, -1], tokens_BSD, spans))
         return self.refresh_cache(rows)
 
     def refresh_cache(self, rows: Sequence[int], scores: bool = True) -> Decision:
@@ -166,10 +173,10 @@ class PlainActor(Actor):
         read = self.policy.described(self.policy.stock(entering, real, fresh), words, real)
         for instruction, entry_D in zip(read, entering[:, -1].float(), strict=True):
             instruction.entry_D = entry_D
-        if self.policy.settings.replies:
-            # The reference implementation has no reply, so the baseline computes it in our way.
+        if self.policy.language.readers:
+            # The reference implementation reads nothing on, so the baseline computes that in our way.
             for instruction, ours in zip(read, self.policy.language.instructions(texts), strict=True):
-                instruction.reply = ours.reply
+                instruction.read_on = ours.read_on
         self._begin(rows, texts, read, training_seeds and [training_seeds[row] for row in rows])
         if self._stock is None:
             self._stock = fresh

@@ -52,8 +52,8 @@ def compare(settings: BenchSettings, make_envs: MakeEnvs) -> dict[str, Any]:
     if has_pool:
         # A run reads its pool once, and a few rollouts should not be charged with that.
         language.prefill_ahead(episode.instruction for episode in pool)
-        if settings.policy.replies:
-            # The baseline takes only the replies from there.
+        if language.readers:
+            # The baseline takes only what is read on from there.
             policies["baseline"].language.prefill_ahead(episode.instruction for episode in pool)
 
     def race(episodes: Sequence[Episode], short: bool) -> dict[str, Any]:

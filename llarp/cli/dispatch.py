@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from llarp.common.terminal import plain_console
 from llarp.config import parsing, presets, schema
-from llarp.config.settings import TrainSettings
+from llarp.config.settings import MAIN_SETTINGS, TrainSettings
 
 
 class _Command(NamedTuple):
@@ -64,15 +64,15 @@ COMMANDS |= {
 def dispatch(words: Sequence[str]) -> int:
     """The first word names the command."""
     name, *rest = words or [""]
-    if name not in COMMANDS or {"-h", "--help"} & set(rest):
+    if name not in COMMANDS or {"-h", "--help", "--help-all"} & set(rest):
         # This prints the help, or the commands to choose from, and exits.
-        _parser(words[:1]).parse_args([name, "--help"] if name in COMMANDS else words)
+        _parser(name, "--help-all" in rest).parse_args([name, "--help"] if name in COMMANDS else words)
     chosen = COMMANDS[name].parse([word for word in rest if word != "--"])
     module = importlib.import_module(COMMANDS[name].module or f"llarp.cli.{name}")
     return module.run(chosen, plain_console()) or 0
 
 
-def _parser(given: Sequence[str]) -> argparse.ArgumentParser:
+def _parser(given: str, in_full: bool) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="llarp", description="Train language models as embodied policies.")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, command in COMMANDS.items():
@@ -80,18 +80,24 @@ def _parser(given: Sequence[str]) -> argparse.ArgumentParser:
             name,
             help=command.about,
             description=command.about,
-            epilog=_settings_help(command.parse([])) if name in given else None,
+            epilog=_settings_help(command.parse([]), in_full) if name == given else None,
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
         subparser.add_argument("settings", nargs="*", metavar="key=value", help="or config=FILE, in YAML")
     return parser
 
 
-def _settings_help(defaults: object) -> str:
-    lines = [presets.listing(), ""] if isinstance(defaults, TrainSettings) else []
-    lines.append("settings, with their defaults:")
+def _settings_help(defaults: object, in_full: bool) -> str:
+    fields = schema.fields(type(defaults))
+    lines = ["settings, with their defaults:"]
+    if isinstance(defaults, TrainSettings):
+        title = f"settings, as preset={presets.DEFAULT} has them"
+        lines = [presets.listing(), "", f"{title}:" if in_full else f"{title} (--help-all has the rest):"]
+        if not in_full:
+            own = fields.keys() - schema.fields(TrainSettings)
+            fields = {key: fields[key] for key in [*sorted(own), *MAIN_SETTINGS]}
     values = schema.values(defaults)
-    for key, (_, rules) in schema.fields(type(defaults)).items():
+    for key, (_, rules) in fields.items():
         choices = f": {' or '.join(rules.choices)}" if rules.choices else ""
         default = "null" if values[key] is None else str(values[key])
         # A preamble has many lines.

@@ -17,6 +17,7 @@ from language_rearrangement.episodes.task_file import TaskFile
 from language_rearrangement.worlds import World
 from llarp.common.memory import check_fits
 from llarp.common.ranks import Ranks
+from llarp.config.plugins import DECODERS
 from llarp.config.settings import EvalSettings, MachineSettings, TrainSettings
 from llarp.demonstrations.dataset import Dataset
 from llarp.demonstrations.playback import Playback
@@ -65,6 +66,7 @@ def train_and_evaluate(
         closing(Watcher(folder.path, settings.wandb)) as watcher,
     ):
         console.quiet = ranks.rank > 0
+        settings.policy.check()
         ranks.on_first(folder.check)
         if settings.device.startswith("cuda"):
             from llarp.common.devices import choose_device  # Slow to import.
@@ -119,8 +121,8 @@ def _run_in(
         watcher.start()
         if settings.env:
             stored_env.mark_as_own(folder.path, settings.env, settings.env_kwargs)
-        if settings.policy.head == "grounded":
-            console.print("This is the guided agent, which has hand-written rules. It is not LLaRP.")
+        if caveat := DECODERS.caveats.get(settings.policy.head):
+            console.print(f"This is {caveat}.")
 
     def validate(policy: "Policy", steps: int) -> dict[str, float]:
         here = dataclasses.replace(brief, out=str(folder.path / "validation" / str(steps)))
@@ -140,7 +142,7 @@ def _run_in(
         )
     hooks = Hooks(
         instructions=lambda: (episode.instruction for episode in episodes),
-        # Or else the guided agent's reader would be loaded again, beside all that training holds.
+        # Or else a part that works ahead would load its model again, beside all that training holds.
         validation_instructions=[episode.instruction for episode in validation.episodes]
         if validation
         else (),

@@ -1,8 +1,11 @@
 """What an environment and a policy must agree on. It is saved with the policy."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
+
+Skill = tuple[str, str]
+"""A verb and its argument, which may be empty."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,13 +37,13 @@ class Interface:
     def of_actions(self) -> tuple[object, ...]:
         return self.offers_texts, self.parts, self.centre, self.radius
 
-    @property
-    def narrowed(self) -> "Interface":
-        """What earlier releases showed a policy of it: one image, and no vector."""
-        return replace(self, cameras=min(self.cameras, 1), vector=0)
-
     @classmethod
     def of(cls, fields: Mapping[str, Any]) -> "Interface":
         """From JSON values."""
         given: dict[str, Any] = {key: tuple(x) if isinstance(x, list) else x for key, x in fields.items()}
         return cls(**given)
+
+
+def names_of(skills: Sequence[Skill]) -> list[str]:
+    """The skills' distinct arguments, in order."""
+    return list(dict.fromkeys(name for _, name in skills if name))

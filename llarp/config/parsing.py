@@ -1,14 +1,14 @@
 """A command's settings. Words override `config=FILE`, which overrides `preset=NAME`."""
 
 import os
-from collections import ChainMap
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
 from language_rearrangement.catalogue import MAX_STEPS
-from llarp.config import forms, implied, plugins, presets, schema, words
+from llarp.config import forms, plugins, presets, schema, words
 from llarp.config.settings import (
     BenchSettings,
     DownloadSettings,
@@ -27,10 +27,6 @@ from llarp.storage import saved_policy, upgrade
 from llarp_base.errors import InputError
 from llarp_base.storage import user_path
 
-_NUMERICS = "policy.preprocessing", "policy.int8_prefill", "policy.int8_steps", "policy.tied.most_sightings"
-_NORMALISES = "ppo.normalise_returns"
-KEPT_ON_RESUMING = *_NUMERICS, "policy.adapter", _NORMALISES
-"""Their defaults differ between releases, so they may come from the run's folder."""
 _CHECKPOINTS = "checkpoints/update-*.safetensors"
 _BACKBONES = ("language", "layers", "step_layers", "pretrained", "vision")
 _HOST_BENCH: Flat = {
@@ -38,16 +34,6 @@ _HOST_BENCH: Flat = {
     "task.pool": None,
     "policy.language": "random:1x8x8x1x1",
     "policy.layers": None,
-    "policy.step_layers": None,
-    "policy.preamble": None,
-    "policy.prompt": "{instruction}",
-    "policy.reader": None,
-    "policy.history": False,
-    "policy.validity": False,
-    "policy.whereabouts": False,
-    "policy.replies": False,
-    "policy.trust": False,
-    "task.arrangements": 1,
     "policy.vision": "random:test_vit",
     "policy.image_size": 224,
     "policy.adapter_width": 8,
@@ -64,18 +50,15 @@ _Training = TypeVar("_Training", bound=TrainSettings)
 
 
 def train_settings(given: Given) -> TrainSettings:
-    preset, chosen = _preset_and_the_rest(given)
-    return _training(TrainSettings, presets.read(preset), chosen, f"runs/{words.text_of(preset)}")
+    return _training(TrainSettings, given)
 
 
 def bench_settings(given: Sequence[str]) -> BenchSettings:
     typed = words.bare_as("what", given)
-    preset, chosen = _preset_and_the_rest(typed, "words" if "what=words" in typed else presets.DEFAULT)
-    is_host = words.text_of(chosen.get("what")) == "host"
+    usual = [{"what=words": "preset=words", "what=host": "preset=null"}.get(word) for word in typed]
     # A rollout as long as an episode, as in the paper: a shorter one would add to the baseline's padding.
-    rollout = {"ppo.rollout_steps": MAX_STEPS}
-    base = words.overlaid(presets.read(preset), _HOST_BENCH if is_host else {}, rollout)
-    return _training(BenchSettings, base, chosen, "runs/bench")
+    more = (_HOST_BENCH if "what=host" in typed else {}) | {"ppo.rollout_steps": MAX_STEPS}
+    return _training(BenchSettings, [*filter(None, usual), *typed], more | {"run.dir": "runs/bench"})
 
 
 def stored_train_settings(stored: Mapping[str, object]) -> TrainSettings:
@@ -126,55 +109,49 @@ def download_settings(given: Sequence[str]) -> DownloadSettings:
     return schema.build(DownloadSettings, words.with_config_file(given))
 
 
-def _preset_and_the_rest(given: Given, default: str = presets.DEFAULT) -> tuple[object, Flat]:
+def _training(kind: type[_Training], given: Given, more: Flat | None = None) -> _Training:
+    """Each layer overrides those before it: preset, `more`, the run's own, `config=FILE`, words."""
     file, typed = words.layers(given)
-    if words.is_whole(file):
-        file = upgrade.run_settings(file)
-    chosen = words.overlaid(file, typed)
-    return chosen.pop("preset", default), chosen
-
-
-def _training(kind: type[_Training], base: Flat, chosen: Flat, default_folder: str) -> _Training:
-    base = _with_envs_joined(base)
-    chosen = _with_envs_joined(chosen)
+    is_whole = words.is_whole(file)
+    chosen = _with_envs_joined(words.overlaid(upgrade.run_settings(file) if is_whole else file, typed))
+    preset, usual_folder = _preset(chosen)
+    base = words.overlaid(preset, more or {})
     settings = _after_imports(kind, words.overlaid(base, chosen))
     # Before a saved policy's settings come in: only what the user has named may be imported.
     named = settings.policy.adapter, settings.policy.head, *(settings.policy.extensions or ())
     plugins.import_modules(plugins.modules_of([*named, settings.algorithm]))
-    folder = settings.run.dir or words.sweep_folder() or default_folder
+
+    folder = settings.run.dir or words.sweep_folder() or usual_folder
     saved = user_path(folder) / "policy", *sorted(user_path(folder).glob(_CHECKPOINTS), reverse=True)
-    own = next(filter(None, map(_settings_in, saved)), {})
+    own = next(filter(None, map(_readable, saved)), None)
+    if own and is_whole:
+        chosen |= {
+            key: False for key in upgrade.idle_parts(own.skills, own.interface) if key in file.keys() - typed
+        }
+    # With a policy of its own, a run resumes even if what it started from is gone.
+    first = (own or _readable(settings.run.start_from)) if settings.run.start_from else None
+    inherited = words.dotted(first.settings, "policy.") if first else {}
+    kept = upgrade.kept_on_resuming(own.settings, own.history) if own else {}
 
-    def with_more(more: Flat) -> _Training:
-        nonlocal base
-        base = words.overlaid(base, more)
-        return schema.build(kind, words.overlaid(base, chosen)) if more else settings
-
-    seen = implied.glance_at(settings)
-    settings = with_more(implied.by_the_environment(settings, seen))
-    if settings.run.start_from:
-        # With a policy of its own, a run resumes even if what it started from is gone.
-        inherited = own or _settings_in(settings.run.start_from)
-        settings = with_more(inherited)
-        _check_backbones(settings, inherited)
-        settings = with_more(implied.for_a_saved_policy(settings, seen))
-    settings = with_more(implied.by_the_actions(settings, seen))
-    settings = with_more(next(filter(None, map(_rewards_in, saved)), implied.by_the_tasks(settings)))
-    if not settings.run.start_from:
-        settings = with_more(implied.by_the_parts(settings))
-        settings = with_more(_by_the_run_so_far(own, settings))
+    settings = schema.build(kind, words.overlaid(base, inherited, kept, chosen))
+    _check_backbones(settings, inherited)
     settings.run.dir = folder
+    if settings.ppo.normalise_returns is None:
+        # Of several, the one that pays most would starve the others.
+        settings.ppo.normalise_returns = "," in (settings.env or "")
     _complete(settings)
     return settings
 
 
-def _by_the_run_so_far(own: Flat, settings: TrainSettings) -> Flat:
-    """`own` are the settings of the policy in the run's folder."""
-    found: Flat = {key: own[key] for key in _NUMERICS if own}
-    if settings.env and settings.policy.chosen_adapter == "none" and own.get("policy.adapter") != "auto":
-        # Validity shows the frame only where skills fail, and in another environment none may.
-        found["policy.adapter"] = "mlp"
-    return found
+def _preset(chosen: Flat) -> tuple[Flat, str]:
+    """Takes `preset` out of `chosen`. Returns its settings, and the folder that the run has by default."""
+    env = schema.build(MachineSettings, {"env": chosen.get("env")}).env
+    if env and "preset" not in chosen:
+        return presets.read(presets.DEFAULT_WITH_ENV), "runs/" + re.sub(r"[^\w-]+", "_", env)[:100]
+    name = chosen.pop("preset", presets.DEFAULT)
+    if getattr(name, "value", name) in (None, "null"):
+        return {}, "runs/run"
+    return presets.read(name), f"runs/{words.text_of(name)}"
 
 
 def _after_imports(kind: type[_Machine], given: Flat) -> _Machine:
@@ -196,19 +173,11 @@ def _complete(settings: TrainSettings) -> None:
     )
 
 
-def _settings_in(policy: str | Path) -> Flat:
+def _readable(policy: str | Path) -> saved_policy.SavedPolicy | None:
     """Only the first rank need have it. That one says what is wrong, when it loads the weights."""
     with suppress(InputError):
-        return words.dotted(saved_policy.read(policy).settings, "policy.")
-    return {}
-
-
-def _rewards_in(policy: Path) -> Flat:
-    """A run's critic has learned on one scale, so the run keeps that."""
-    with suppress(InputError, IndexError):
-        stages = saved_policy.read(policy).history[-1].get("settings") or ()
-        return {_NORMALISES: ChainMap(*reversed(stages)).get(_NORMALISES, False)}
-    return {}
+        return saved_policy.read(policy)
+    return None
 
 
 def _check_backbones(settings: TrainSettings, inherited: Flat) -> None:

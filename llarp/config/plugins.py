@@ -11,7 +11,7 @@ import pkgutil
 import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from llarp.common.importing import look_in_working_folder
 from llarp.config import schema, words
@@ -24,12 +24,36 @@ _LIBRARIES = "torch", "torchvision", "transformers", "timm", "peft"
 _MODULE = r"[^\W\d]\w*(\.\w+)*"
 
 
+class Part(NamedTuple):
+    """What is to be built. One with `Settings` gets them as its last argument."""
+
+    maker: Maker
+    own: tuple[object, ...] = ()
+
+    def make(self, *arguments: object) -> Any:
+        return self.maker(*arguments, *self.own)
+
+    def is_a(self, kind: type) -> bool:
+        return isinstance(self.maker, type) and issubclass(self.maker, kind)
+
+    def needs(self, what: str) -> bool:
+        """`patches` or `output_layer`, which must be known before the backbones are loaded."""
+        return bool(getattr(self.maker, f"needs_{what}", False))
+
+
+def built_in(name: str, *own: object) -> Part:
+    """One of ours, as MODULE:NAME."""
+    return Part(pkgutil.resolve_name(name), own)
+
+
 class Registry:
-    def __init__(self, setting: str, base: str, **built_in: str) -> None:
+    def __init__(self, setting: str, base: str, **ours: str) -> None:
         """`base` and each built-in part are given as MODULE:NAME, since importing them takes seconds."""
         self._setting = setting
         self._base = base
-        self.built_in = built_in
+        self.built_in = ours
+        self.caveats: dict[str, str] = {}
+        """What a policy with such a part is, if it is not LLaRP."""
         self._registered: dict[str, Maker] = {}
 
     def add(self, name: str, maker: Maker) -> None:
@@ -41,7 +65,7 @@ class Registry:
         if name in self._registered:
             return self._registered[name]
         if name in self.built_in:
-            return self._imported(name)
+            return built_in(self.built_in[name]).maker
         if re.fullmatch(rf"{_MODULE}:\w+", name):
             return self._from_module(name)
         error = unknown(self._setting, name, [*self.built_in, *self._registered])
@@ -64,23 +88,16 @@ class Registry:
             raise InputError(f"{key} does not suit {name}: {error}") from error
         return saved or None
 
-    def make(self, name: str, *arguments: object, own: OwnSettings = None) -> Any:
-        """A part with `Settings` gets them as its last argument."""
+    def part(self, name: str, own: OwnSettings = None) -> Part:
         kind = self._settings_class(name)
-        if kind is None:
-            return self[name](*arguments)
-        return self[name](*arguments, schema.build(kind, words.dotted(own or {})))
+        return Part(self[name], () if kind is None else (schema.build(kind, words.dotted(own or {})),))
+
+    def make(self, name: str, *arguments: object, own: OwnSettings = None) -> Any:
+        return self.part(name, own).make(*arguments)
 
     def _settings_class(self, name: str) -> type | None:
         kind = None if name in self.built_in else getattr(self[name], "Settings", None)
         return kind if isinstance(kind, type) and dataclasses.is_dataclass(kind) else None
-
-    def _imported(self, name: str) -> Maker:
-        try:
-            maker: Maker = pkgutil.resolve_name(self.built_in[name])
-        except (ImportError, AttributeError) as error:
-            raise InputError(f"{self._setting}={name} is not in this installation: {error}.") from error
-        return maker
 
     def _from_module(self, name: str) -> Maker:
         module, _, member = name.partition(":")
@@ -118,7 +135,6 @@ DECODERS = Registry(
     words="llarp.policy.decoders.words:WordsDecoder",
     gaussian="llarp.policy.decoders.gaussian:GaussianDecoder",
     factored="llarp.policy.decoders.factored:FactoredDecoder",
-    grounded="llarp.methods.guided.decoder:GroundedDecoder",
 )
 EXTENSIONS = Registry("policy.extensions", "llarp.policy.extension:Extension")
 OBJECTIVES = Registry("algorithm", "llarp.rl.ppo:PPO", ppo="llarp.rl.ppo:PPO", grpo="llarp.rl.grpo:GRPO")

@@ -5,8 +5,8 @@ from typing import Any
 
 from language_rearrangement.catalogue import MAX_STEPS
 from language_rearrangement.rewards import REWARDS
+from llarp.config.installed import PolicySettings
 from llarp.config.schema import MOST_SIZE, Role, roles, section, setting
-from llarp.policy.settings import PolicySettings
 from llarp.rl.settings import PPOSettings
 
 _WORLDS = ("builtin", "habitat")
@@ -41,7 +41,7 @@ class TaskSettings:
 
 @dataclass(kw_only=True)
 class RunSettings:
-    dir: str | None = setting(None, "the run's folder; runs/PRESET by default")
+    dir: str | None = setting(None, "the run's folder; by default runs/PRESET, or runs/ENV without a preset")
     seed: int = setting(0, "of weights, episodes and sampling", least=0, most=_MOST_SEED, role=Role.FIXED)
     total_steps: int = setting(50_000, "environment steps to train for", least=1, role=Role.LEARNING)
     imitation_steps: int = setting(
@@ -161,6 +161,36 @@ class TrainSettings(MachineSettings):
     policy: PolicySettings = section(PolicySettings, Role.FIXED)
     ppo: PPOSettings = section(PPOSettings, Role.LEARNING)
     wandb: WandbSettings = field(default_factory=WandbSettings)
+
+
+MAIN_SETTINGS = [
+    "env",
+    "world",
+    "episodes",
+    "tasks",
+    "device",
+    "algorithm",
+    "run.dir",
+    "run.total_steps",
+    "run.seed",
+    "run.start_from",
+    "run.eval_episodes",
+    "task.families",
+    "task.require_stop",
+    "policy.language",
+    "policy.layers",
+    "policy.step_layers",
+    "policy.lora_rank",
+    "policy.vision",
+    "policy.image_size",
+    "policy.head",
+    "policy.blind",
+    "ppo.num_envs",
+    "ppo.learning_rate",
+    "ppo.gamma",
+    "wandb.mode",
+]
+"""Those of training that `--help` shows."""
 
 
 def has_role(key: str, role: Role) -> bool:

@@ -56,7 +56,7 @@ def spec_for(settings: EvalSettings, agent: Any = None, ranks: Ranks | None = No
             shard_over=ranks if settings.shard else None,
         )
     # Asking for its class would import torch, which someone else's agent may not need.
-    return _Learned(settings, agent) if hasattr(agent, "decide_in_context") else _Outside(settings, agent)
+    return _Learned(settings, agent) if hasattr(agent, "deciding_parameters") else _Outside(settings, agent)
 
 
 class _Named(AgentSpec):

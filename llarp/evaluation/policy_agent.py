@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from llarp.envs.batching import resized
+from llarp.envs.making import names_in
 from llarp.envs.protocol import Action, Env, interface_of
 from llarp.evaluation.agents import Turn
 from llarp.evaluation.remarks import remarks, top_choices
@@ -22,7 +23,7 @@ class PolicyAgent:
     def __init__(self, policy: Policy, env: Env, greedy: bool = False) -> None:
         self._own_number = _own_numbers(policy, env)
         offered = interface_of(env)
-        if policy.interface not in (offered, offered.narrowed):
+        if policy.interface not in (offered, upgrade.narrowed(offered)):
             raise InputError(
                 f"the policy was trained with {policy.interface}, and this environment has {offered}."
             )
@@ -45,7 +46,7 @@ class PolicyAgent:
             self._as_in_training(turn.observation), previous, turn.frame_since, scores=self._greedy
         )
         if self._greedy:
-            skills = decision.likeliest().tolist()
+            skills = decision.distribution.mode().tolist()
         elif policy.interface.has_skills and not policy.layout.spells:
             by_row = zip(rows, decision.log_probabilities_NA.cpu().numpy(), strict=True)
             skills = [
@@ -90,7 +91,7 @@ def _own_numbers(policy: Policy, env: Env) -> list[int]:
     """
     if upgrade.has_skills(policy.skills, env):
         return []
-    has_learned_several = any("," in (run.get("env") or "") for run in policy.history)
+    has_learned_several = any(len(names_in(run.get("env") or "")) > 1 for run in policy.history)
     if not (has_learned_several and set(env.metadata["skills"]) <= set(policy.skills)):
         raise InputError("the policy was trained with other skills than this environment's.")
     return list(map(policy.skills.index, env.metadata["skills"]))

@@ -22,21 +22,27 @@ from llarp.policy.extension import Extension
 from llarp.policy.instruction import Instruction
 from llarp.policy.observing import append_steps, start_features
 from llarp.policy.policy import Policy
+from llarp.policy.readings import encoded_again
+from llarp.policy.sequence import Cached
 from llarp.policy.spans import Spans, Trajectory
 from llarp.policy.speller import Speller
-from llarp.policy.steps import Slots
+from llarp.policy.steps import Slots, StepStore
 from llarp_base.errors import InputError
 
 _USUAL_INSTRUCTION = 60
 _USUAL_EPISODE = 34
-_RECORDED = "forgotten", "holding", "filled_by", "training_seed"
+_RECORDED = "forgotten", "training_seed"
 
 
 class Actor:
     """Owns the episode of each of `rows` environments, and their keys and values."""
 
-    def __init__(self, policy: Policy, rows: int, *, compile: bool = False) -> None:
+    def __init__(
+        self, policy: Policy, rows: int, *, compile: bool = False, store: StepStore | None = None
+    ) -> None:
+        """Actors whose episodes are learned from in one batch share a `store`."""
         self.policy = policy
+        self.store = store or StepStore()
         # Layers in 8 bits have compiled loops of their own, which torch cannot trace.
         self._compiles = compile and not policy.language.has_int8_steps
         if compile and not policy.layout.is_plain:
@@ -75,26 +81,18 @@ class Actor:
         rows = list(previous_skills)
         self.take(previous_skills)
         features = start_features(
-            policy, self.trajectories, observation["image"], previous_skills, frame_since
+            policy.vision, self.store, self.trajectories, observation["image"], previous_skills, frame_since
         )
         if starting := [row for row in rows if previous_skills[row] is None]:
             texts = [observation["instruction"][row] for row in starting]
             seeds = training_seeds and [training_seeds[row] for row in starting]
             self._begin(starting, texts, policy.language.instructions(texts), seeds)
         renewed = self._renew_outdated(rows, observation["instruction"])
-        spans = append_steps(policy, self.trajectories, features(), observation, previous_skills)
+        spans = append_steps(policy, self.store, self.trajectories, features(), observation, previous_skills)
         if shortened := self._fit_into_context(rows):
             renewed += shortened
             spans = Spans.latest([self.trajectories[row] for row in rows])
-        if renewed or policy.lstm is not None or not policy.layout.is_plain:
-            return self._decide(rows, spans, sorted({*starting, *renewed}), scores)
-
-        if starting:
-            self._restart(starting)
-        tokens_NSD = policy.step_tokens(spans.steps)
-        entering_NSD = policy.entering(tokens_NSD, spans.steps, spans, np.ones_like(spans.stop_B))
-        hidden_ND = policy.language.backbone.decode(self._cache, rows, entering_NSD, self._compiles)
-        return policy.decide(hidden_ND, tokens_NSD, spans)
+        return self._decide(rows, spans, sorted({*starting, *renewed}), scores)
 
     @torch.no_grad()
     def refresh_cache(self, rows: Sequence[int], scores: bool = True) -> Decision:
@@ -104,12 +102,12 @@ class Actor:
         if policy.language.is_trained:
             texts = [trajectory.text for trajectory in trajectories]
             for trajectory, fresh in zip(trajectories, policy.language.reread(texts), strict=True):
-                # The reply is the pretrained model's, so it has not changed.
+                # What was read on is the pretrained model's, so it has not changed.
                 old = trajectory.instruction
-                trajectory.instruction = replace(fresh, reply=old.reply, batch=old.batch)
+                trajectory.instruction = replace(fresh, read_on=old.read_on, batch=old.batch)
         spans = Spans.latest(trajectories)
         if policy.vision.is_tuned:
-            spans.steps.write(policy.encoded_again(spans.steps))
+            spans.steps.write(encoded_again(policy.vision, spans.steps))
         return self._decide(list(rows), spans, rows, scores)
 
     @property
@@ -128,7 +126,7 @@ class Actor:
         """
         device = decision.values_N.device
         if not self.policy.layout.spells:
-            return decision.draw(to_device(1 - uniform, device)), decision
+            return decision.distribution.sample(to_device(1 - uniform, device)), decision
         speller = self._speller(rows, decision)
         skills, spelled = speller.draw([np.random.default_rng(int(u * 2**53)) for u in uniform[:, 0]])
         return to_device(np.array(skills), device), spelled
@@ -141,44 +139,32 @@ class Actor:
                     self.policy.layout.take(self.trajectories[row].lines[-1], int(np.asarray(skill)))
 
     def _decide(self, rows: list[int], spans: Spans, restarted: Sequence[int], scores: bool) -> Decision:
-        """One packed pass: over all steps of the `restarted` rows, and the latest step of the others."""
+        """One pass: over all steps of the `restarted` rows, and the latest step of the others."""
         policy = self.policy
-        layout = policy.layout
         if policy.lstm is not None:
-            return policy.decide_in_context(spans)
-        if restarted:
-            self._restart(restarted)
-        start_B = np.where(np.isin(rows, restarted), 0, spans.start_B)
-        new = Spans(spans.trajectories, start_B, spans.stop_B).steps
-        steps_B = spans.stop_B - start_B
-        tokens_CSD = policy.step_tokens(new)
-        entering_ND = policy.entering(tokens_CSD, new, spans, steps_B).flatten(0, 1)
-        counts = (steps_B * layout.soft_tokens).tolist()
-        shift_3N = None
-        if not layout.is_plain:
-            words = [
-                self._missing_words(row, start) for row, start in zip(rows, start_B.tolist(), strict=True)
-            ]
-            entering_ND = layout.embedded(words, entering_ND)
-            counts = list(map(len, words))
-            shift_3N = layout.shifts(words, start_B.tolist())
-        hidden_ND = policy.language.backbone.extend(self._cache, rows, entering_ND, counts, shift_3N=shift_3N)
-        latest_N = to_device(np.cumsum(steps_B) - 1, hidden_ND.device)
-        decision = policy.decide(hidden_ND, tokens_CSD.index_select(0, latest_N), spans)
-        return self._speller(rows, decision).score() if scores and layout.spells else decision
+            # It has no keys and values, so it reads every step again.
+            held_B = 0 * spans.start_B
+        elif restarted:
+            self._cache.restart(
+                restarted, [self.trajectories[row].instruction.past_TL2HE for row in restarted]
+            )
+            held_B = np.where(np.isin(rows, restarted), 0, spans.start_B)
+        else:
+            held_B = spans.start_B
+        owed = [] if policy.layout.is_plain else list(map(self._owed, rows, held_B.tolist()))
+        decision: Decision = policy(spans, Cached(self._cache, rows, held_B, owed, self._compiles))
+        return self._speller(rows, decision).score() if scores and policy.layout.spells else decision
 
-    def _missing_words(self, row: int, start: int) -> list[int]:
-        """Those from the step `start` on, after what the cache lacks of the answer before it."""
-        layout = self.policy.layout
-        lines = self.trajectories[row].lines
+    def _owed(self, row: int, held: int) -> list[int]:
+        """What the cache lacks of the answer to the last of the steps that it holds."""
         written = self._written.pop(row, [])
-        if not start:
-            return layout.tokens(lines)
-        answer = layout.answer(lines[start - 1])
+        if not held:
+            return []
+        answer = self.policy.layout.answer(self.trajectories[row].lines[held - 1])
         # The skill that was taken need not be the one that was spelled.
         kept = len(list(takewhile(bool, map(operator.eq, written, answer))))
         self._cache.lengths[row] -= len(written) - kept
-        return answer[kept:] + layout.tokens(lines[start:])
+        return answer[kept:]
 
     def _speller(self, rows: Sequence[int], valued: Decision) -> Speller:
         policy = self.policy
@@ -195,9 +181,10 @@ class Actor:
         """Its episode so far, as JSON values and tensors."""
         trajectory = self.trajectories[row]
         steps = Spans.latest([trajectory]).context
-        tensors = {f"steps/{name}": steps[name] for name in self.policy.store.columns}
+        tensors = {f"steps/{name}": steps[name] for name in self.store.columns}
         tensors |= {f"npy/{name}": _as_npy(name, array) for name, array in trajectory.state.items()}
         record: dict[str, Any] = {"text": trajectory.text, "batch": trajectory.instruction.batch}
+        record["unsaved"] = []
         record["lines"] = list(map(self.policy.layout.record, trajectory.lines))
         return record | {name: getattr(trajectory, name) for name in _RECORDED}, tensors
 
@@ -206,9 +193,9 @@ class Actor:
         """Take up what `save_row` gave. Call `refresh_cache` before going on."""
         (instruction,) = self.policy.language.prefill_again([(record["text"], record["batch"])])
         self.trajectories[row] = trajectory = self._trajectory(record["text"], instruction)
-        vars(trajectory).update({name: record[name] for name in _RECORDED if name in record})
-        trajectory.lines = list(map(self.policy.layout.restored, record.get("lines", ())))
-        trajectory.slots += self.policy.store.claim(len(tensors["steps/features"]))
+        vars(trajectory).update({name: record[name] for name in _RECORDED})
+        trajectory.lines = list(map(self.policy.layout.restored, record["lines"]))
+        trajectory.slots += self.store.claim(len(tensors["steps/features"]))
         steps = Spans.latest([trajectory]).context
         for key, tensor in tensors.items():
             kind, _, name = key.partition("/")
@@ -216,9 +203,9 @@ class Actor:
                 steps.write({name: tensor.to(self.policy.device)})
             else:
                 trajectory.state[name] = np.load(io.BytesIO(tensor.numpy().tobytes()), allow_pickle=False)
-        steps.write(self.policy.pooled_columns(steps["features"]))
-        for name in record.get("unsaved_extensions", ()):
-            self._replay(self.policy.extensions[name], trajectory)
+        for name, extension in self.policy.extensions.items():
+            if name in record["unsaved"]:
+                self._replay(extension, trajectory)
 
     def _replay(self, extension: Extension, trajectory: Trajectory) -> None:
         """Have it work out its state and columns again, from the episode's steps."""
@@ -228,7 +215,7 @@ class Actor:
             spans.steps.write(extension.observe(spans))
 
     def _trajectory(self, text: str, instruction: Instruction) -> Trajectory:
-        return Trajectory(text, instruction, Slots(self.policy.store))
+        return Trajectory(text, instruction, Slots(self.store))
 
     def _begin(
         self,
@@ -296,13 +283,10 @@ class Actor:
         new.slots = old.slots.shared_from(dropped)
         new.lines = old.lines[dropped:]
         new.forgotten = old.forgotten + dropped
+        new.last_skill = old.last_skill
         new.holding = old.holding
-        new.filled_by = old.filled_by
         # With another instruction, what the extensions have just begun with takes the place of the old.
         new.state = copy.deepcopy(old.state) | ({} if text == old.text else new.state)
-
-    def _restart(self, rows: Sequence[int]) -> None:
-        self._cache.restart(rows, [self.trajectories[row].instruction.past_TL2HE for row in rows])
 
 
 def _check_storable(name: str, array: object) -> None:

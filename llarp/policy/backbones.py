@@ -1,16 +1,13 @@
 """Loads a policy's backbones, and lays out its sequence. Its parts are built from the result."""
 
 import dataclasses
-import re
-from collections.abc import Sequence
-from typing import Any
-
-import torch
+from collections.abc import Mapping, Sequence
 
 from llarp.common.devices import choose_device
-from llarp.common.interface import Interface
+from llarp.common.interface import Interface, Skill, names_of
 from llarp.common.ranks import Ranks
-from llarp.config.plugins import ADAPTERS, DECODERS
+from llarp.config.installed import PolicySettings
+from llarp.config.plugins import ADAPTERS, DECODERS, Part
 from llarp.models.chat_template import chat_texts
 from llarp.models.frame_encoder import FrameEncoder, NoCamera
 from llarp.models.identity import Identity, identify
@@ -18,13 +15,13 @@ from llarp.models.numerics import for_this_machine
 from llarp.models.settings import FRAME, OWN, SKILL, TEXT
 from llarp.models.vision import Output, Vision
 from llarp.models.vlm import OwnVision, Vlm
-from llarp.policy.description import PolicyDescription, Skill, names_of
+from llarp.policy.description import PolicyDescription
 from llarp.policy.language import Language
 from llarp.policy.layout import Layout, Templates
 from llarp.policy.lstm import language_kind
-from llarp.policy.settings import PolicySettings
+from llarp.policy.settings import ARGUMENTS
 from llarp.policy.verbs import Verbs
-from llarp_base.errors import InputError, unknown
+from llarp_base.errors import InputError
 
 
 def describe(
@@ -37,9 +34,9 @@ def describe(
     backbones: Identity | None,
 ) -> PolicyDescription:
     """Checks the settings, and loads the backbones."""
-    settings = settings.completed()
-    settings.check()
-    settings = _fitted(settings, skills, interface)
+    settings = settings.chosen_for(interface).completed()
+    settings.check(skills, interface)
+    additions = settings.additions(interface)
     chosen = choose_device(device)
     prompted, dtype = for_this_machine(settings, precision, chosen)
     backbones = backbones or identify(settings)
@@ -56,52 +53,32 @@ def describe(
         grid_side = vlm.tokens_a_side if vlm.family.has_grid else None
     else:
         templates = _templates(settings, interface)
-        vision = _encoder(settings, interface, dtype, backbones.commit("vision"))
+        output = vision_output(settings, additions)
+        vision = (
+            Vision(settings, dtype, output, backbones.commit("vision"))
+            if interface.cameras
+            else NoCamera(settings)
+        )
         kind = language_kind(settings.language, commit) if settings.core == "lstm" else Language
-        has_output_layer = getattr(DECODERS[settings.head], "needs_output_layer", False) or settings.replies
+        has_output_layer = any(
+            part.needs("output_layer")
+            for part in [DECODERS.part(settings.head, settings.head_settings), *additions.values()]
+        )
         language = kind(prompted, chosen, dtype, has_output_layer, shard_over, commit)
         grid_side = None
 
     if prompted.preamble:
         language.begin_with(prompted.preamble, _lists_of_arguments(prompted.preamble, skills))
-    if settings.replies:
-        language.reply_with(settings.reply, names_of(skills))
     digest = backbones.digests.get("policy.language")
-    if settings.step_layers and settings.pretrained == "all" and (commit or digest) and not shard_over:
-        language.keep_on_disk([commit, digest, settings.layers, settings.preprocessing])
+    is_kept = settings.step_layers and settings.pretrained == "all" and (commit or digest) and not shard_over
+    identity = [commit, digest, settings.layers, settings.preprocessing] if is_kept else None
     pairs = [(verb, argument) for verb, argument in skills]
     names = [" ".join(pair).strip() for pair in pairs] if settings.head == "words" else None
     soft_tokens = interface.cameras * settings.tokens_per_frame or 1
     layout = Layout(templates, language, names, soft_tokens, grid_side)
     verbs = Verbs([verb for verb, _ in pairs])
     return PolicyDescription(
-        settings, pairs, verbs, language, vision, precision, backbones, interface, layout
-    )
-
-
-def _fitted(settings: PolicySettings, skills: Sequence[Skill], interface: Interface) -> PolicySettings:
-    """Without the parts that have nothing to work on in this environment. A decoder must fit its actions."""
-    needed = settings.head_for(interface)
-    if needed != settings.head:
-        raise InputError(f"policy.head={settings.head} cannot choose such actions. Set policy.head={needed}.")
-    idle = []
-    if not names_of(skills):
-        idle += ["replies"]
-    if not interface.has_skills:
-        idle += ["history", "whereabouts", "validity", "relevance"]
-    if not interface.cameras:
-        if settings.vision == OWN:
-            raise InputError("this environment shows no image, so leave out policy.vision=own.")
-        idle += ["validity", "relevance", "trust", "background"]
-    turned_off: dict[str, Any] = dict.fromkeys(idle, False)
-    return dataclasses.replace(settings, **turned_off)
-
-
-def _encoder(
-    settings: PolicySettings, interface: Interface, dtype: torch.dtype, commit: str | None
-) -> FrameEncoder:
-    return (
-        Vision(settings, dtype, vision_output(settings), commit) if interface.cameras else NoCamera(settings)
+        settings, pairs, verbs, language, vision, precision, backbones, interface, layout, additions, identity
     )
 
 
@@ -113,7 +90,11 @@ def _templates(settings: PolicySettings, interface: Interface) -> Templates:
     words = settings.words
     answer = words.answer or (f" {SKILL}\n" if settings.head == "words" else SKILL)
     return Templates(
-        step, answer, words.reasoning if words.reasoning_tokens else None, words.reasoning_tokens
+        step,
+        answer,
+        words.reasoning if words.reasoning_tokens else None,
+        words.reasoning_tokens,
+        settings.start_word,
     )
 
 
@@ -133,23 +114,20 @@ def _in_chat_template(
     return dataclasses.replace(settings, prompt=chat.before_task + prompt), templates
 
 
-def vision_output(settings: PolicySettings) -> Output:
+def vision_output(settings: PolicySettings, additions: Mapping[str, Part]) -> Output:
     """What the parts need of the encoder."""
-    is_a_plugin = settings.chosen_adapter not in ("none", "mlp", "resampler", OWN)
-    adapter_needs_them = is_a_plugin and getattr(ADAPTERS[settings.adapter], "needs_patches", False)
-    if settings.validity or settings.relevance or adapter_needs_them:
+    adapters = (
+        [] if settings.adapter == "none" else [ADAPTERS.part(settings.adapter, settings.adapter_settings)]
+    )
+    if any(part.needs("patches") for part in [*adapters, *additions.values()]):
         return "patches"
-    return "tokens" if settings.chosen_adapter == "resampler" else "pooled"
+    return "tokens" if settings.adapter == "resampler" else "pooled"
 
 
 def _lists_of_arguments(preamble: str, skills: Sequence[Skill]) -> dict[str, str]:
     """For its slots: `{arguments}` lists those of all skills, and `{arguments of VERB}` those of one verb."""
-    verbs = dict.fromkeys(verb for verb, _ in skills)
     lists = {}
-    for slot in re.finditer(r"\{arguments(?: of ([^{}]+))?\}", preamble):
-        wanted = slot[1]
-        if wanted and wanted not in verbs:
-            raise unknown("verb in policy.preamble", wanted, verbs)
-        names = dict.fromkeys(name for verb, name in skills if name and wanted in (None, verb))
+    for slot in ARGUMENTS.finditer(preamble):
+        names = names_of([skill for skill in skills if slot[1] in (None, skill[0])])
         lists[slot[0]] = ", ".join(names)
     return lists

@@ -1,20 +1,19 @@
 """What a part is built from."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
-from llarp.common.interface import Interface
+from llarp.common.interface import Interface, Skill
+from llarp.config.installed import PolicySettings
+from llarp.config.plugins import Part
 from llarp.models.frame_encoder import FrameEncoder
 from llarp.models.identity import Identity
 from llarp.policy.language import Language
 from llarp.policy.layout import Layout
-from llarp.policy.settings import PolicySettings
 from llarp.policy.verbs import Verbs
-
-Skill = tuple[str, str]
-"""A verb and its argument, which may be empty."""
 
 
 @dataclass(frozen=True)
@@ -34,13 +33,16 @@ class PolicyDescription:
     interface: Interface
     """What else its environment observes and takes."""
     layout: Layout
+    additions: Mapping[str, Part]
+    """The features and extensions that it is to have, by their place in the policy."""
+    language_identity: object
+    """What tells the language model's weights, if prefilled instructions are worth keeping on the disk."""
+    adapter: nn.Module | None = None
+    """A feature is given the adapter,"""
+    features: Sequence[Any] = ()
+    """and a decoder the features."""
 
     @property
     def verbs_AV(self) -> Tensor:
         """One-hot: the verb of each of A skills, among V verbs."""
         return self.verbs.one_hot_AV
-
-
-def names_of(skills: Sequence[Skill]) -> list[str]:
-    """The skills' distinct arguments, in order."""
-    return list(dict.fromkeys(name for _, name in skills if name))

@@ -5,14 +5,13 @@ H heads, E head width.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from llarp.common.devices import to_device
-from llarp.policy.reply import Reply
 
 
 @dataclass(eq=False)
@@ -27,7 +26,8 @@ class Instruction:
     """The texts that it was prefilled with. Its last bits depend on them, so an exact resume repeats that."""
     entry_D: Tensor | None = None
     """With late entry: its last token's residual stream, at the layer where steps enter."""
-    reply: Reply | None = None
+    read_on: dict[str, Tensor] = field(default_factory=dict)
+    """What the features' `prefill` gave."""
 
     @property
     def nbytes(self) -> int:
@@ -36,7 +36,7 @@ class Instruction:
             self.hidden_TD,
             self.pooled_D,
             self.entry_D,
-            *(self.reply or ()),
+            *self.read_on.values(),
             *self.by_token.values(),
         )
         return sum(part.nbytes for part in parts if part is not None)

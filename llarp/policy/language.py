@@ -6,9 +6,8 @@ E head width.
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import asdict
 from itertools import islice
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -28,14 +27,22 @@ from llarp.models.onednn import prepack, use_stock_kernels
 from llarp.models.settings import LanguageSettings
 from llarp.models.stock_layers import layers_name
 from llarp.models.tokens import INSTRUCTION, Prompt, Tokeniser
-from llarp.policy.features.settings import ReplySettings
 from llarp.policy.instruction import Instruction, split
-from llarp.policy.reply import Replier, Reply
+from llarp.storage.checkpoint_format import under
 from llarp_base.errors import InputError
 
 PREFILLED_AT_ONCE = 32
 _MOST_LOOKED_AHEAD = 8192
 """Generating an episode takes milliseconds, and a pool may have a few sentences over and over."""
+_READ_ON = "read on/"
+
+
+class _Reader(Protocol):
+    """A feature that has a `prefill`."""
+
+    premises: object
+
+    def prefill(self, cache: KVCache, hidden_BD: Tensor) -> dict[str, Tensor]: ...
 
 
 class Language(nn.Module):
@@ -77,7 +84,7 @@ class Language(nn.Module):
         self.cache: LRUCache[Instruction] = LRUCache(0 if self.is_trained else settings.cache_mb << 20)
         self.describers: list[Callable[[Language, Tensor, list[int]], dict[str, Tensor]]] = []
         """The extensions' `describe`."""
-        self._replier: Replier | None = None
+        self.readers: list[_Reader] = []
         self._disk: DiskCache | None = None
 
     def tokens(self, instruction: str) -> list[int]:
@@ -110,15 +117,12 @@ class Language(nn.Module):
         tokens = self.tokens("") or [0]
         return self._encode(self._embed(tokens), [len(tokens)]).hidden_ND[-1]
 
-    def reply_with(self, settings: ReplySettings, names: Sequence[str]) -> None:
-        """Every instruction gets a `Reply`."""
-        self._replier = Replier(settings, names, self.backbone, self.tokeniser)
-
     def keep_on_disk(self, identity: object) -> None:
         """What `prefill_ahead` computes serves later runs too, if the weights stay those of `identity`."""
-        reply = self._replier and [asdict(self._replier.settings), self._replier.names]
-        premises = [identity, self.first_layer, list(self._int8_layers), self.preamble_tokens, reply]
-        self._disk = None if self.is_trained else DiskCache(premises, self.device, self.precision)
+        of_readers = [reader.premises for reader in self.readers]
+        premises = [identity, self.first_layer, list(self._int8_layers), self.preamble_tokens, of_readers]
+        if not self.is_trained and None not in of_readers:
+            self._disk = DiskCache(premises, self.device, self.precision)
 
     def logits(self, hidden: Tensor, tokens: Sequence[int]) -> Tensor:
         """What the model's output layer gives some tokens."""
@@ -157,7 +161,7 @@ class Language(nn.Module):
             if room <= 0:
                 return
 
-    def prefill(self, texts: Sequence[str], replies: bool = True, keeps: bool = False) -> list[Instruction]:
+    def prefill(self, texts: Sequence[str], reads_on: bool = True, keeps: bool = False) -> list[Instruction]:
         """`instructions` without the cache. If it `keeps` them, they go to the disk."""
         sentences = [self.tokens(text) for text in texts]
         lengths = [len(sentence) for sentence in sentences]
@@ -168,28 +172,28 @@ class Language(nn.Module):
         embeddings_ND = self._embed([token for sentence in sentences for token in sentence])
         computed = self._disk.read(sentences) if self._disk else None
         if computed is None:
-            computed = self._compute(sentences, embeddings_ND, self._replier if replies else None)
+            computed = self._compute(sentences, embeddings_ND, reads_on and bool(self.readers))
             if self._disk and keeps:
                 self._disk.write(sentences, computed)
 
         instructions = self.described(
             embeddings_ND, computed["hidden"], computed["past"], lengths, tuple(texts)
         )
+        read_on = under(_READ_ON, computed)
         for row, instruction in enumerate(instructions):
             if self.is_late:
                 instruction.entry_D = computed["entry"][row].clone()
-            if self._replier and replies:
-                instruction.reply = Reply(*(computed[part][row].clone() for part in Reply._fields))
+            instruction.read_on = {name: rows[row].clone() for name, rows in read_on.items()}
         return instructions
 
     def reread(self, texts: Sequence[str]) -> list[Instruction]:
-        """Under the present weights, with no reply. Equal texts, as a group's are, are read once."""
+        """Under the present weights, with no reading on. Equal texts, as a group's are, are read once."""
         distinct = list(dict.fromkeys(texts))
-        read = dict(zip(distinct, self.prefill(distinct, replies=False), strict=True))
+        read = dict(zip(distinct, self.prefill(distinct, reads_on=False), strict=True))
         return [read[text] for text in texts]
 
     def _compute(
-        self, sentences: list[list[int]], embeddings_ND: Tensor, replier: Replier | None
+        self, sentences: list[list[int]], embeddings_ND: Tensor, reads_on: bool
     ) -> dict[str, Tensor]:
         """All of a prefill that takes the model's layers."""
         lengths = [len(sentence) for sentence in sentences]
@@ -197,26 +201,32 @@ class Language(nn.Module):
         origin_N = origins(sentences) if self.is_late and not self.is_trained else None
         last_B = to_device(np.cumsum(lengths) - 1, embeddings_ND.device)
         computed: dict[str, Tensor] = {}
-        if replier and self.lora:
-            # No gradient passes a reply, so PPO could not bound how far LoRA would move it.
+        if reads_on and self.lora:
+            # No gradient passes what is read on, so PPO could not bound how far LoRA would move it.
             with self.lora.switched_off():
-                _, computed = self._with_reply(replier, embeddings_ND, lengths, origin_N)
+                _, computed = self._read_on(embeddings_ND, lengths, origin_N)
             read = self._encode(embeddings_ND, lengths, origin_N)
-        elif replier:
-            read, computed = self._with_reply(replier, embeddings_ND, lengths, origin_N)
+        elif reads_on:
+            read, computed = self._read_on(embeddings_ND, lengths, origin_N)
         else:
             read = self._encode(embeddings_ND, lengths, origin_N)
         entry_BD = read.entering_ND.index_select(0, last_B).float()
         return computed | {"hidden": read.hidden_ND, "past": read.past_NL2HE, "entry": entry_BD}
 
-    def _with_reply(
-        self, replier: Replier, embeddings_ND: Tensor, lengths: list[int], origin_N: Integers | None
+    def _read_on(
+        self, embeddings_ND: Tensor, lengths: list[int], origin_N: Integers | None
     ) -> tuple[Prefill, dict[str, Tensor]]:
+        """The prompts' keys and values are kept in every layer, so that each reader can go on from them."""
         cache = KVCache(len(lengths), prompt_PL2HE=self._preamble_PL2HE)
         rows = range(len(lengths))
         read = self.backbone.prefill(embeddings_ND, lengths, cache, self.first_layer, origin_N, rows)
-        last_B = to_device(np.cumsum(lengths) - 1, embeddings_ND.device)
-        return read, replier(cache, read.hidden_ND[last_B], self.first_layer)._asdict()
+        hidden_BD = read.hidden_ND[to_device(np.cumsum(lengths) - 1, embeddings_ND.device)]
+        found = {}
+        for reader in self.readers:
+            cache.lengths[:] = lengths
+            with torch.no_grad():
+                found |= {_READ_ON + name: rows for name, rows in reader.prefill(cache, hidden_BD).items()}
+        return read, found
 
     def described(
         self,

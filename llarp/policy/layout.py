@@ -1,10 +1,10 @@
-"""What stands in the sequence for each step. Acting and learning both go by this.
+"""Which tokens stand in the sequence for each step.
 
     plain           ▢ ▢ ▢                                 a step is its soft tokens alone
     with words      You see a door.⏎ ▢ open door⏎ ▢ …     its text, its soft tokens, and then its answer
 
 `policy.step_prompt` gives what is seen, and `policy.words` what is answered. The soft tokens ▢ are those of
-`Policy.step_tokens`. A step is decided at the last token that is seen.
+`LLaRP.embed`. A step is decided at the last token that is seen.
 
 Shapes: N tokens, C soft ones among them, D model width.
 """
@@ -25,13 +25,25 @@ from llarp.models.attention import Integers
 from llarp.models.settings import FRAME, SKILL, TEXT
 from llarp.policy.decoders.settings import REASONING
 from llarp.policy.language import Language
-from llarp.policy.spelling import Spellings, Tokens, Way
+from llarp.policy.spelling import Fork, Spellings, Tokens, Way
 from llarp_base.errors import InputError
 
 SOFT = -1
 """Stands for a soft token among words."""
 _KEPT_LISTS = 16
 _KEPT_NAMES = 1 << 14
+
+
+class Choice(NamedTuple):
+    """A place in a step's answer at which the model chooses a token."""
+
+    step: int
+    offset: int
+    """How many tokens of the answer come before it."""
+    fork: Fork | None
+    """None while it reasons."""
+    taken: int | None
+    """The fork's branch, or the free token. None if every skill is scored."""
 
 
 @dataclass
@@ -47,6 +59,8 @@ class Line:
     taken: Way | None = None
     offers: Sequence[str | None] = ()
     """The names that were on offer, once a skill is taken, if the layout `keeps_offers`."""
+    choices: Sequence[tuple[int, Fork | None, int]] = ()
+    """Those that its answer has made, each as a `Choice` without its step."""
 
     @property
     def offered(self) -> Spellings:
@@ -63,6 +77,7 @@ class Templates(NamedTuple):
     answer: str
     reasoning: str | None = None
     reasoning_tokens: int = 0
+    start_word: str | None = None
 
 
 class Layout:
@@ -87,6 +102,9 @@ class Layout:
         pieces = re.split(f"({re.escape(FRAME)}|{re.escape(TEXT)})", templates.step)
         self._step: list[list[int] | None] = [self._piece(piece) for piece in pieces if piece]
         self.shows_text = TEXT in pieces
+        self._start_word = self._encode(templates.start_word or "")
+        if templates.start_word and len(self._start_word) != 1:
+            raise InputError(f"policy.start_word must be one token, and {templates.start_word!r} is not.")
 
         lead, _, ending = templates.answer.partition(SKILL)
         # A space belongs to the token that follows it.
@@ -103,6 +121,10 @@ class Layout:
         self._spellings = lru_cache(_KEPT_LISTS)(self._spell_all)
         self._own_spellings = self._spellings(self.names) if names else None
 
+    def start_word(self) -> Tensor | None:
+        """1D: what a step's soft tokens are before any training, if that is a word."""
+        return self._language.backbone.embed(self._start_word).float() if self._start_word else None
+
     def line(self, text: str = "", offered: Sequence[str | None] | None = None) -> Line:
         """`offered` has the skills' names, with None for a forbidden one. By default they are its own."""
         of_text = self._encode(text) if text else []
@@ -115,6 +137,12 @@ class Layout:
             line.offers = line.spellings.names if self.keeps_offers else ()
             line.spellings = None
             line.length = len(line.seen) + len(self.answer(line))
+            free = enumerate(line.reasoning, len(self.before_reasoning))
+            start = len(self.before_skill(line))
+            line.choices = [
+                *((offset, None, token) for offset, token in free),
+                *((start + len(fork.beginning), fork, fork.branch_of(skill)) for fork in line.taken.forks),
+            ]
 
     def record(self, line: Line) -> dict[str, Any]:
         """For a checkpoint. No earlier step is learned from again, so it offers only what was taken."""
@@ -148,19 +176,18 @@ class Layout:
         answered = [token for line in lines[:-1] for token in line.seen + self.answer(line)]
         return answered + lines[-1].seen
 
-    def for_learning(
-        self, episodes: Sequence[Sequence[Line]], starts: Sequence[int]
+    def packed(
+        self, episodes: Sequence[Sequence[Line]], openings: Sequence[list[int]]
     ) -> tuple[list[list[int]], list[int]]:
-        """Each episode's tokens, and where among them all each step from its start on is decided."""
+        """Each episode's tokens after its opening, and where among them all each step is decided."""
         rows = []
         decided_at = []
         packed = 0
-        for lines, start in zip(episodes, starts, strict=True):
-            tokens: list[int] = []
+        for lines, opening in zip(episodes, openings, strict=True):
+            tokens = list(opening)
             for step, line in enumerate(lines):
                 tokens += line.seen
-                if step >= start:
-                    decided_at.append(packed + len(tokens) - 1)
+                decided_at.append(packed + len(tokens) - 1)
                 tokens += self.answer(line) if step < len(lines) - 1 else self._to_last_fork(line)
             rows.append(tokens)
             packed += len(tokens)

@@ -10,21 +10,22 @@ from torch import Tensor
 from llarp.common.devices import to_device
 from llarp.envs.protocol import Action
 from llarp.models.attention import Integers
-from llarp.policy.features import readings
+from llarp.models.frame_encoder import FrameEncoder
 from llarp.policy.layout import Line
 from llarp.policy.policy import Policy
 from llarp.policy.spans import Spans, Trajectory
+from llarp.policy.steps import FORBIDDEN, MORE_FEATURES, PREVIOUS_ACTION, TEXT_SUMMARY, VECTOR, StepStore
 
 
 def start_features(
-    policy: Policy,
+    vision: FrameEncoder,
+    store: StepStore,
     playing: Mapping[int, Trajectory],
     frames: Any,
     previous_skills: Mapping[int, Action | None],
     frame_since: Integers | None,
 ) -> Callable[[], Tensor]:
     """The function returned gives the first camera's. Those of a frame that an episode has had are reused."""
-    vision = policy.vision
     rows = list(previous_skills)
     slots = [-1] * len(rows)
     # An encoder that learns gives the same frame other features.
@@ -37,7 +38,7 @@ def start_features(
     slot_N = np.array(slots)
     if len(new := np.flatnonzero(slot_N < 0)) == len(rows):
         return vision.start_encoding(frames, rows)
-    stored = policy.store.columns["features"]
+    stored = store.columns["features"]
     features = stored.index_select(0, to_device(slot_N.clip(0), stored.device))
     if not len(new):
         return lambda: features
@@ -47,6 +48,7 @@ def start_features(
 
 def append_steps(
     policy: Policy,
+    store: StepStore,
     playing: Mapping[int, Trajectory],
     features: Tensor,
     observation: Mapping[str, Any],
@@ -60,13 +62,11 @@ def append_steps(
     numbers = [-1 if skill is None else skill if has_skills else 0 for skill in previous_skills.values()]
     previous_N = np.array(numbers, np.int64)
     trajectories = [playing[row] for row in rows]
-    for trajectory, slot in zip(trajectories, policy.store.claim(len(rows)), strict=True):
+    for trajectory, slot in zip(trajectories, store.claim(len(rows)), strict=True):
         trajectory.slots.append(slot)
     for trajectory, holding, skill in zip(trajectories, holding_N.tolist(), previous_N.tolist(), strict=True):
         trajectory.last_skill = skill
-        if holding != trajectory.holding:
-            trajectory.holding = holding
-            trajectory.filled_by = skill if holding and skill >= 0 else None
+        trajectory.holding = holding
     if not policy.layout.is_plain:
         for trajectory, row in zip(trajectories, rows, strict=True):
             trajectory.lines.append(_line(policy, observation, row))
@@ -79,13 +79,12 @@ def append_steps(
         }
     )
     spans.steps.write(_further_columns(policy, observation, previous_skills))
-    if "action_mask" in observation or "forbidden" in policy.store.columns:
+    if "action_mask" in observation or spans.steps.has(FORBIDDEN):
         masks = observation.get("action_mask")
         allowed_NA = np.ones((len(rows), len(policy.skills))) if masks is None else masks[rows]
-        spans.steps.write({"forbidden": to_device(allowed_NA == 0, device)})
+        spans.steps.write({FORBIDDEN: to_device(allowed_NA == 0, device)})
     for extension in policy.extensions.values():
         spans.steps.write(extension.observe(spans))
-    spans.steps.write(policy.pooled_columns(spans.steps["features"]))
     return spans
 
 
@@ -110,16 +109,16 @@ def _further_columns(
     columns = {}
     others = [observation["more_images"][:, camera] for camera in range(interface.cameras - 1)]
     if others:
-        columns["more_features"] = torch.stack([policy.vision.encode(f, rows) for f in others], dim=1)
+        columns[MORE_FEATURES] = torch.stack([policy.vision.encode(f, rows) for f in others], dim=1)
     if policy.vision.is_tuned:
         by_camera = [frames[rows] for frames in (observation["image"], *others)]
         columns["frames"] = to_device(np.stack(by_camera, axis=1), device)
     if interface.vector:
-        columns[readings.VECTOR] = to_device(observation["vector"][rows].astype(np.float32), device)
+        columns[VECTOR] = to_device(observation["vector"][rows].astype(np.float32), device)
     if width := interface.action_width:
         actions = [[0] * width if action is None else action for action in previous_skills.values()]
-        columns[readings.PREVIOUS_ACTION] = to_device(np.array(actions, np.float32), device)
+        columns[PREVIOUS_ACTION] = to_device(np.array(actions, np.float32), device)
     if interface.has_text and not policy.layout.shows_text:
         read = policy.language.instructions([observation["text"][row] or "." for row in rows])
-        columns[readings.TEXT_SUMMARY] = torch.stack([text.pooled_D for text in read])
+        columns[TEXT_SUMMARY] = torch.stack([text.pooled_D for text in read])
     return columns

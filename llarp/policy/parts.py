@@ -1,81 +1,65 @@
 """Builds a policy's parts from its description."""
 
-from collections.abc import Callable
+from collections.abc import Mapping, Sequence
+from functools import partial
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
-from llarp.config.plugins import ADAPTERS, DECODERS, EXTENSIONS, short_name
+from llarp.config.plugins import ADAPTERS, DECODERS
 from llarp.models.vlm import Connector, OwnVision
+from llarp.policy.adapters.mlp import POOLED, MLPAdapter, Pooling
 from llarp.policy.description import PolicyDescription
-from llarp.policy.extension import DecoderWithExtensions, Extension
-from llarp.policy.features.background import Background
-from llarp.policy.features.history import History, HistoryEmbedding
-from llarp.policy.features.own_state import OwnStateEmbedding
-from llarp.policy.features.readings import ActionEmbedding, TextEmbedding, VectorEmbedding
-from llarp.policy.features.relevance import Relevance, RelevanceEmbedding
-from llarp.policy.features.reply_lines import ReplyLines
-from llarp.policy.features.trust import Trust
-from llarp.policy.features.validity import Validity, ValidityEmbedding
-from llarp.policy.features.whereabouts import Whereabouts
+from llarp.policy.extension import DecoderWithExtensions, Extension, Feature, overrides
+from llarp.policy.lstm import Lstm
+from llarp.policy.readings import MoreCameras
 from llarp_base.errors import InputError
 
-# Both go by the setting that turns each on.
-_FEATURES: dict[str, Callable[[PolicyDescription], Extension]] = {
-    "background": Background,
-    "trust": Trust,
-    "replies": ReplyLines,
-    "history": History,
-    "whereabouts": Whereabouts,
-    "validity": Validity,
-    "relevance": Relevance,
-}
-_EMBEDDINGS: dict[str, Callable[[PolicyDescription], nn.Module]] = {
-    "validity": ValidityEmbedding,
-    "own_state": OwnStateEmbedding,
-    "history": HistoryEmbedding,
-    "relevance": RelevanceEmbedding,
-}
+
+def lstm(policy: PolicyDescription) -> Lstm | None:
+    return Lstm(policy.language.width, policy.settings.head_width) if policy.settings.core == "lstm" else None
 
 
 def adapter(policy: PolicyDescription) -> nn.Module | None:
-    name = policy.settings.chosen_adapter
+    settings = policy.settings
     if isinstance(policy.vision, OwnVision):
-        return Connector(policy.settings, policy.vision)
-    if not policy.interface.cameras:
+        return Connector(settings, policy.vision)
+    if settings.adapter == "none" or not policy.interface.cameras:
         return None
-    return None if name == "none" else ADAPTERS.make(name, policy, own=policy.settings.adapter_settings)
-
-
-def more_adapters(policy: PolicyDescription) -> list[nn.Module]:
-    """One for each camera after the first. A VLM's connector serves them all."""
-    others = 0 if isinstance(policy.vision, OwnVision) else policy.interface.cameras - 1
-    made = [adapter(policy) for _ in range(others)]
-    if None in made:
-        raise InputError("several cameras need an adapter. Set policy.adapter=mlp.")
-    return [one for one in made if one is not None]
-
-
-def embeddings(policy: PolicyDescription) -> dict[str, nn.Module]:
-    names = [name for name in _EMBEDDINGS if getattr(policy.settings, name)]
-    if "history" in names and not policy.settings.history_counts:
-        # The counts are all that it would add to the own state.
-        names.remove("history")
-    made = {name: _EMBEDDINGS[name](policy) for name in names}
-    interface = policy.interface
-    if interface.vector:
-        made["vector"] = VectorEmbedding(policy)
-    if interface.action_width and policy.settings.own_state:
-        made["action"] = ActionEmbedding(policy)
-    if interface.has_text and not policy.layout.shows_text:
-        made["text"] = TextEmbedding(policy)
+    made: nn.Module = ADAPTERS.make(settings.adapter, policy, own=settings.adapter_settings)
+    if settings.adapter not in ADAPTERS.built_in:
+        made.register_forward_hook(partial(_check_tokens, (settings.tokens_per_frame, policy.language.width)))
     return made
 
 
-def features(policy: PolicyDescription) -> dict[str, Extension]:
-    names = [name for name in _FEATURES if getattr(policy.settings, name)]
-    # The order in which they draw their first weights is a part of what `run.seed` means.
-    made = {name: _FEATURES[name](policy) for name in reversed(names)}
-    return {name: made[name] for name in names}
+def gain(policy: PolicyDescription) -> nn.Parameter | None:
+    """It starts at 0, so that at first the model reads only what it was pretrained on."""
+    starts_as_pretrained = isinstance(policy.vision, OwnVision) or policy.settings.start_word
+    return nn.Parameter(torch.zeros(policy.language.width)) if starts_as_pretrained else None
+
+
+def features(policy: PolicyDescription) -> dict[str, Feature]:
+    """By their place in the policy. They come before the decoder, whose sizes may depend on them."""
+    made: dict[str, Feature] = {}
+    if (others := policy.interface.cameras - 1) > 0:
+        # A VLM's connector serves every camera.
+        own = [] if isinstance(policy.adapter, Connector) else [adapter(policy) for _ in range(others)]
+        made["more_adapters"] = MoreCameras(policy, own)
+    made |= {
+        place: addition.make(policy) for place, addition in policy.additions.items() if addition.is_a(Feature)
+    }
+    has_own_input = any(overrides(feature, "before_adapter") for feature in made.values())
+    if (
+        type(policy.adapter) is MLPAdapter
+        and policy.adapter.shrinks
+        and not (has_own_input or policy.vision.is_tuned)
+    ):
+        made["step_features.pooling"] = Pooling(policy.adapter)
+    return made
+
+
+def column_for_adapter(features: Sequence[Feature]) -> str:
+    return POOLED if any(isinstance(feature, Pooling) for feature in features) else "features"
 
 
 def decoder(policy: PolicyDescription) -> nn.Module:
@@ -83,13 +67,49 @@ def decoder(policy: PolicyDescription) -> nn.Module:
     return made
 
 
-def extensions_of(decoder: nn.Module, policy: PolicyDescription) -> dict[str, Extension]:
-    return decoder.make_extensions(policy) if isinstance(decoder, DecoderWithExtensions) else {}
-
-
-def users_extensions(policy: PolicyDescription) -> list[tuple[str, Extension]]:
-    own = policy.settings.extension_settings or {}
-    return [
-        (short_name(name), EXTENSIONS.make(name, policy, own=own.get(short_name(name))))
-        for name in dict.fromkeys(policy.settings.extensions or ())
+def attach_extensions(
+    model: nn.Module, policy: PolicyDescription, features: Mapping[str, Feature]
+) -> dict[str, Extension]:
+    """Builds those that are no features, and makes all of them parts of the model."""
+    head = model.get_submodule("head")
+    of_the_decoder = head.make_extensions(policy) if isinstance(head, DecoderWithExtensions) else {}
+    ours = [place for place in policy.additions if "." in place]
+    users = [place for place in policy.additions if "." not in place]
+    # The order in which they draw their first weights is a part of what `run.seed` means.
+    made: dict[str, Extension] = {
+        place: policy.additions[place].make(policy)
+        for place in [*reversed(ours), *users]
+        if place not in features
+    }
+    made |= features
+    in_order = [
+        *(
+            (place, made[place])
+            for place in [*ours, *(place for place in features if place not in policy.additions)]
+        ),
+        *of_the_decoder.items(),
+        *((place, made[place]) for place in users),
     ]
+    for place, extension in in_order:
+        _attach(model, place, extension)
+    policy.language.describers += [extension.describe for _, extension in in_order]
+    policy.language.readers += [feature for feature in features.values() if overrides(feature, "prefill")]
+    return dict(in_order)
+
+
+def _attach(model: nn.Module, place: str, extension: Extension) -> None:
+    group, _, name = place.rpartition(".")
+    if group and not hasattr(model, group):
+        model.add_module(group, nn.ModuleDict())
+    owner = model.get_submodule(group)
+    if hasattr(owner, name):
+        raise InputError(f"a policy already has a part {name!r}. Give the extension another name.")
+    owner.add_module(name, extension)
+
+
+def _check_tokens(shape: tuple[int, int], _adapter: nn.Module, inputs: tuple[Tensor], tokens: Tensor) -> None:
+    if tokens.shape != (expected := (len(inputs[0]), *shape)):
+        raise InputError(
+            f"policy.adapter must give (steps, policy.tokens_per_frame, the model's width), which "
+            f"here is {expected}, and gave {tuple(tokens.shape)}."
+        )

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from transformers import AutoModel, T5EncoderModel
 
+from llarp.config.installed import PolicySettings
 from llarp.models.backbone import is_plain_llama, keys_and_values
 from llarp.models.identity import Identity
 from llarp.models.loading import language_config, stored_config
@@ -16,7 +17,6 @@ from llarp.models.vlm import Vlm
 from llarp.policy.backbones import vision_output
 from llarp.policy.language import Language
 from llarp.policy.lstm import language_kind
-from llarp.policy.settings import PolicySettings
 
 
 class LanguageSizes(NamedTuple):

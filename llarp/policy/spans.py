@@ -17,7 +17,7 @@ from torch import Tensor
 from llarp.common.devices import to_device
 from llarp.models.attention import Integers, ragged
 from llarp.policy.instruction import Instruction
-from llarp.policy.layout import Line
+from llarp.policy.layout import Choice, Line
 from llarp.policy.steps import Slots, Steps
 
 
@@ -33,10 +33,8 @@ class Trajectory:
     forgotten: int = 0
     """The steps of a long episode that came before its first slot."""
     last_skill: int = -1
-    """The one that led to the step that is being observed."""
     holding: bool = False
-    filled_by: int | None = None
-    """The skill that filled the hand, while it is full."""
+    """Both are of the step that is being observed. Reading its columns would wait for the GPU."""
     training_seed: int | None = None
     """Only an episode of training has one."""
 
@@ -114,6 +112,17 @@ class Spans:
         """The words of each of `steps`."""
         bounds = zip(self.trajectories, self.start_B, self.stop_B, strict=True)
         return [line for trajectory, start, stop in bounds for line in trajectory.lines[start:stop]]
+
+    @cached_property
+    def choices(self) -> list[Choice]:
+        """Where the answers that `steps` have been given chose a token, if they are spelled."""
+        return [Choice(step, *choice) for step, line in enumerate(self.lines) for choice in line.choices]
+
+    def since(self, first_B: Integers) -> Steps:
+        """All steps from each episode's step `first_B` to its span's end."""
+        if not first_B.any():
+            return self.context
+        return self.steps if (first_B == self.start_B).all() else self._between(first_B, self.stop_B)
 
     def with_instructions(self, instructions: Sequence[Instruction]) -> "Spans":
         """The same steps with their instructions prefilled again. The trajectories stay as they are."""

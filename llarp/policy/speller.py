@@ -17,8 +17,8 @@ from llarp.common.devices import start_to_host, to_device
 from llarp.models.attention import KVCache
 from llarp.models.backbone import Backbone
 from llarp.policy.decoders.base import Decision
-from llarp.policy.decoders.words import Choice, Spelled, WordsDecoder
-from llarp.policy.layout import Layout
+from llarp.policy.decoders.words import WordsDecoder
+from llarp.policy.layout import Choice, Layout
 from llarp.policy.spans import Trajectory
 from llarp.policy.spelling import Fork, Tokens
 
@@ -55,7 +55,7 @@ class Speller:
         self._choices: list[Choice] = []
         self._before_choices = [self._hidden_RD[:0]]
 
-    def draw(self, rngs: Generators) -> tuple[list[int], Spelled]:
+    def draw(self, rngs: Generators) -> tuple[list[int], Decision]:
         self._reason(rngs)
         spellings = [line.offered for line in self._lines]
         # Each is one of the skills that fit the branches so far.
@@ -80,7 +80,7 @@ class Speller:
                 skills[step] = fork.first_skill_of(branch)
         return skills, self._decision()
 
-    def score(self) -> Spelled:
+    def score(self) -> Decision:
         """Every skill, after the likeliest reasoning."""
         self._reason(None)
         roots_RD = self._write(dict(enumerate(map(self._layout.before_skill, self._lines))))
@@ -156,10 +156,9 @@ class Speller:
             self._layout.shifts(rows, [self._steps[step] for step in trees]),
         )
 
-    def _decision(self) -> Spelled:
-        return self._decoder.spelled(
-            self._valued, self._lines, self._choices, torch.cat(self._before_choices)
-        )
+    def _decision(self) -> Decision:
+        skills = self._decoder.spelled(self._lines, self._choices, torch.cat(self._before_choices))
+        return Decision(skills, self._valued.values_N, **self._valued.extras)
 
 
 def _drawn(log_probabilities_MK: Tensor, rngs: Generators | None) -> list[int]:

@@ -1,7 +1,7 @@
 """Where steps are kept: one preallocated tensor for each column, with a slot for each step.
 
 The core's columns are a frame's `features`, `holding`, and `previous_skill` (-1 at an episode's
-start), with action masks `forbidden`, and for the MLP adapter `pooled features`. Extensions add their own.
+start), and those below where an environment has them. Extensions add their own.
 Shapes: N steps.
 """
 
@@ -11,6 +11,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
+
+FORBIDDEN = "forbidden"
+VECTOR = "vector"
+PREVIOUS_ACTION = "previous_action"
+TEXT_SUMMARY = "text_summary"
+MORE_FEATURES = "more_features"
+"""Those of the cameras after the first."""
 
 
 class StepStore:
@@ -93,10 +100,14 @@ class Steps(dict[str, Tensor]):
         super().__init__()
         self._store = store
         self._slot_N = slot_N
+        self.count = len(slot_N)
 
     def __missing__(self, name: str) -> Tensor:
         self[name] = self._store.columns[name].index_select(0, self._slot_N)
         return self[name]
+
+    def has(self, name: str) -> bool:
+        return name in self._store.columns
 
     def part(self, name: str, step_K: Tensor, *index: Tensor | slice) -> Tensor:
         """`self[name][step_K, *index]`, without gathering the rest of a large column."""

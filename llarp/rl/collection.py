@@ -40,7 +40,7 @@ def collect(
     policy = collectors[0].actor.policy
     sizes = [collector.env.num_envs for collector in collectors]
     if first_decisions is None:
-        policy.store.reserve(length * sum(sizes))
+        collectors[0].actor.store.reserve(length * sum(sizes))
     rollout = Rollout(length, sum(sizes), policy.device, policy.interface.action_width)
     decisions: Sequence[Decision | None] = first_decisions or [None for _ in collectors]
     turns = [
@@ -271,7 +271,7 @@ class _Turns:
                 skill_R, decision = actor.draw(rows.tolist(), decision, uniform[rows])
             rollout["skill"][time, row_R] = skill_R.to(rollout["skill"].dtype)
             # An expert's skill is not spelled, since imitation takes no ratio.
-            if decision.log_probabilities_NA.numel():
+            if not (self._demonstrate and actor.policy.layout.spells):
                 rollout["log_probability"][time, row_R] = decision.log_probability(skill_R)
         self._wait_for_skills = start_to_host(rollout["skill"][time, self._rows])
 

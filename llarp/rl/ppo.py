@@ -129,7 +129,7 @@ class PPO:
         """Terms with a value for each step. `loss` is minimised, and all are logged."""
         settings = self.settings
         steps = spans.steps
-        log_probabilities_NA, values_N = decision
+        values_N = decision.values_N
         log_probability_N = decision.log_probability(steps["skill"])
         policy_loss = self.policy_loss(spans, log_probability_N)
 
@@ -146,7 +146,7 @@ class PPO:
         entropy = decision.entropy()
         verb_entropy = torch.zeros_like(entropy)
         if self.policy.interface.has_skills:
-            by_verb_NV = self.policy.verbs.totals(log_probabilities_NA.exp())
+            by_verb_NV = self.policy.verbs.totals(decision.log_probabilities_NA.exp())
             verb_entropy = torch.special.entr(by_verb_NV.clamp_min(1e-12)).sum(dim=1)
         bonus = settings.entropy_weight * entropy + settings.verb_entropy_weight * verb_entropy
 
@@ -209,7 +209,7 @@ class PPO:
         if self.settings.reference_weight and (lora := self.policy.language.lora):
             with torch.no_grad(), lora.switched_off():
                 reference = self.policy(spans)
-            terms["reference_kl"] = decision.divergence(reference)
+            terms["reference_kl"] = decision.distribution.divergence(reference.distribution)
             terms["loss"] = terms["loss"] + self.settings.reference_weight * terms["reference_kl"]
         if self.prior and self.prior_left:
             terms["prior_loss"] = self.prior.loss(spans, decision)

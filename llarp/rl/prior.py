@@ -22,7 +22,8 @@ from torch.nn.functional import normalize
 
 from llarp.common.devices import to_device
 from llarp.envs.protocol import are_named
-from llarp.policy.decoders.base import Decision, cross_entropy_of
+from llarp.policy.decoders.base import Decision
+from llarp.policy.distributions import cross_entropy_of
 from llarp.policy.policy import Policy
 from llarp.policy.spans import Spans
 from llarp_base.errors import InputError

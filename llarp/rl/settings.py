@@ -74,7 +74,7 @@ class PPOSettings:
     reward_clip: float | None = setting(
         None, "bound on a reward's size, for learning; null for none", least=0
     )
-    normalise_returns: bool = setting(
-        False, "divide each task's rewards by the size of its returns; on with several in env"
+    normalise_returns: bool | None = setting(
+        None, "divide each task's rewards by the size of its returns; null for only with several in env"
     )
     reward_scale: float = setting(0.1, "multiplies rewards before learning", least=0)

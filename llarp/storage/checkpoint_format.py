@@ -15,7 +15,7 @@ from torch import Tensor
 from llarp.storage import upgrade
 from llarp_base import storage
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 
 class Checkpoint(NamedTuple):

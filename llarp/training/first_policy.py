@@ -11,30 +11,18 @@ from typing import Any
 import torch
 from rich.console import Console
 
-from llarp.common.interface import Interface
+from llarp.common.interface import Interface, Skill
 from llarp.common.ranks import Ranks
 from llarp.config.settings import TrainSettings
 from llarp.envs.protocol import Env, Lengths, interface_of
 from llarp.models.identity import Identity, check_same, hub_revisions
-from llarp.policy.description import Skill
 from llarp.policy.policy import Policy
 from llarp.storage import saved_policy, upgrade
 from llarp.storage.checkpoint_format import Checkpoint, decode, encode
 from llarp.training import footprint
 from llarp_base.errors import InputError
 
-_FOR_ANY_ACTIONS = (
-    "language.",
-    "vision.",
-    "adapter.",
-    "more_adapters.",
-    "lstm.",
-    "gain_D",
-    "step_features.trust.",
-    "step_features.background.",
-    "step_embeddings.vector.",
-    "step_embeddings.text.",
-)
+_FOR_ANY_ACTIONS = "language.", "vision.", "adapter.", "lstm.", "gain_D"
 
 
 def backbones(
@@ -121,11 +109,15 @@ def _fitted(saved: saved_policy.SavedPolicy, policy: Policy, console: Console) -
         policy.skills,
         policy.interface.of_actions,
     )
+    for_any = (
+        *_FOR_ANY_ACTIONS,
+        *(f"{name}." for name, x in policy.extensions.items() if not x.depends_on_actions),
+    )
     kept = {
         name: old[name]
         for name, weight in new.items()
         if name in old and old[name].shape == weight.shape
-        if has_same_actions or name.startswith(_FOR_ANY_ACTIONS)
+        if has_same_actions or name.startswith(for_any)
     }
     anew = dict.fromkeys(re.sub(r"^((step_\w+\.)?\w+).*", r"\1", name) for name in new if name not in kept)
     if not kept:
@@ -144,8 +136,8 @@ def _interface(env: Env, resumed: str | Path | None, ranks: Ranks) -> Interface:
     def read() -> bytes:
         interface = interface_of(env)
         with suppress(InputError):
-            if resumed and saved_policy.read(resumed).interface == interface.narrowed:
-                interface = interface.narrowed
+            if resumed and saved_policy.read(resumed).interface == upgrade.narrowed(interface):
+                interface = upgrade.narrowed(interface)
         return json.dumps(dataclasses.asdict(interface)).encode()
 
     return Interface.of(json.loads(ranks.on_first(read)))

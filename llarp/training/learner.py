@@ -17,6 +17,7 @@ from llarp.envs.protocol import Curriculum, Env
 from llarp.policy.actor import Actor
 from llarp.policy.extension import Extension
 from llarp.policy.policy import Policy
+from llarp.policy.steps import StepStore
 from llarp.rl import rewards
 from llarp.rl.collection import Collector, collect, collect_groups
 from llarp.rl.imitation import Imitation
@@ -66,9 +67,12 @@ class Learner:
         self.objective: PPO = OBJECTIVES.make(
             settings.algorithm, policy, settings.ppo, ranks, own=settings.algorithm_settings
         )
-        self._imitation = Imitation(policy, settings.ppo, ranks)
+        self._imitation = (
+            Imitation(policy, settings.ppo, ranks) if settings.run.imitation_steps else self.objective
+        )
+        store = StepStore()
         self.collectors = [
-            Collector(env, actor(policy, env.num_envs, compile=settings.compile)) for env in envs
+            Collector(env, actor(policy, env.num_envs, compile=settings.compile, store=store)) for env in envs
         ]
         self._playback = demonstrations and Collector(demonstrations, actor(policy, demonstrations.num_envs))
         size = self.objective.group_size

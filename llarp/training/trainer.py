@@ -21,14 +21,14 @@ from llarp.common.devices import announcement
 from llarp.common.memory import sparing_what_is_loaded
 from llarp.common.ranks import Ranks
 from llarp.config import schema
-from llarp.config.parsing import KEPT_ON_RESUMING
 from llarp.config.settings import TrainSettings
-from llarp.envs.protocol import Env, Normalising
+from llarp.envs.protocol import Env, Normalising, interface_of
 from llarp.models.identity import KEYS, local_digests
 from llarp.policy.policy import Policy
-from llarp.storage import saved_policy
+from llarp.storage import saved_policy, upgrade
 from llarp.storage.checkpoint_format import Checkpoint, decode
 from llarp.training import checkpoints, first_policy, trained_under
+from llarp.training.announcing import what_runs
 from llarp.training.learner import Learner
 from llarp.training.metrics import Metrics, progress_display
 from llarp.training.signals import noting_signals
@@ -70,6 +70,8 @@ class Trainer:
         """Checks that the folder's run can go on, and takes it up, or else begins a new one."""
         if settings.shard and settings.compile:
             raise InputError("a sharded model cannot be compiled. Leave out shard or compile.")
+        # In place, so that the folder records what `auto` came to.
+        settings.policy = settings.policy.chosen_for(interface_of(envs[0]))
         self._settings = settings
         self._hooks = hooks
         self._folder = folder
@@ -84,6 +86,7 @@ class Trainer:
         self.policy = first_policy.untrained(settings, envs[0], earlier, ranks, backbones, bool(checkpoint))
         self.policy.name_or_path = str(folder.path)
         console.print(announcement(self.policy.device, self.policy.language.precision))
+        console.print(what_runs(settings), markup=False)
         self._learner = Learner(settings, self.policy, envs, ranks, demonstrations=demonstrations)
         self._normalising = [env for env in envs if isinstance(env, Normalising) and env.statistics()]
         self._earlier_runs: list[dict[str, Any]] = []
@@ -216,7 +219,7 @@ class Trainer:
     def _check_ranks_agree(self) -> None:
         """These come from the run's folder, which only rank 0 need see."""
         values = schema.values(self._settings)
-        first, *others = self._ranks.gather([f"{key}={values[key]}" for key in KEPT_ON_RESUMING])
+        first, *others = self._ranks.gather([f"{key}={values[key]}" for key in upgrade.KEPT_ON_RESUMING])
         if any(other != first for other in others):
             raise InputError(f"some ranks cannot see how the run began. Add {' '.join(first)}.")
         if start := self._settings.run.start_from:

@@ -21,11 +21,11 @@ from vlms import saved_vlm
 
 from language_rearrangement import InputError, evaluation_episodes
 from llarp import Policy
+from llarp.config.installed import PolicySettings
 from llarp.config.parsing import train_settings
 from llarp.config.presets import PRESETS
 from llarp.models import identity, vc1
 from llarp.models.vision import Vision
-from llarp.policy.settings import PolicySettings
 
 
 @pytest.fixture(scope="module")

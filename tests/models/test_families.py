@@ -14,12 +14,12 @@ from tiny import tiny_env
 
 import llarp
 from llarp import InputError
+from llarp.config.installed import PolicySettings
 from llarp.models import backbone as backbone_module
 from llarp.models.attention import KVCache, Tree
 from llarp.models.backbone import Backbone
 from llarp.models.loading import load_causal_model, load_language_model
 from llarp.models.vision import Vision
-from llarp.policy.settings import PolicySettings
 
 close = partial(torch.testing.assert_close, atol=2e-4, rtol=1e-3)
 SHORT = {"preset": "smoke", "run.total_steps": 60, "run.eval_episodes": 0, "ppo.num_envs": 2, "task.pool": 4}

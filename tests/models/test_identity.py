@@ -17,8 +17,8 @@ from processes import SMOKE
 from tiny import saved_llama, tiny_env, tiny_policy
 
 from llarp import InputError, Policy, train
+from llarp.config.installed import PolicySettings
 from llarp.models.identity import Identity, identify
-from llarp.policy.settings import PolicySettings
 
 TRAIN = "train", *SMOKE, "policy.head=flat", "ppo.num_envs=1", "ppo.rollout_steps=2", "precision=fp32"
 OLD = "a" * 40

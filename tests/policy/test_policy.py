@@ -13,10 +13,10 @@ from torch.testing import assert_close
 from language_rearrangement import InputError
 from language_rearrangement.envs import RearrangementVectorEnv
 from llarp import Actor, Policy
+from llarp.config.installed import PolicySettings
 from llarp.models.encoders import load_timm_model
 from llarp.models.lru import LRUCache
 from llarp.models.vision import Vision
-from llarp.policy.settings import PolicySettings
 from llarp.policy.spans import Spans
 
 

@@ -4,29 +4,23 @@ from collections.abc import Mapping
 from contextlib import nullcontext
 from pathlib import Path
 
-from llarp.config import words
+from llarp.config import installed, words
 from llarp_base.errors import unknown
 from llarp_base.textfiles import Entry
-
-DEFAULT = "llarp"
-_HERE = Path(__file__).parent
-_FOLDERS = {
-    "LLaRP with the tied decoder": _HERE / "tied",
-    "Skills as words, and a VLM's own eyes": _HERE / "vlm",
-    "The paper's architecture": _HERE / "paper",
-    "The paper's baselines, with the tied decoder": _HERE / "baselines",
-    "The guided agent, which has a second model and hand-written rules, and is not LLaRP": (
-        _HERE.parents[1] / "methods/guided/presets"
-    ),
-}
 
 
 def presets_in(folder: Path) -> dict[str, Path]:
     return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
 
 
-PRESETS = {name: path for folder in _FOLDERS.values() for name, path in presets_in(folder).items()}
+_GROUPS = {"The paper's model": presets_in(Path(__file__).parent)} | {
+    module.PRESETS_ARE: presets_in(Path(str(module.__file__)).with_name("presets"))
+    for module in installed.modules("settings")
+}
+PRESETS = {name: path for group in _GROUPS.values() for name, path in group.items()}
 """Those of `llarp train`."""
+DEFAULT = "llarp" if "llarp" in PRESETS else "llarp_mlp"
+DEFAULT_WITH_ENV = "any_env"
 
 
 def read(name: object, presets: Mapping[str, Path] = PRESETS) -> words.Flat:
@@ -42,12 +36,10 @@ def read(name: object, presets: Mapping[str, Path] = PRESETS) -> words.Flat:
 
 def listing() -> str:
     """For `--help`."""
-    lines = []
-    for title, folder in _FOLDERS.items():
-        presets = presets_in(folder)
-        if presets:
-            lines.append(f"  {title}")
-        for name, path in presets.items():
+    lines = ["presets:"]
+    for title, group in _GROUPS.items():
+        lines.append(f"  {title}")
+        for name, path in group.items():
             first_line = path.read_text("utf-8").partition("\n")[0]
-            lines.append(f"    {name:<19}{first_line.removeprefix('# ')}")
-    return "\n".join(["presets:", *lines])
+            lines.append(f"    {name:<15}{first_line.removeprefix('# ')}")
+    return "\n".join(lines)

@@ -11,7 +11,11 @@ from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool2d
 
 from llarp.policy.description import PolicyDescription
+from llarp.policy.extension import Feature
 from llarp.policy.layers import mlp
+from llarp.policy.spans import Spans
+
+POOLED = "pooled features"
 
 
 class MLPAdapter(nn.Module):
@@ -21,6 +25,8 @@ class MLPAdapter(nn.Module):
         self._side = settings.grid
         self._tokens = settings.tokens_per_frame
         inputs = policy.vision.shape[-1]
+        self.shrinks = policy.vision.shape[:-1].numel() >= (2 * settings.grid) ** 2
+        """Whether pooling leaves at most a quarter of the patches."""
         self.cell: nn.Module | None = None
         if len(policy.vision.shape) > 1:
             self.cell = nn.Sequential(nn.Linear(inputs, settings.cell_width), nn.ReLU())
@@ -42,3 +48,14 @@ class MLPAdapter(nn.Module):
         if maps.shape[-1] == self._side:
             return features_NPC
         return rearrange(adaptive_avg_pool2d(maps, self._side), "n c h w -> n (h w) c")
+
+
+class Pooling(Feature):
+    """Pools a step's patches as it is observed, so that no pass of an update does so again."""
+
+    def __init__(self, adapter: MLPAdapter) -> None:
+        super().__init__()
+        self._pooled = adapter.pooled
+
+    def observe(self, spans: Spans) -> dict[str, Tensor]:
+        return {POOLED: self._pooled(spans.steps["features"].float())}

@@ -18,7 +18,7 @@ class AdapterSettings:
     adapter: str = setting(
         "auto",
         "mlp, resampler, none, or MODULE:NAME; auto is a VLM's connector with policy.vision=own, else a "
-        "resampler for several tokens a frame, else none with validity, else mlp",
+        "resampler for several tokens a frame, else mlp",
     )
     adapter_settings: dict[str, Any] | None = setting(
         None, "a plug-in adapter's own, by name, as with env_kwargs"

@@ -6,29 +6,11 @@ Shapes: N steps, P parts, K choices of the largest part, D model width.
 import torch
 from torch import Tensor, nn
 
-from llarp.policy.decoders.base import Decision, divergence_of, entropy_of, gumbel_max
+from llarp.policy.decoders.base import Decision
 from llarp.policy.description import PolicyDescription
+from llarp.policy.distributions import Factored
 from llarp.policy.layers import output_layer, trunk
 from llarp.policy.spans import Spans
-
-
-class Parts(Decision):
-    """Its extras have the log-probabilities `by_part`, NPK."""
-
-    def log_probability(self, skill_N: Tensor) -> Tensor:
-        return self.extras["by_part"].gather(2, skill_N.long()[..., None]).sum(dim=(1, 2))
-
-    def entropy(self) -> Tensor:
-        return entropy_of(self.extras["by_part"]).sum(dim=1)
-
-    def divergence(self, other: Decision) -> Tensor:
-        return divergence_of(self.extras["by_part"], other.extras["by_part"]).sum(dim=1)
-
-    def draw(self, uniform: Tensor) -> Tensor:
-        return gumbel_max(self.extras["by_part"], uniform.view_as(self.extras["by_part"]))
-
-    def likeliest(self) -> Tensor:
-        return self.extras["by_part"].argmax(dim=2)
 
 
 class FactoredDecoder(nn.Module):
@@ -48,6 +30,4 @@ class FactoredDecoder(nn.Module):
         state = self.trunk(hidden_ND)
         logits_NPK = self.actor(state).unflatten(1, self.is_padding_PK.shape)
         by_part_NPK = logits_NPK.masked_fill(self.is_padding_PK, -torch.inf).log_softmax(dim=2)
-        # To the rest of the policy, there is one skill.
-        certain_N1 = hidden_ND.new_zeros(len(hidden_ND), 1)
-        return Parts(certain_N1, self.critic(state)[:, 0], by_part=by_part_NPK)
+        return Decision(Factored(by_part_NPK), self.critic(state)[:, 0])

@@ -12,8 +12,6 @@ REASONING = "{reasoning}"
 class TiedSettings:
     prior_share: float = setting(0.5, "of a name's logit after an empty instruction, which is taken off")
     last_token_weight: float = setting(0.5, "of the logit that parts names which share a first token")
-    reply_share: float = setting(0.9, "of the reply in a name's logit, beside the step's", least=0, most=1)
-    left_discount: float = setting(2.0, "taken off the logit of a thing that it has put down")
     feature_gain: float = setting(3.0, "lets a feature outweigh the model, whose logits lie far apart")
     verb_gain: float = setting(0.3, "of the features of a verb's likely argument, in the verb's logit")
     sharpness_gain: float = setting(0.2, "of the learned logarithm of the inverse temperature")
@@ -21,12 +19,6 @@ class TiedSettings:
     hidden_gain: float = setting(0.5, "of the hidden state, in the MLP's input")
     summary_gain: float = setting(2.0, "of the step's summary, in the MLP's input")
     entropy_gain: float = setting(0.5, "of the entropy over a verb's names, in that summary")
-    state_gain: float = setting(2.0, "of the last verb and the hand, in that summary")
-    sighting_gain: float = setting(2.0, "of the feature that says what was valid after a skill's last use")
-    most_sightings: int | None = setting(
-        80, "skills that it keeps that for; more verbs than this share one feature; null for all", least=1
-    )
-    done_discount: float = setting(8.0, "there, taken off the logit of a skill that has changed the hand")
 
 
 @dataclass(kw_only=True)
@@ -46,8 +38,8 @@ class WordsSettings:
 @dataclass(kw_only=True)
 class DecoderSettings:
     head: str = setting(
-        "flat",
-        "the decoder: tied, flat, words, gaussian, factored, grounded (the guided agent), or MODULE:NAME",
+        "auto",
+        "the decoder: flat, tied, words, gaussian, factored, or MODULE:NAME; auto is the plainest that fits",
     )
     head_settings: dict[str, Any] | None = setting(
         None, "a plug-in decoder's own, by name, as with env_kwargs"

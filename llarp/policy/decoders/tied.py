@@ -4,7 +4,7 @@ With h the hidden state at a step, h₀ that after an empty instruction, and a s
 
     first(a) = logit(first token of a's argument | h) - prior_share · logit(the same | h₀)
     last(a)  = the same for its last token
-    f(a), summary = the evidence of `evidence.py`: history, validity, and how sure the model is
+    f(a), summary = what the features say, and how sure the model is: see `evidence.py`
     z        = MLP(hidden_gain · W LayerNorm(h - h₀) + summary_gain · U summary)
 
     share(a) = log softmax, over the names with a's first token, of
@@ -19,13 +19,7 @@ With h the hidden state at a step, h₀ that after an empty instruction, and a s
 The value and r, u, s, g, b and w are linear in z. The words in snake case are `policy.tied.*`. No gradient
 flows through the evidence, the prior, or p(a | v) inside p(v). With LoRA, h₀ is the pretrained model's.
 
-With `policy.replies`, first and last are averaged with what the model's reply says, which has
-reply_share of the weight. With h_k the reply's hidden states that the step goes by, that is
-
-    replied(a) = log Σ_k weight_k · softmax(first(· | h_k))(a)
-
-So with an empty hand it is about 0 for each thing that the reply names, in whatever place. After a line
-no prior is taken off. With `policy.whereabouts`, first is left_discount less for what has been put down.
+A feature may change first and last, by its `name_logits`.
 
 `named` can choose an object that training never asked for, since it learns nothing for single names. The
 exception is r, which only tells "toy airplane" from "toy construction set". `free` can go where the
@@ -43,12 +37,12 @@ from torch.nn.functional import layer_norm, logsigmoid
 from llarp.policy.decoders.base import Decision
 from llarp.policy.decoders.evidence import Evidence
 from llarp.policy.decoders.groups import log_softmax_within, numbered
-from llarp.policy.decoders.sightings import Sightings
+from llarp.policy.decoders.naming import Naming
 from llarp.policy.description import PolicyDescription
-from llarp.policy.extension import DecoderWithExtensions, Extension
-from llarp.policy.features import reply_lines, whereabouts
+from llarp.policy.extension import Feature
 from llarp.policy.layers import output_layer
 from llarp.policy.spans import Spans
+from llarp.policy.steps import Steps
 
 NAME_LOGITS = "name_logits"
 """Among a decision's extras, NA: what the language model alone makes of each skill's argument."""
@@ -67,7 +61,7 @@ class _Controls(NamedTuple):
     share_logit_NA: Tensor  # r
 
 
-class TiedDecoder(DecoderWithExtensions):
+class TiedDecoder(nn.Module):
     needs_output_layer = True
     same_first_token_A: Tensor
     """Groups the skills of one verb whose arguments share their first token."""
@@ -78,10 +72,11 @@ class TiedDecoder(DecoderWithExtensions):
         super().__init__()
         language = policy.language
         self.settings = policy.settings.tied
-        self._logits = language.logits
-        names = [language.tokeniser.encode_after_word(f" {name}") or [0] for _, name in policy.skills]
-        self._first_and_last_tokens = [name[0] for name in names] + [name[-1] for name in names]
-        starts = [(verb, name[0]) for (verb, _), name in zip(policy.skills, names, strict=True)]
+        self._features: list[Feature] = list(policy.features)
+        self._naming = Naming(language, [name for _, name in policy.skills], self.settings.prior_share)
+        starts = [
+            (verb, token) for (verb, _), token in zip(policy.skills, self._naming.first_tokens, strict=True)
+        ]
         self.verbs = policy.verbs
         self.register_buffer("same_first_token_A", numbered(starts), persistent=False)
         self.register_buffer("empty_D", language.after_no_instruction(), persistent=False)
@@ -97,14 +92,9 @@ class TiedDecoder(DecoderWithExtensions):
         self.free = output_layer(width, 2 * len(policy.skills))
         self.by_verb = output_layer(width, policy.verbs.count * sum(self._sizes_by_verb))
         self.critic = output_layer(width, 1, gain=0.1)
-        self._has_whereabouts = policy.settings.whereabouts
-        self._replies = policy.settings.replies
-
-    def make_extensions(self, policy: PolicyDescription) -> dict[str, Extension]:
-        return {"sightings": Sightings(policy)} if policy.settings.validity else {}
 
     def forward(self, hidden_ND: Tensor, tokens_ND: Tensor, spans: Spans) -> Decision:
-        first_NA, last_NA = self._name_logits(hidden_ND, spans)
+        first_NA, last_NA = self._name_logits(hidden_ND, spans.steps).unbind(1)
         features_NAF, summary = self.evidence(first_NA.detach(), spans.steps)
         state_NZ = self._state(hidden_ND, summary)
         controls = self._controls(state_NZ)
@@ -119,29 +109,12 @@ class TiedDecoder(DecoderWithExtensions):
         extras = {"named_share": gate_NA.sigmoid(), NAME_LOGITS: by_name_NA.detach()}
         return Decision(verb_NA + argument_NA, self.critic(state_NZ)[:, 0], **extras)
 
-    def _name_logits(self, hidden_ND: Tensor, spans: Spans) -> tuple[Tensor, Tensor]:
-        """first and last. Taking off a share of the prior lets rare words compete."""
-        logits = self._logits(hidden_ND, self._first_and_last_tokens)
-        prior = self.settings.prior_share * self._logits(self.empty_D, self._first_and_last_tokens).detach()
-        if self._replies:
-            # The prior is over what follows the prompt, and a line is followed by something else.
-            of_step = logits - prior * ~spans.steps[reply_lines.HAS_LINE][:, None]
-            logits = of_step.lerp(self._replied(prior, spans), self.settings.reply_share)
-        else:
-            logits = logits - prior
-        first_NA, last_NA = logits.chunk(2, dim=1)
-        if self._has_whereabouts:
-            first_NA = first_NA - self.settings.left_discount * spans.steps[whereabouts.WAS_LEFT]
-        return first_NA, last_NA
-
-    @torch.no_grad()
-    def _replied(self, prior: Tensor, spans: Spans) -> Tensor:
-        """For the first tokens, and then likewise for the last."""
-        logits = self._logits(spans.steps[reply_lines.HIDDEN], self._first_and_last_tokens)
-        logits[:, 0] -= prior
-        first_N2KA, _ = logits.chunk(2, dim=3)
-        log_probabilities = logits - first_N2KA.logsumexp(dim=3, keepdim=True)
-        return (log_probabilities + spans.steps[reply_lines.LOG_WEIGHT][..., None]).logsumexp(dim=(1, 2))
+    def _name_logits(self, hidden_ND: Tensor, steps: Steps) -> Tensor:
+        """N2A: first and last."""
+        logits_N2A = self._naming(hidden_ND) - self._naming.prior()
+        for feature in self._features:
+            logits_N2A = feature.name_logits(logits_N2A, self._naming, steps)
+        return logits_N2A
 
     def _state(self, hidden_ND: Tensor, summary: Tensor) -> Tensor:
         """z. Hidden states share one large component, which says nothing, so h₀ is taken off."""

@@ -9,14 +9,15 @@ With h the hidden state at which a step is decided, and h_f that just before a f
     V            = MLP(LayerNorm(h))
 
 Only the forks on the way of the chosen skill are computed. So in `log_probabilities_NA`, a branch that was
-not taken is shared evenly by its skills, and `is_exact` marks the others. Scoring computes every fork.
+not taken is shared evenly by its skills, and `is_exact_NA` marks the others. Scoring computes every fork.
 
 Shapes: N steps, M choices of a token, K tokens of a fork, A skills, S of them that pass a fork, V vocabulary,
 D model width.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -24,41 +25,51 @@ from torch import Tensor, nn
 
 from llarp.common.devices import to_device
 from llarp.models.attention import Integers
-from llarp.policy.decoders.base import Decision, divergence_of, entropy_of
+from llarp.policy.decoders.base import Decision
 from llarp.policy.description import PolicyDescription
+from llarp.policy.distributions import Categorical, Distribution, divergence_of, entropy_of
 from llarp.policy.layers import output_layer, trunk
-from llarp.policy.layout import Line
+from llarp.policy.layout import Choice, Line
 from llarp.policy.spans import Spans
 from llarp.policy.spelling import Fork
 
 
-class Choice(NamedTuple):
-    """A place in a step's answer at which the model chooses a token."""
+class _Made(NamedTuple):
+    """Choices of one kind: at forks, or while reasoning."""
 
-    step: int
-    offset: int
-    """How many tokens of the answer come before it."""
-    fork: Fork | None
-    """None while it reasons."""
-    taken: int | None
-    """The fork's branch, or the free token. None if every skill is scored."""
+    step_M: Tensor
+    log_probabilities_MK: Tensor
 
 
-class Spelled(Decision):
-    def log_probability(self, skill_N: Tensor) -> Tensor:
-        return super().log_probability(skill_N) + self.extras["of_reasoning"]
+@dataclass
+class Spelled(Categorical):
+    """Its entropy and divergence are summed over each answer's choices."""
+
+    log_probabilities_NA: Tensor
+    is_exact_NA: Tensor
+    of_reasoning_N: Tensor
+    entropy_N: Tensor
+    made: list[_Made]
+
+    def log_probability(self, action_N: Tensor) -> Tensor:
+        return super().log_probability(action_N) + self.of_reasoning_N
 
     def entropy(self) -> Tensor:
-        return self.extras["entropy"]
+        return self.entropy_N
 
-    def divergence(self, other: Decision) -> Tensor:
-        """Summed over each answer's choices, free tokens included, as the entropy is."""
-        total_N = torch.zeros_like(self.values_N)
-        for kind in ("at_forks", "while_reasoning"):
-            if kind in self.extras:
-                by_choice_M = divergence_of(self.extras[kind], other.extras[kind])
-                total_N = total_N.index_add(0, self.extras[f"steps_{kind}"], by_choice_M)
+    def divergence(self, other: Self) -> Tensor:
+        total_N = torch.zeros_like(self.entropy_N)
+        for (step_M, own_MK), (_, others_MK) in zip(self.made, other.made, strict=True):
+            total_N = total_N.index_add(0, step_M, divergence_of(own_MK, others_MK))
         return total_N
+
+    def without(self, forbidden_NA: Tensor) -> Distribution:
+        """A forbidden skill has no spelling."""
+        return self
+
+
+class Unspelled(Distribution):
+    """While it acts, no answer stands in the sequence yet. A `Speller` goes on from there."""
 
 
 class WordsDecoder(nn.Module):
@@ -70,7 +81,6 @@ class WordsDecoder(nn.Module):
         super().__init__()
         language = policy.language
         self.settings = policy.settings.words
-        self._layout = policy.layout
         self._logits = language.logits
         self._all_logits = language.backbone.logits
         width = policy.settings.head_width
@@ -82,27 +92,15 @@ class WordsDecoder(nn.Module):
         barred_V[[token for token in markers if token < len(barred_V)]] = -torch.inf
         self.register_buffer("barred_V", barred_V, persistent=False)
 
-    def forward(self, hidden_ND: Tensor, tokens_ND: Tensor, spans: Spans) -> Decision:
-        """The values alone. `spelled` adds the skills."""
+    def forward(self, hidden: Tensor, tokens_ND: Tensor, spans: Spans) -> Decision:
+        """`hidden` has a row for each step, and then one for each of `spans.choices`."""
+        hidden_ND = hidden[: len(tokens_ND)]
         # The same numbers, with a share of the gradient.
-        hidden_ND = hidden_ND.detach().lerp(hidden_ND, self.settings.critic_share)
-        return Decision(hidden_ND[:, :0], self.critic(hidden_ND)[:, 0])
-
-    def choices(self, lines: Sequence[Line]) -> list[Choice]:
-        """Those that the lines' answers have made."""
-        layout = self._layout
-        found = []
-        for step, line in enumerate(lines):
-            if line.taken is None:
-                continue
-            for offset, token in enumerate(line.reasoning, len(layout.before_reasoning)):
-                found.append(Choice(step, offset, None, token))
-            start = len(layout.before_skill(line))
-            for fork in line.taken.forks:
-                found.append(
-                    Choice(step, start + len(fork.beginning), fork, fork.branch_of(line.taken.skill))
-                )
-        return found
+        values_N = self.critic(hidden_ND.detach().lerp(hidden_ND, self.settings.critic_share))[:, 0]
+        lines = spans.lines
+        is_answered = any(line.taken for line in lines)
+        skills = self.spelled(lines, spans.choices, hidden[len(lines) :]) if is_answered else Unspelled()
+        return Decision(skills, values_N, hidden=hidden_ND)
 
     def at_forks(self, hidden_MD: Tensor, forks: Sequence[Fork]) -> Tensor:
         """MK: log p(token | f), and minus infinity past a fork's last token."""
@@ -116,19 +114,17 @@ class WordsDecoder(nn.Module):
         """MV."""
         return (self._all_logits(hidden_MD) + self.barred_V).log_softmax(dim=1)
 
-    def spelled(
-        self, valued: Decision, lines: Sequence[Line], choices: Sequence[Choice], hidden_MD: Tensor
-    ) -> Spelled:
-        """`valued` is what `forward` gave for these lines, and `hidden_MD` comes before each choice."""
+    def spelled(self, lines: Sequence[Line], choices: Sequence[Choice], hidden_MD: Tensor) -> Spelled:
+        """`hidden_MD` comes before each choice."""
         device = hidden_MD.device
         is_allowed_NA = _padded([line.is_allowed_A for line in lines]) > 0
         log_probabilities_NA = to_device(np.where(is_allowed_NA, 0, -np.inf).astype(np.float32), device)
         shared_NA = torch.zeros_like(log_probabilities_NA)
-        entropy_N = torch.zeros_like(valued.values_N)
-        of_reasoning_N = torch.zeros_like(valued.values_N)
+        entropy_N = hidden_MD.new_zeros(len(lines))
+        of_reasoning_N = hidden_MD.new_zeros(len(lines))
         step_M = to_device(np.array([choice.step for choice in choices], np.int64), device)
         is_free_M = np.array([choice.fork is None for choice in choices], bool)
-        own: dict[str, Tensor] = {}
+        made = []
 
         if forked := [(choice.step, choice.fork, choice.taken) for choice in choices if choice.fork]:
             place = to_device(np.flatnonzero(~is_free_M), device)
@@ -145,20 +141,19 @@ class WordsDecoder(nn.Module):
             on_the_way_S = at_forks_MK.flatten().index_select(0, branch_S)
             log_probabilities_NA = _added(log_probabilities_NA, skill_S, on_the_way_S) - shared_NA
             entropy_N = entropy_N.index_add(0, step_M[place], entropy_of(at_forks_MK))
-            own |= {"at_forks": at_forks_MK, "steps_at_forks": step_M[place]}
+            made.append(_Made(step_M[place], at_forks_MK))
 
         if is_free_M.any():
             place = to_device(np.flatnonzero(is_free_M), device)
             token_M1 = to_device(np.array([[c.taken] for c in choices if c.fork is None]), device)
             free_MV = self.while_reasoning(hidden_MD.index_select(0, place))
-            own |= {"while_reasoning": free_MV, "steps_while_reasoning": step_M[place]}
+            made.append(_Made(step_M[place], free_MV))
             free_M = free_MV.gather(1, token_M1)[:, 0]
             of_reasoning_N = of_reasoning_N.index_add(
                 0, step_M[place], self.settings.reasoning_weight * free_M
             )
 
-        own |= {"entropy": entropy_N, "of_reasoning": of_reasoning_N, "is_exact": shared_NA == 0}
-        return Spelled(log_probabilities_NA, valued.values_N, **{**valued.extras, **own})
+        return Spelled(log_probabilities_NA, shared_NA == 0, of_reasoning_N, entropy_N, made)
 
 
 def _sharers(fork: Fork, taken: int | None) -> Integers:

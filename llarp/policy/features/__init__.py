@@ -1,1 +1,1 @@
-"""What a policy works out about each step, beside the frame: history, validity and relevance."""
+"""Additions to the paper's model that suit any task. `settings.py` lists them."""

@@ -15,20 +15,22 @@ from torch import Tensor, nn
 
 from llarp.common.ranks import Ranks
 from llarp.policy.description import PolicyDescription
-from llarp.policy.extension import Extension, Optimise
+from llarp.policy.extension import Feature, Optimise
 from llarp.policy.spans import Spans
 
 
-class Background(Extension):
+class Background(Feature):
+    depends_on_actions = False
+
     def __init__(self, policy: PolicyDescription) -> None:
         super().__init__()
         self.settings = policy.settings.learned_background
         self.mean_PC = nn.Buffer(torch.zeros(policy.vision.shape))
         self.variance_C = nn.Buffer(torch.ones(policy.vision.shape[-1]))
 
-    def forward(self, features_NPC: Tensor) -> Tensor:
+    def before_adapter(self, encoded: Tensor) -> Tensor:
         scale_C = (self.variance_C + self.settings.variance_floor).rsqrt()
-        return (features_NPC - self.mean_PC) * scale_C
+        return (encoded - self.mean_PC) * scale_C
 
     @torch.no_grad()
     def after_update(

@@ -1,5 +1,8 @@
 """What an episode's own past says of each skill. It follows from the skills and the hand, in any environment.
 
+The tied decoder gets the `FEATURES` skill by skill. With `policy.history_counts`, it also gets how many skills
+of each verb have each, and the step's token gets MLP(those counts, hand_gain · ±1 for the hand).
+
 Shapes: N steps, A skills, V verbs, F features.
 """
 
@@ -8,10 +11,9 @@ from torch import Tensor, nn
 
 from llarp.policy.decoders.groups import numbered
 from llarp.policy.description import PolicyDescription
-from llarp.policy.extension import Extension
+from llarp.policy.extension import Feature
 from llarp.policy.spans import Spans
 from llarp.policy.steps import Steps
-from llarp.policy.verbs import Verbs
 
 FEATURES = (
     "used",
@@ -28,9 +30,10 @@ CHANGED_HAND = FEATURES.index("has changed the hand")
 LATEST = FEATURES.index("latest of its verb")
 
 
-class History(Extension):
+class History(Feature):
     """Writes the column `history`, NAF: the `FEATURES`, each of which follows from its value a step ago."""
 
+    skill_features = len(FEATURES)
     verb_A: Tensor
     argument_A: Tensor
     name_A: Tensor
@@ -49,6 +52,19 @@ class History(Extension):
             "has_argument_A": torch.tensor(list(map(bool, arguments))),
         }.items():
             self.register_buffer(name, buffer, persistent=False)
+
+        self.verbs = policy.verbs
+        self._hand_gain = policy.settings.hand_gain
+        self.layers: nn.Module | None = None
+        if policy.settings.history_counts:
+            width = policy.settings.adapter_width
+            self.summary_width = policy.verbs.count * len(FEATURES)
+            self.layers = nn.Sequential(
+                nn.Linear(self.summary_width + 1, width),
+                nn.LayerNorm(width),
+                nn.ReLU(),
+                nn.Linear(width, policy.language.width),
+            )
 
     def observe(self, spans: Spans) -> dict[str, Tensor]:
         skills = len(self.verb_A)
@@ -75,26 +91,19 @@ class History(Extension):
         history_NAF = torch.stack([*features, like_last, like_latest], dim=2)
         return {"history": history_NAF & (last_N >= 0)[:, None, None]}
 
-
-class HistoryEmbedding(nn.Module):
-    """Its part of the step's token: MLP(`counts`, hand_gain · ±1 for the hand)."""
-
-    def __init__(self, policy: PolicyDescription) -> None:
-        super().__init__()
-        width = policy.settings.adapter_width
-        self._hand_gain = policy.settings.hand_gain
-        self.verbs = policy.verbs
-        self.layers = nn.Sequential(
-            nn.Linear(policy.verbs.count * len(FEATURES) + 1, width),
-            nn.LayerNorm(width),
-            nn.ReLU(),
-            nn.Linear(width, policy.language.width),
-        )
-
-    def forward(self, steps: Steps) -> Tensor:
-        inputs = counts(steps["history"], self.verbs), self._hand_gain * signed_hand(steps)
+    def embed(self, steps: Steps) -> Tensor | None:
+        if self.layers is None:
+            return None
+        inputs = self.summarise(steps), self._hand_gain * signed_hand(steps)
         embedded_ND: Tensor = self.layers(torch.cat(inputs, dim=1))
         return embedded_ND
+
+    def by_skill(self, steps: Steps, logits_NA: Tensor) -> Tensor:
+        return steps["history"].float()
+
+    def summarise(self, steps: Steps) -> Tensor:
+        """The counts, on a scale that keeps small numbers apart: N(VF)."""
+        return self.verbs.totals(steps["history"].float()).flatten(1).log1p()
 
 
 def signed_hand(steps: Steps) -> Tensor:
@@ -113,11 +122,6 @@ def carried(spans: Spans, name: str, first: Tensor) -> Tensor:
         return first.expand(len(spans), *first.shape)
     goes_on = (spans.steps["previous_skill"] >= 0).view(-1, *[1] * first.ndim)
     return torch.where(goes_on, spans.preceding[name], first)
-
-
-def counts(history_NAF: Tensor, verbs: Verbs) -> Tensor:
-    """How many skills of each verb have each feature, on a scale that keeps small numbers apart: N(VF)."""
-    return verbs.totals(history_NAF.float()).flatten(1).log1p()
 
 
 def _count_within(group_A: Tensor, is_marked_NA: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ Shapes: N steps, P patches, C features of a patch, D model width, K key width, E
 """
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,8 +22,10 @@ from torch.nn.functional import adaptive_max_pool2d, binary_cross_entropy_with_l
 
 from llarp.common.devices import to_device
 from llarp.common.ranks import Ranks
+from llarp.policy.decoders.base import Decision
 from llarp.policy.description import PolicyDescription
-from llarp.policy.extension import Extension, Optimise
+from llarp.policy.extension import Extension, Feature, Optimise
+from llarp.policy.features.looks import looks
 from llarp.policy.features.trust import trust_of
 from llarp.policy.layers import inverse_deviation
 from llarp.policy.spans import Spans
@@ -32,6 +35,7 @@ from llarp.policy.steps import Steps
 class Relevance(Extension):
     """Writes `relevance` NP, from 0 to 1."""
 
+    needs_patches = True
     frames_EPC: Tensor
     instructions_ED: Tensor
     skill_E: Tensor
@@ -40,6 +44,7 @@ class Relevance(Extension):
         super().__init__()
         self.settings = policy.settings.learned_relevance
         self._has_trust = policy.settings.trust
+        self._is_blind = policy.settings.blind
         self.learning_rate_scale = self.settings.rate_scale
         patches, features = policy.vision.shape
         width = policy.language.width
@@ -61,6 +66,11 @@ class Relevance(Extension):
         match_NP = torch.einsum("npk,nk->np", keys_NPK, queries_NK)
         marks_NP = (self.settings.sharpness * (match_NP - self.settings.threshold)).sigmoid()
         return {"relevance": trust_of(spans.steps, self._has_trust) * marks_NP}
+
+    def remarks(self, spans: Spans, decision: Decision) -> list[dict[str, Any]]:
+        mark_N, patch_N = spans.steps["relevance"].max(dim=1)
+        side = math.isqrt(self.where_AP.shape[1])
+        return [] if self._is_blind else looks(patch_N, mark_N, side, ["the instruction"] * len(patch_N))
 
     def after_update(
         self, spans: Spans, optimise: Optimise, rng: np.random.Generator, ranks: Ranks
@@ -127,7 +137,7 @@ class Relevance(Extension):
         return batch * binary_cross_entropy_with_logits(odds - math.log(batch - 1), is_pair)
 
 
-class RelevanceEmbedding(nn.Module):
+class RelevanceEmbedding(Feature):
     """Its part of the step's token: W (token_gain · the greatest relevance in each cell of the grid)."""
 
     def __init__(self, policy: PolicyDescription) -> None:
@@ -136,7 +146,7 @@ class RelevanceEmbedding(nn.Module):
         self._gain = policy.settings.learned_relevance.token_gain
         self.cells = nn.Linear(self._side**2, policy.language.width, bias=False)
 
-    def forward(self, steps: Steps) -> Tensor:
+    def embed(self, steps: Steps) -> Tensor:
         relevance_NP = steps["relevance"]
         maps = rearrange(relevance_NP, "n (h w) -> n 1 h w", h=math.isqrt(relevance_NP.shape[1]))
         embedded_ND: Tensor = self.cells(self._gain * adaptive_max_pool2d(maps, self._side).flatten(1))

@@ -1,10 +1,17 @@
 """The features' settings. Each feature's module has the formula that its numbers stand in."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from llarp.common.interface import Interface, Skill
+from llarp.config.plugins import Part, built_in
 from llarp.config.schema import MOST_SIZE, setting
+from llarp.models.settings import OWN
+from llarp.policy.decoders.settings import TiedSettings
+from llarp.policy.settings import Conflict, ModelSettings
 
-ARGUMENT = "{argument}"
+_OF_SKILLS = "history", "validity", "relevance"
+_OF_FRAMES = "validity", "relevance", "trust", "background"
 
 
 @dataclass(kw_only=True)
@@ -52,33 +59,29 @@ class TrustSettings:
 
 
 @dataclass(kw_only=True)
-class ReplySettings:
-    held_line: str = setting(
-        " {argument} to the", "follows the prompt; steps go by it while that fills the hand", is_prose=True
-    )
-    empty_line: str = setting(
-        " {argument} from the", "branches off in its place; steps go by it with an empty hand", is_prose=True
-    )
-    next_line: str = setting(
-        " {argument}, the", "follows a held line, and leads to the next thing", is_prose=True
-    )
-    most_lines: int = setting(4, "held lines in one reply", least=1, most=64)
-    least_weight: float = setting(0.1, "a reply ends where going on is less likely", least=1e-9, most=1)
-
-
-@dataclass(kw_only=True)
 class BackgroundSettings:
     rate: float = setting(0.15, "of each rollout, in the mean and the variance", least=0, most=1)
     variance_floor: float = setting(1e-4, "keeps a feature that never varies small", least=1e-12)
 
 
 @dataclass(kw_only=True)
-class FeatureSettings:
-    own_state: bool = setting(True, "show the policy its past skills and whether its hand is full")
+class TiedFeatureSettings(TiedSettings):
+    """The features' part in the tied decoder."""
+
+    state_gain: float = setting(2.0, "of the last verb and the hand, in that summary")
+    sighting_gain: float = setting(2.0, "of the feature that says what was valid after a skill's last use")
+    most_sightings: int | None = setting(
+        80, "skills that it keeps that for; more verbs than this share one feature; null for all", least=1
+    )
+    done_discount: float = setting(8.0, "there, taken off the logit of a skill that has changed the hand")
+
+
+@dataclass(kw_only=True)
+class FeatureSettings(ModelSettings):
+    own_state: bool = setting(True, "a step's token has the last action, and whether the hand is full")
     own_state_gain: float = setting(1.0, "multiplies those; a late layer needs large tokens to heed them")
-    history: bool = setting(False, "also show it features of that past for each skill, such as `used`")
+    history: bool = setting(False, "show it facts about each skill's past in the episode, such as `used`")
     history_counts: bool = setting(True, "also show it how many skills of each verb have each of those")
-    whereabouts: bool = setting(False, "also show it what it has put down, and where")
     hand_gain: float = setting(2.0, "beside those, a full hand is plus this, and an empty one minus")
     validity: bool = setting(False, "predict from the frame which skills are valid, learned from its tries")
     learned_validity: ValiditySettings = field(default_factory=ValiditySettings)
@@ -86,9 +89,47 @@ class FeatureSettings:
         False, "mark the patches that the instruction is about, learned from its rewarded steps"
     )
     learned_relevance: RelevanceSettings = field(default_factory=RelevanceSettings)
-    background: bool = setting(False, "the adapter gets what differs from the mean frame; for a fixed camera")
     trust: bool = setting(False, "go by a frame only as far as it looks like those of training")
     learned_trust: TrustSettings = field(default_factory=TrustSettings)
-    replies: bool = setting(False, "the language model first spells out its own answer to the prompt")
-    reply: ReplySettings = field(default_factory=ReplySettings)
+    background: bool = setting(False, "the adapter gets what differs from the mean frame; for a fixed camera")
     learned_background: BackgroundSettings = field(default_factory=BackgroundSettings)
+    tied: TiedFeatureSettings = field(default_factory=TiedFeatureSettings)
+
+    def built_in_additions(self, interface: Interface) -> dict[str, Part]:
+        # One may read the columns of those before it. The order also lays out the tied decoder's weights.
+        is_tied = self.head == "tied"
+        table = {
+            "step_features.background": (self.background, "background:Background"),
+            "step_features.trust": (self.trust, "trust:Trust"),
+            "step_features.validity": (self.validity, "validity:Validity"),
+            "step_embeddings.validity": (self.validity, "validity:ValidityEmbedding"),
+            "step_embeddings.own_state": (self.own_state, "own_state:OwnState"),
+            "step_embeddings.history": (self.history, "history:History"),
+            "step_features.validity_by_skill": (is_tied and self.validity, "validity:ValidityBySkill"),
+            "step_features.sightings": (is_tied and self.validity and self.history, "sightings:Sightings"),
+            "step_features.relevance": (self.relevance, "relevance:Relevance"),
+            "step_embeddings.relevance": (self.relevance, "relevance:RelevanceEmbedding"),
+        }
+        found = {place: built_in(f"{__package__}.{name}") for place, (is_on, name) in table.items() if is_on}
+        found |= super().built_in_additions(interface)
+        if self.own_state and interface.action_width:
+            found["step_embeddings.action"] = built_in(f"{__package__}.own_state:LastAction")
+        return found
+
+    def conflicts(self) -> Iterator[Conflict]:
+        yield from super().conflicts()
+        if self.vision == OWN:
+            yield from self.needing(_OF_FRAMES, "an encoder that is not a VLM's own")
+
+    def misfits(self, skills: Sequence[Skill], interface: Interface) -> Iterator[Conflict]:
+        yield from super().misfits(skills, interface)
+        if not interface.has_skills:
+            yield from self.needing(_OF_SKILLS, "a fixed list of actions")
+        if not interface.cameras:
+            yield from self.needing(_OF_FRAMES, "a camera")
+
+    def needing(self, switches: Sequence[str], what: str) -> Iterator[Conflict]:
+        """For those of the features that are on, where there is no `what`."""
+        if on := [name for name in switches if getattr(self, name)]:
+            named = " and ".join(f"policy.{name}" for name in on)
+            yield Conflict(f"{named} need{'s' * (len(on) == 1)} {what}", dict.fromkeys(on, False))

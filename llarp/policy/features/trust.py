@@ -9,10 +9,11 @@ A frame like those of training has a distance near 1. Trust is also 0 throughout
 episodes, so the policy learns to act without sight. It falls back on that where the world looks unfamiliar.
 The numbers are `policy.learned_trust.*`.
 
-Shapes: N steps, C features.
+Shapes: N steps, C features, S tokens of a step, D model width.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,8 +21,9 @@ from torch import Tensor, nn
 
 from llarp.common.devices import to_device
 from llarp.common.ranks import Ranks
+from llarp.policy.decoders.base import Decision
 from llarp.policy.description import PolicyDescription
-from llarp.policy.extension import Extension, Optimise
+from llarp.policy.extension import Feature, Optimise
 from llarp.policy.spans import Spans, Trajectory
 from llarp.policy.steps import Steps
 
@@ -30,7 +32,9 @@ TRUST = "trust"
 _SEES = "sees"
 
 
-class Trust(Extension):
+class Trust(Feature):
+    depends_on_actions = False
+
     def __init__(self, policy: PolicyDescription) -> None:
         super().__init__()
         self.settings = policy.settings.learned_trust
@@ -54,6 +58,12 @@ class Trust(Extension):
         sees_N = np.array([trajectory.state[_SEES] for trajectory in spans.trajectories])
         trust_N = familiarity_N * to_device(sees_N, look_NC.device)
         return {TRUST: trust_N, "look": look_NC, "familiarity": familiarity_N}
+
+    def after_adapter(self, tokens_NSD: Tensor, steps: Steps) -> Tensor:
+        return tokens_NSD * steps[TRUST][:, None, None]
+
+    def remarks(self, spans: Spans, decision: Decision) -> list[dict[str, Any]]:
+        return [{"trust": round(trust, 3)} for trust in spans.steps[TRUST].tolist()]
 
     @torch.no_grad()
     def after_update(

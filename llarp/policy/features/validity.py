@@ -19,6 +19,7 @@ Shapes: N steps, P patches, C features of a patch, E examples, A skills, V verbs
 """
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -29,8 +30,10 @@ from torch.nn.functional import binary_cross_entropy_with_logits, max_pool2d, on
 from llarp.common.devices import to_device
 from llarp.common.ranks import Ranks
 from llarp.models.vision import COLOURS
+from llarp.policy.decoders.base import Decision
 from llarp.policy.description import PolicyDescription
-from llarp.policy.extension import Extension, Optimise
+from llarp.policy.extension import Extension, Feature, Optimise
+from llarp.policy.features.looks import looks
 from llarp.policy.features.trust import trust_of
 from llarp.policy.layers import inverse_deviation, mlp
 from llarp.policy.spans import Spans
@@ -41,6 +44,9 @@ PREDICTED = "chances"
 
 
 class Validity(Extension):
+    """It trains itself. The two features below pass its predictions on, and the objective trains those."""
+
+    needs_patches = True
     verb_A: Tensor
     around_P9: Tensor
     patches_EC: Tensor
@@ -56,6 +62,8 @@ class Validity(Extension):
         super().__init__()
         self.settings = policy.settings.learned_validity
         self._has_trust = policy.settings.trust
+        self._is_blind = policy.settings.blind
+        self._names = [" ".join(skill).strip() for skill in policy.skills]
         self.learning_rate_scale = self.settings.rate_scale
         skills = len(policy.skills)
         verbs = policy.verbs.count
@@ -88,6 +96,17 @@ class Validity(Extension):
             "best_patch": patch_NA,
             PREDICTED: predicted_NA,
         }
+
+    def remarks(self, spans: Spans, decision: Decision) -> list[dict[str, Any]]:
+        """Where it saw the likeliest of the skills that it has learned to see."""
+        is_known_A = self.examples_A > 0
+        if self._is_blind or not is_known_A.any():
+            return []
+        skill_N = decision.log_probabilities_NA.masked_fill(~is_known_A, -torch.inf).argmax(dim=1)
+        patch_N = spans.steps["best_patch"].gather(1, skill_N[:, None])[:, 0]
+        sureness_N1 = torch.ones_like(patch_N)[:, None] * trust_of(spans.steps, self._has_trust)
+        wanted = [self._names[skill] for skill in skill_N.tolist()]
+        return looks(patch_N, sureness_N1[:, 0], len(self.by_height), wanted)
 
     def after_update(
         self, spans: Spans, optimise: Optimise, rng: np.random.Generator, ranks: Ranks
@@ -203,16 +222,25 @@ class Validity(Extension):
         return -scores_EL.masked_fill(~self.labels_EL[chosen], -torch.inf).logsumexp(dim=1).mean()
 
 
-class ValidityEmbedding(nn.Module):
+class ValidityEmbedding(Feature):
     """Its part of the step's token: MLP(each skill's predicted validity)."""
 
     def __init__(self, policy: PolicyDescription) -> None:
         super().__init__()
         self.mlp = mlp(len(policy.skills), policy.settings.adapter_width, policy.language.width)
 
-    def forward(self, steps: Steps) -> Tensor:
+    def embed(self, steps: Steps) -> Tensor:
         embedded_ND: Tensor = self.mlp(steps[PREDICTED])
         return embedded_ND
+
+
+class ValidityBySkill(Feature):
+    """The tied decoder gets 2 √validity - 1."""
+
+    skill_features = 1
+
+    def by_skill(self, steps: Steps, logits_NA: Tensor) -> Tensor:
+        return 2 * steps[PREDICTED][..., None].sqrt() - 1
 
 
 def _in_surroundings(patches_NPC: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from tiny import tiny_env, tiny_policy
 
 from language_rearrangement import SKILLS
 from llarp import Policy, train
-from llarp.policy.settings import PolicySettings
+from llarp.config.installed import PolicySettings
 
 TINY = "train", "preset=guided_smoke", "run.dir=run", "run.eval_episodes=0"
 

@@ -1,5 +1,5 @@
-# cpu with tiny random models, and no network
-preset: cpu
+# the same with tiny random models, and no network
+preset: guided_cpu
 run:
   total_steps: 512
   checkpoint_every: 2

@@ -1,0 +1,23 @@
+# llarp's tied decoder on BabyAI-GoToLocal, from pixels. It needs `pip install minigrid`.
+preset: llarp
+env: BabyAI-GoToLocal-v0
+run:
+  dir: runs/llarp_babyai
+  total_steps: 50_000
+  eval_episodes: 500
+policy:
+  preamble: null
+  prompt: "Task: {instruction}\nNext comes the"
+  replies: false
+  whereabouts: false
+  trust: false
+  image_size: 56
+  grid: 7
+  # BabyAI calls no action invalid, so there is no validity to learn.
+  validity: false
+  relevance: true
+ppo:
+  gamma: 0.9
+  gae_lambda: 0.8
+  entropy_weight: 0.01
+  reward_scale: 1

@@ -1,0 +1,9 @@
+# llarp with a 1.7B model, for two cores and 11 GB of memory.
+preset: llarp
+run:
+  dir: runs/llarp_long
+policy:
+  language: HuggingFaceTB/SmolLM2-1.7B-Instruct
+  # One of its layers costs more than the two of llarp's model.
+  step_layers: 1
+  cache_mb: 2560

@@ -1,0 +1,27 @@
+"""What the language model's own output layer gives each skill's argument. Shapes: A skills, D model width."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from llarp.policy.language import Language
+
+
+class Naming:
+    """An argument is scored by its first token and by its last, which tells "left counter" from "left drawer"."""
+
+    def __init__(self, language: Language, names: Sequence[str], prior_share: float = 0) -> None:
+        spelled = [language.tokeniser.encode_after_word(f" {name}") or [0] for name in names]
+        self.first_tokens = [tokens[0] for tokens in spelled]
+        self._tokens = self.first_tokens + [tokens[-1] for tokens in spelled]
+        self._logits = language.logits
+        self._prior_share = prior_share
+        self.empty_D = language.after_no_instruction() if prior_share else None
+
+    def __call__(self, hidden: Tensor) -> Tensor:
+        """From …D to …2A."""
+        return self._logits(hidden, self._tokens).unflatten(-1, (2, -1))
+
+    def prior(self) -> Tensor | float:
+        """2A: a share of the logits after an empty instruction. Taking it off lets rare words compete."""
+        return 0.0 if self.empty_D is None else self._prior_share * self(self.empty_D).detach()
