@@ -36,8 +36,8 @@ def base_of(name: str, commit: str | None = None) -> Base:
 
 
 @torch.no_grad()
-def merge_adapter(whole: Any, folder: str, tokenizer: Any, is_cut: bool, is_legacy: bool) -> None:
-    """`whole` then computes what peft's model of the two does."""
+def merge_adapter(whole: Any, folder: str, tokenizer: Any, is_cut: bool) -> bool:
+    """`whole` then computes what peft's model of the two does. Returns whether that untied its embeddings."""
     import peft  # Slow to import.
 
     config = peft.PeftConfig.from_pretrained(folder)
@@ -61,15 +61,11 @@ def merge_adapter(whole: Any, folder: str, tokenizer: Any, is_cut: bool, is_lega
 
     expected = _probe(whole.eval())
     embeddings, head = plain_ends
-    if _ends(whole) != plain_ends and head.weight is embeddings.weight:
+    unties = _ends(whole) != plain_ends and head.weight is embeddings.weight
+    if unties:
         # Merging into one end would change the other too.
         head.weight = nn.Parameter(head.weight.clone())
         whole.config.tie_word_embeddings = False
-        if is_legacy:
-            raise InputError(
-                f"the adapter in {folder} changes tied embeddings, which were merged wrongly when a policy "
-                "with policy.preprocessing=legacy was trained. Train a new policy."
-            )
     adapted.merge_and_unload()
     if not all(is_finite(end.weight) for end in _ends(whole)):
         raise InputError(
@@ -82,6 +78,7 @@ def merge_adapter(whole: Any, folder: str, tokenizer: Any, is_cut: bool, is_lega
             f"merged, the adapter in {folder} would compute something else than in peft. Give a whole "
             "model's folder."
         )
+    return unties
 
 
 def _resize_embeddings(

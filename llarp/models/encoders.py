@@ -13,7 +13,8 @@ from torch import Tensor, nn
 from transformers import AutoModel, PreTrainedConfig
 
 from llarp.models.checks import checked_model, is_finite, loading
-from llarp.models.pixels import PixelMap, legacy_pixel_map, pixel_map
+from llarp.models.pixels import PixelMap
+from llarp.models.preprocessing import Preprocessing
 from llarp.models.random_weights import PREFIX, fixed_seed, is_random
 from llarp_base.errors import InputError, unknown
 from llarp_base.storage import user_path
@@ -32,7 +33,7 @@ def split_stage(name: str) -> tuple[str, list[int] | None]:
 
 
 def load_encoder(
-    name: str, image_size: int, stages: list[int] | None, commit: str | None, is_legacy: bool
+    name: str, image_size: int, stages: list[int] | None, commit: str | None, preprocessing: Preprocessing
 ) -> Encoder:
     if not _is_for_transformers(name, commit):
         model = load_timm_model(name, image_size, stages, commit)
@@ -47,8 +48,7 @@ def load_encoder(
         raise InputError(
             f"{name} is a {whole.config.model_type} model, with no encoder that takes whole frames."
         )
-    pixels = (legacy_pixel_map if is_legacy else pixel_map)(name, commit, whole.config.model_type)
-    return Encoder(_Tower(tower), pixels)
+    return Encoder(_Tower(tower), preprocessing.pixel_map(name, commit, whole.config.model_type))
 
 
 def timm_repository(name: str) -> str | None:

@@ -13,6 +13,7 @@ from llarp.models import vc1
 from llarp.models.adapters import base_of, is_adapter
 from llarp.models.checks import loading
 from llarp.models.encoders import split_stage, timm_repository
+from llarp.models.preprocessing import LIBRARY, Preprocessing, preprocessing_of
 from llarp.models.random_weights import is_random
 from llarp.models.settings import OWN, BackboneSettings
 from llarp.storage import digests
@@ -77,17 +78,17 @@ def local_digests(settings: BackboneSettings) -> dict[str, str]:
         if (
             name
             and (key, name) != ("vision", OWN)
-            and (digest := digest_of(name, f"policy.{key}", settings.is_legacy))
+            and (digest := digest_of(name, f"policy.{key}", preprocessing_of(settings)))
         ):
             found[f"policy.{key}"] = digest
     return found
 
 
-def digest_of(name: str, setting: str, is_legacy: bool) -> str | None:
+def digest_of(name: str, setting: str, preprocessing: Preprocessing) -> str | None:
     path, stages = split_stage(name.removeprefix("local-dir:"))
     with loading("model", name, setting):
         places = dict.fromkeys([user_path(path), user_path(base_of(path).name)])
-        digest = digests.of_model(*places, is_legacy=is_legacy)
+        digest = digests.of_model(*places, counts=preprocessing.is_digested)
     return f"{digest}:stage{'+'.join(map(str, stages))}" if digest and stages else digest
 
 
@@ -111,7 +112,7 @@ def identify_one(name: str, setting: str) -> dict[str, str]:
     """The `commit` and the `digest` of a transformers model outside a policy, as far as it has them."""
     if is_random(name):
         return {}
-    found = {"digest": digest} if (digest := digest_of(name, setting, is_legacy=False)) else {}
+    found = {"digest": digest} if (digest := digest_of(name, setting, LIBRARY)) else {}
     if repository := _language_repository(name):
         found["commit"] = _commit(repository, None, setting)
     return found
@@ -134,7 +135,7 @@ def _vision_repository(settings: BackboneSettings) -> _Repository | None:
     # For a model that it knows by name, timm fetches the weights alone.
     if known := timm_repository(name):
         return _Repository(known, None, _WEIGHTS)
-    if settings.is_legacy:
+    if not preprocessing_of(settings).needs_commit:
         return None
     raise InputError(
         f"timm has no weights of {name} on the Hub, so no commit could be recorded. Give a folder from "

@@ -14,10 +14,11 @@ from transformers import (
     AutoTokenizer,
 )
 
-from llarp.models.adapters import base_of, has_tokenizer, is_adapter, merge_adapter
+from llarp.models.adapters import base_of, has_tokenizer, is_adapter
 from llarp.models.checks import check_tokenizer, checked_model, loading
+from llarp.models.preprocessing import LIBRARY, Preprocessing
 from llarp.models.random_weights import is_random, random_config, random_llama, randomise
-from llarp.models.tokens import Tokeniser, random_tokeniser, tokeniser_of
+from llarp.models.tokens import Tokeniser, random_tokeniser
 from llarp_base.errors import InputError
 
 # transformers renamed it within the versions that we support.
@@ -67,13 +68,13 @@ def load_language_model(
     with_head: bool = False,
     *,
     commit: str | None = None,
-    is_legacy: bool = False,
+    preprocessing: Preprocessing = LIBRARY,
 ) -> tuple[Any, Tokeniser]:
     """`pretrained` names weights to keep: all, embeddings or none. Others are random.
 
     `commit` is that of the model on the Hub, or of an adapter's base model there.
     """
-    whole, tokeniser = _load(name, "policy.language", layers, dtype, with_head, commit, is_legacy)
+    whole, tokeniser = _load(name, "policy.language", layers, dtype, with_head, commit, preprocessing)
     if pretrained != "all" and not is_random(name):
         randomise(whole.get_decoder(), keep_embeddings=pretrained == "embeddings")
         if with_head and pretrained == "none":
@@ -89,11 +90,11 @@ def load_causal_model(
     layers: int | None = None,
     random_layers: bool = False,
     commit: str | None = None,
-    is_legacy: bool = False,
+    preprocessing: Preprocessing = LIBRARY,
     for_numbers: bool = False,
 ) -> tuple[Any, Tokeniser]:
     """With the output embeddings. `setting` is the one that a message should name."""
-    whole, tokeniser = _load(name, setting, layers, dtype, True, commit, is_legacy, for_numbers)
+    whole, tokeniser = _load(name, setting, layers, dtype, True, commit, preprocessing, for_numbers)
     if random_layers and not is_random(name):
         randomise(whole.get_decoder(), keep_embeddings=True)
     return whole, tokeniser
@@ -104,7 +105,7 @@ def load_pretrained(
     name: str,
     setting: str,
     commit: str | None,
-    is_legacy: bool,
+    preprocessing: Preprocessing,
     is_cut: bool = False,
     for_numbers: bool = False,
     **options: Any,
@@ -119,9 +120,9 @@ def load_pretrained(
         )
     if is_adapter(name):
         with loading("PEFT adapter", name, setting):
-            merge_adapter(model, os.path.expanduser(name), tokenizer, is_cut, is_legacy)
+            preprocessing.merge_adapter(model, os.path.expanduser(name), tokenizer, is_cut)
     check_tokenizer(tokenizer, model, name, for_numbers)
-    return model, tokeniser_of(tokenizer, model, is_legacy)
+    return model, preprocessing.tokeniser(tokenizer, model)
 
 
 def load_tokenizer(name: str, commit: str | None) -> Any:
@@ -138,7 +139,7 @@ def _load(
     dtype: torch.dtype,
     with_head: bool,
     commit: str | None,
-    is_legacy: bool,
+    preprocessing: Preprocessing,
     for_numbers: bool = False,
 ) -> tuple[Any, Tokeniser]:
     config = language_config(name, layers, setting, commit)
@@ -149,7 +150,7 @@ def _load(
         kind = AutoModelForImageTextToText if is_vlm(config) else AutoModelForCausalLM
     is_cut = layers is not None
     return load_pretrained(
-        kind, name, setting, commit, is_legacy, is_cut, for_numbers, config=config, dtype=dtype
+        kind, name, setting, commit, preprocessing, is_cut, for_numbers, config=config, dtype=dtype
     )
 
 

@@ -17,15 +17,9 @@ from typing import Any, NamedTuple
 
 import torch
 from PIL import Image
-from timm.data.constants import (
-    IMAGENET_DEFAULT_MEAN,
-    IMAGENET_DEFAULT_STD,
-    OPENAI_CLIP_MEAN,
-    OPENAI_CLIP_STD,
-)
+from timm.data.constants import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor
 from transformers import AutoImageProcessor, BitImageProcessor
-from transformers.image_processing_base import ImageProcessingMixin
 
 from llarp.models.checks import loading
 from llarp_base.errors import InputError
@@ -33,11 +27,6 @@ from llarp_base.storage import user_path
 
 _COLOURS = (0, 0, 0), (255, 255, 255), (255, 128, 0), (17, 240, 99), (70, 33, 201)
 _PROBE_SIZE = 64, 64
-_LEGACY_STATISTICS = {
-    "clip": (OPENAI_CLIP_MEAN, OPENAI_CLIP_STD),
-    "dinov2": (IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD),
-}
-_HALVES = 0.5, 0.5, 0.5
 
 
 class PixelMap(NamedTuple):
@@ -61,19 +50,8 @@ def pixel_map(name: str, commit: str | None, model_type: str) -> PixelMap:
     raise _does_more(name)
 
 
-def legacy_pixel_map(name: str, commit: str | None, model_type: str) -> PixelMap:
-    """`policy.preprocessing=legacy`: the processor's mean and deviation alone, or else a guess at them."""
-    if _lacks_processor(name):
-        return PixelMap(*_LEGACY_STATISTICS.get(model_type.partition("_")[0], (_HALVES, _HALVES)))
-    with loading("image processor of", name, "policy.vision"):
-        stored, _ = ImageProcessingMixin.get_image_processor_dict(os.path.expanduser(name), revision=commit)
-        if stored.get("do_normalize") is False:
-            return PixelMap((0, 0, 0), (1, 1, 1))
-        return PixelMap(stored["image_mean"], stored["image_std"])
-
-
 def _processor(name: str, commit: str | None, model_type: str) -> Any:
-    if not _lacks_processor(name):
+    if not lacks_processor(name):
         source = os.path.expanduser(name)
         return AutoImageProcessor.from_pretrained(source, revision=commit, trust_remote_code=False)
     if model_type in ("dinov2", "dinov2_with_registers"):
@@ -85,7 +63,7 @@ def _processor(name: str, commit: str | None, model_type: str) -> Any:
     )
 
 
-def _lacks_processor(name: str) -> bool:
+def lacks_processor(name: str) -> bool:
     folder = user_path(name)
     return folder.is_dir() and not any(folder.glob("*processor_config.json"))
 

@@ -21,10 +21,6 @@ class PreprocessingSettings:
         choices=("library", "legacy"),
     )
 
-    @property
-    def is_legacy(self) -> bool:
-        return self.preprocessing == "legacy"
-
 
 @dataclass(kw_only=True)
 class LanguageSettings(PreprocessingSettings):

@@ -17,10 +17,11 @@ from transformers import AutoModel, AutoModelForCausalLM
 from llarp.models.adapters import is_adapter
 from llarp.models.checks import check_tokenizer, check_unused, loading
 from llarp.models.loading import language_config, load_tokenizer
+from llarp.models.preprocessing import LIBRARY, Preprocessing
 from llarp.models.random_weights import drawn, is_random
 from llarp.models.sharding import Shards
 from llarp.models.stock_layers import layers_name
-from llarp.models.tokens import Tokeniser, random_tokeniser, tokeniser_of
+from llarp.models.tokens import Tokeniser, random_tokeniser
 from llarp_base.errors import InputError
 from llarp_base.storage import user_path
 
@@ -32,7 +33,7 @@ def load_sharded(
     with_head: bool,
     shards: Shards,
     commit: str | None = None,
-    is_legacy: bool = False,
+    preprocessing: Preprocessing = LIBRARY,
 ) -> tuple[Any, Tokeniser]:
     """As `load_language_model`. Every rank has the embeddings and the output layer whole."""
     if is_adapter(name):
@@ -71,7 +72,7 @@ def load_sharded(
             return whole, random_tokeniser(config)
         tokenizer = load_tokenizer(name, commit)
         check_tokenizer(tokenizer, whole, name)
-    return whole, tokeniser_of(tokenizer, whole, is_legacy)
+    return whole, preprocessing.tokeniser(tokenizer, whole)
 
 
 Places = dict[str, tuple[Path, str]]

@@ -58,17 +58,12 @@ def random_tokeniser(config: Any) -> Tokeniser:
     return Tokeniser(encode, encode, {}, [0], [], [0], config.vocab_size, decode)
 
 
-def tokeniser_of(tokenizer: Any, model: Any, is_legacy: bool) -> Tokeniser:
-    """`is_legacy` is `policy.preprocessing=legacy`: a start token if there is one, and no other special."""
-
+def tokeniser_of(tokenizer: Any, model: Any) -> Tokeniser:
     def encode(text: str, is_plain: bool = True) -> list[int]:
         return list(tokenizer(text, add_special_tokens=False, split_special_tokens=is_plain)["input_ids"])
 
     embeddings = len(model.get_input_embeddings().weight)
     first = [] if tokenizer.bos_token_id is None else [tokenizer.bos_token_id]
-    if is_legacy:
-        return Tokeniser(encode, encode, {}, first, [], first, embeddings, tokenizer.decode)
-
     probe = tokenizer(_PROBES[0], return_special_tokens_mask=True)
     tokens = list(probe["input_ids"])
     is_added = probe["special_tokens_mask"]
@@ -86,7 +81,6 @@ class Prompt:
         self.shared: list[int] = []
         self._tokeniser = tokeniser
         self._prompt = settings.prompt
-        self._is_legacy = settings.is_legacy
         self._preamble: list[str] = []
         self._preamble_tokens = tokeniser.start
         longest_first = sorted(tokeniser.markers, key=len, reverse=True)
@@ -98,17 +92,15 @@ class Prompt:
         self._preamble_tokens = self._tokeniser.start + self._encode(self._preamble)
         self.shared = self._preamble_tokens
         # The preamble's last characters may share a token with what follows, as a space does with a word.
-        for probe in () if self._is_legacy else _PROBES:
+        for probe in _PROBES:
             pairs = zip(self.shared, self._joined(probe), strict=False)
             self.shared = [token for token, _ in takewhile(lambda pair: pair[0] == pair[1], pairs)]
 
     def tokens(self, instruction: str) -> list[int]:
         """Those after `shared`."""
-        tokens = [] if self._is_legacy else self._joined(instruction)
-        if self._is_legacy or tokens[: len(self.shared)] != self.shared:
-            tokens = self._preamble_tokens + self._encode(
-                self._filled(self._prompt, {INSTRUCTION: instruction})
-            )
+        tokens = self._joined(instruction)
+        if tokens[: len(self.shared)] != self.shared:
+            tokens = self._apart(instruction)
         tokens = (tokens + self._tokeniser.end) or self._tokeniser.empty
         return tokens[len(self.shared) :]
 
@@ -116,6 +108,9 @@ class Prompt:
         *before, last = self._preamble or [""]
         first, *after = self._filled(self._prompt, {INSTRUCTION: instruction})
         return self._tokeniser.start + self._encode([*before, last + first, *after])
+
+    def _apart(self, instruction: str) -> list[int]:
+        return self._preamble_tokens + self._encode(self._filled(self._prompt, {INSTRUCTION: instruction}))
 
     def _filled(self, template: str, slots: Mapping[str, str]) -> list[str]:
         """Plain text and the template's markers in turn. The first and the last are text."""

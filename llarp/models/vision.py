@@ -19,6 +19,7 @@ from llarp.models.encoders import load_encoder, prefix_tokens, split_stage
 from llarp.models.frame_encoder import FrameEncoder
 from llarp.models.lora import tune
 from llarp.models.onednn import prepack
+from llarp.models.preprocessing import preprocessing_of
 from llarp.models.settings import VisionSettings
 from llarp_base.errors import InputError
 
@@ -58,7 +59,7 @@ class Vision(FrameEncoder):
                 "policy.vision_file is for VC-1. Give other models as a folder in policy.vision."
             )
         else:
-            encoder, pixels = load_encoder(name, size, stages, commit, settings.is_legacy)
+            encoder, pixels = load_encoder(name, size, stages, commit, preprocessing_of(settings))
         self.encoder: Any = encoder.requires_grad_(False).eval()
         if self.is_cut:
             _fold_norms(self.encoder)

@@ -25,9 +25,10 @@ from llarp.models.lora import Lora
 from llarp.models.lru import LRUCache
 from llarp.models.numerics import narrow, saves_memory
 from llarp.models.onednn import prepack, use_stock_kernels
+from llarp.models.preprocessing import preprocessing_of
 from llarp.models.settings import LanguageSettings
 from llarp.models.stock_layers import layers_name
-from llarp.models.tokens import INSTRUCTION, Prompt, Tokeniser
+from llarp.models.tokens import INSTRUCTION, Tokeniser
 from llarp.policy.features.settings import ReplySettings
 from llarp.policy.instruction import Instruction, split
 from llarp.policy.reply import Replier, Reply
@@ -67,7 +68,7 @@ class Language(nn.Module):
             if lend:
                 lend(whole)
         self.precision = "int8" if self._int8_layers else precision_of(self.dtype)
-        self._prompt = Prompt(self.tokeniser, settings)
+        self._prompt = preprocessing_of(settings).prompt(self.tokeniser, settings)
         self.is_late = settings.step_layers is not None
         self.first_layer = self._entry(settings.step_layers) if settings.step_layers else 0
         self.has_int8_steps = self.first_layer in self._int8_layers
@@ -289,7 +290,7 @@ class Language(nn.Module):
             output_layer,
             shards,
             self._commit,
-            settings.is_legacy,
+            preprocessing_of(settings),
         )
         self.model = whole.eval().to(device).get_decoder()
         self.backbone = Backbone.checked(whole, settings.language, fused=False)
@@ -305,7 +306,7 @@ class Language(nn.Module):
             settings.pretrained,
             output_layer,
             commit=self._commit,
-            is_legacy=settings.is_legacy,
+            preprocessing=preprocessing_of(settings),
         )
 
     def _ready(self, model: Any, name: str) -> int:

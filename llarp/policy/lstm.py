@@ -17,6 +17,7 @@ from llarp.models.adapters import is_adapter
 from llarp.models.attention import ragged
 from llarp.models.backbone import Prefill
 from llarp.models.loading import load_pretrained, stored_config
+from llarp.models.preprocessing import preprocessing_of
 from llarp.models.random_weights import is_random
 from llarp.models.settings import LanguageSettings
 from llarp.models.tokens import Tokeniser
@@ -71,7 +72,7 @@ class _T5Language(Language):
             settings.language,
             "policy.language",
             self._commit,
-            settings.is_legacy,
+            preprocessing_of(settings),
             dtype=dtype,
         )
 

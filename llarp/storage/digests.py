@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from llarp_base import textfiles
@@ -11,17 +11,6 @@ from llarp_base.storage import user_path
 from llarp_base.textfiles import Entry
 
 _TEXT = ".jsonl", ".ndjson", ".json"
-_OF_A_MODEL = ".safetensors", ".bin", ".pt", ".pth", ".model"
-_BESIDE_WEIGHTS = "config.json", "tokenizer.json", "vocab.json", "merges.txt", "added_tokens.json"
-_MORE_OF_A_MODEL = (
-    "special_tokens_map.json",
-    "vocab.txt",
-    "tekken.json",
-    ".tiktoken",
-    ".index.json",
-    ".pth.tar",
-)
-_OF_ITS_TRAINING = "optimizer", "scheduler", "scaler", "rng_state", "training_args", "generation_config"
 _MOST_TEXT_BYTES = 4 << 30
 
 
@@ -43,20 +32,8 @@ def of_episodes(path: Path) -> str:
     return _digest(_of_files(sorted(path.glob("[!.]*.bin")) if path.is_dir() else [path]))
 
 
-def of_model(*paths: Path, is_legacy: bool) -> str | None:
-    """Of the weights, configuration and vocabulary among these files and folders. None if none is local.
-
-    `is_legacy` chooses the files as they were chosen for policies with `policy.preprocessing=legacy`.
-    """
-
-    def counts(file: Path) -> bool:
-        is_usual = file.suffix in _OF_A_MODEL or file.name.endswith(_BESIDE_WEIGHTS)
-        if is_legacy:
-            return is_usual
-        return (is_usual or file.name.endswith(_MORE_OF_A_MODEL)) and not file.name.startswith(
-            _OF_ITS_TRAINING
-        )
-
+def of_model(*paths: Path, counts: Callable[[Path], bool]) -> str | None:
+    """Of these files, and of each that `counts` in these folders. None if none is local."""
     files: list[Path] = []
     for path in paths:
         files += filter(counts, sorted(path.glob("[!.]*")) if path.is_dir() else [])

@@ -15,6 +15,7 @@ from llarp import InputError
 from llarp.models.backbone import Backbone
 from llarp.models.loading import load_language_model
 from llarp.models.settings import VisionSettings
+from llarp.models.preprocessing import LEGACY
 from llarp.models.sharded_loading import load_sharded
 from llarp.models.vision import Vision
 
@@ -172,7 +173,7 @@ def test_an_adapter_that_cannot_be_what_it_was_is_refused(tmp_path):
         whole(tmp_path / "added/adapter")
     adapted(tmp_path, is_tied=True, target_modules=["lm_head"])
     with pytest.raises(InputError, match="merged wrongly"):
-        whole(tmp_path / "adapter", is_legacy=True)
+        whole(tmp_path / "adapter", preprocessing=LEGACY)
     with pytest.raises(InputError, match="is an adapter"):
         sharded(tmp_path / "adapter")
     change_weights(tmp_path / "adapter", {"base_model.model.model.layers.0.mlp.lora_A.weight": torch.ones(2)})

@@ -14,6 +14,7 @@ from llarp.common.devices import choose_reading_dtype, start_to_host, to_device
 from llarp.methods.guided.memory import PICK, PLACE, Memory, Skills, first_state
 from llarp.methods.guided.names import SHARPNESS, Names
 from llarp.methods.guided.reader import Reader
+from llarp.models.preprocessing import preprocessing_of
 from llarp.policy.description import PolicyDescription
 from llarp.policy.extension import Extension
 from llarp.policy.language import Language
@@ -32,8 +33,9 @@ class Guide(Extension):
         if reads and settings.reader:
             dtype = choose_reading_dtype(policy.precision, device)
             random_layers = settings.pretrained != "all"
+            preprocessing = preprocessing_of(settings)
             self.reader = Reader(
-                settings.reader, skills, device, dtype, random_layers, policy.backbones, settings.is_legacy
+                settings.reader, skills, device, dtype, random_layers, policy.backbones, preprocessing
             )
 
     def prepare(self, instructions: Iterable[str], console: Console, start: float) -> None:

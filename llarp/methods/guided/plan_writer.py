@@ -16,6 +16,7 @@ from llarp.methods.guided.memory import PICK, PLACE, Plan, Skills
 from llarp.models.attention import KVCache
 from llarp.models.backbone import Backbone
 from llarp.models.loading import load_causal_model
+from llarp.models.preprocessing import LIBRARY, Preprocessing
 from llarp_base.errors import InputError
 
 MOST_MOVES = 4
@@ -59,10 +60,15 @@ class PlanWriter:
         dtype: torch.dtype,
         random_layers: bool,
         commit: str | None = None,
-        is_legacy: bool = False,
+        preprocessing: Preprocessing = LIBRARY,
     ) -> None:
         whole, self._tokeniser = load_causal_model(
-            name, dtype, "policy.reader", random_layers=random_layers, commit=commit, is_legacy=is_legacy
+            name,
+            dtype,
+            "policy.reader",
+            random_layers=random_layers,
+            commit=commit,
+            preprocessing=preprocessing,
         )
         self._model = Backbone.frozen(whole, name, device)
         self._skills = skills

@@ -16,6 +16,7 @@ from llarp.methods.guided import plan_writer
 from llarp.methods.guided.memory import Plan, Skills
 from llarp.models.identity import Identity, digest_of
 from llarp.models.loading import language_config
+from llarp.models.preprocessing import LIBRARY, Preprocessing
 from llarp_base import storage
 from llarp_base.errors import InputError
 
@@ -35,18 +36,18 @@ class Reader:
         dtype: torch.dtype,
         random_layers: bool,
         backbones: Identity,
-        is_legacy: bool = False,
+        preprocessing: Preprocessing = LIBRARY,
     ) -> None:
         commit = backbones.commit("reader")
         # The weights are loaded only for a plan that is not stored, but a wrong model is refused now.
         language_config(name, None, "policy.reader", commit)
         self._name = name
         self._digest = backbones.digests.get("policy.reader")
-        self._is_legacy = is_legacy
-        self._arguments = name, skills, device, dtype, random_layers, commit, is_legacy
+        self._preprocessing = preprocessing
+        self._arguments = name, skills, device, dtype, random_layers, commit, preprocessing
         self._skills = len(skills.arguments_A)
         names = skills.verbs_A.tolist(), skills.arguments_A.tolist()
-        model = self._digest or name, commit, is_legacy
+        model = self._digest or name, commit, preprocessing is not LIBRARY
         self._premises = repr((_METHOD, model, plan_writer.prompt(skills), names, dtype, random_layers))
         self._store = _open_store(storage.cache_folder() / "plans.sqlite")
         self._unsaved: dict[str, Plan] = {}
@@ -82,7 +83,7 @@ class Reader:
 
     @cached_property
     def _writer(self) -> plan_writer.PlanWriter:
-        if digest_of(self._name, "policy.reader", self._is_legacy) != self._digest:
+        if digest_of(self._name, "policy.reader", self._preprocessing) != self._digest:
             raise InputError(
                 f"the files of policy.reader={self._name} have changed since the policy was loaded. Put back "
                 "those that it was trained with."

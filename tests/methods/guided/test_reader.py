@@ -19,6 +19,7 @@ from llarp.methods.guided.memory import Skills
 from llarp.methods.guided.plan_writer import PlanWriter
 from llarp.models.identity import Identity, digest_of
 from llarp.models.loading import load_causal_model
+from llarp.models.preprocessing import LEGACY, LIBRARY
 
 CPU = torch.device("cpu")
 BENCHMARK = Skills([(skill.verb, skill.argument) for skill in SKILLS])
@@ -153,17 +154,17 @@ def test_an_older_policys_reader_keeps_its_start_token_and_its_own_plans(written
     name = str(tmp_path / "model")
     saved_llama(tmp_path / "model", ["?", "the", "apple", "sofa", "<s>"], bos_token="<s>")
 
-    def reading(is_legacy):
-        backbones = Identity({"policy.reader": digest_of(name, "policy.reader", is_legacy)}, {})
-        return reader.Reader(name, BENCHMARK, CPU, torch.float32, False, backbones, is_legacy)
+    def reading(preprocessing):
+        backbones = Identity({"policy.reader": digest_of(name, "policy.reader", preprocessing)}, {})
+        return reader.Reader(name, BENCHMARK, CPU, torch.float32, False, backbones, preprocessing)
 
-    (today,) = reading(is_legacy=False).plans(["a"])
-    (legacy,) = reading(is_legacy=True).plans(["a"])
-    waiting = reading(is_legacy=False)
+    (today,) = reading(LIBRARY).plans(["a"])
+    (legacy,) = reading(LEGACY).plans(["a"])
+    waiting = reading(LIBRARY)
     tokenizer = AutoTokenizer.from_pretrained(name)
     tokenizer.add_bos_token = True
     tokenizer.save_pretrained(name)
-    (with_start,) = reading(is_legacy=False).plans(["a"])
+    (with_start,) = reading(LIBRARY).plans(["a"])
     assert (np.array_equal(legacy, with_start), np.array_equal(today, with_start)) == (True, False)
     with pytest.raises(InputError, match="have changed since"):
         waiting.plans(["b"])
