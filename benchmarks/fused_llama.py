@@ -9,8 +9,8 @@ import torch
 from llarp.common.devices import choose_dtype
 from llarp.models.attention import KVCache
 from llarp.models.backbone import Backbone
+from llarp.models.kernels.onednn import prepack
 from llarp.models.loading import load_language_model
-from llarp.models.onednn import prepack
 
 ROWS = 24
 INSTRUCTION = 16

@@ -14,8 +14,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 from llarp.common.devices import fused_attention, to_device
 from llarp.envs.protocol import Array
+from llarp.models.kernels.onednn import use_stock_kernels
 from llarp.models.loading import empty_model
-from llarp.models.onednn import use_stock_kernels
 from llarp.policy.actor import Actor
 from llarp.policy.decoders.base import Decision
 from llarp.policy.decoders.words import WordsDecoder

@@ -18,8 +18,8 @@ from transformers import DynamicCache
 from language_rearrangement import MAX_STEPS
 from llarp.common.devices import fused_attention, to_device
 from llarp.envs.protocol import Action
+from llarp.models.kernels.onednn import use_stock_kernels
 from llarp.models.loading import CACHE_ARGUMENT
-from llarp.models.onednn import use_stock_kernels
 from llarp.models.stock_layers import twin
 from llarp.policy.actor import Actor
 from llarp.policy.decoders.base import Decision

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from llarp.models.int8 import quantise
-from llarp.models.onednn import prepack
+from llarp.models.kernels.int8 import quantise
+from llarp.models.kernels.onednn import prepack
 from llarp.policy.policy import Policy
 from llarp.training.metrics import resident_mb
 from llarp_base.errors import InputError

@@ -13,8 +13,8 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModel, AutoTokenizer
 
 from llarp.models.checks import check_tokenizer, checked_model, loading
+from llarp.models.kernels.onednn import prepack
 from llarp.models.loading import load_language_model
-from llarp.models.onednn import prepack
 from llarp.models.random_weights import is_random
 from llarp_base.errors import InputError
 

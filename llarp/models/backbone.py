@@ -15,8 +15,8 @@ from transformers import LlamaModel
 
 from llarp.common.devices import to_device
 from llarp.models.attention import Attention, Integers, KVCache, SharingAttention, Tree
-from llarp.models.fused_llama import FusedLlama
-from llarp.models.onednn import prepack
+from llarp.models.kernels.fused_llama import FusedLlama
+from llarp.models.kernels.onednn import prepack
 from llarp.models.stock_layers import StockLayers, twin
 from llarp_base.errors import InputError
 

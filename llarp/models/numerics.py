@@ -7,7 +7,7 @@ import torch
 
 from llarp.common.devices import choose_dtype, choose_reading_dtype, cpu_has_int8
 from llarp.models.backbone import is_plain_llama
-from llarp.models.onednn import store_in_bf16
+from llarp.models.kernels.onednn import store_in_bf16
 from llarp.models.settings import OWN, BackboneSettings, LanguageSettings
 
 _Settings = TypeVar("_Settings", bound=BackboneSettings)
@@ -24,25 +24,24 @@ def for_this_machine(
     return replace(settings, int8_prefill=False, int8_steps=False), dtype
 
 
-def int8_layers(settings: LanguageSettings, depth: int) -> range:
-    """Those of a plain LLaMA that are to multiply in 8 bits."""
-    if settings.train_language:
-        return range(0)
-    entry = max(depth - (settings.step_layers or depth), 0)
-    start = 0 if settings.int8_prefill and not settings.trains_language else entry
-    return range(start, depth if settings.int8_steps else entry)
-
-
 def narrow(decoder: Any, settings: LanguageSettings, device: torch.device) -> range:
     """Keep its frozen weights in as few bits as the settings allow. Returns the layers that have 8."""
-    rounded = int8_layers(settings, len(decoder.layers)) if is_plain_llama(decoder) else range(0)
+    rounded = _int8_layers(settings, len(decoder.layers)) if is_plain_llama(decoder) else range(0)
     if rounded:
-        from llarp.models.int8 import quantise  # Slow to import.
+        from llarp.models.kernels.int8 import quantise  # Slow to import.
 
         quantise(decoder.layers[rounded.start : rounded.stop])
     if saves_memory(settings, device):
         store_in_bf16(decoder)
     return rounded
+
+
+def _int8_layers(settings: LanguageSettings, depth: int) -> range:
+    if settings.train_language:
+        return range(0)
+    entry = settings.entry(depth)
+    start = 0 if settings.int8_prefill and not settings.trains_language else entry
+    return range(start, depth if settings.int8_steps else entry)
 
 
 def saves_memory(settings: LanguageSettings, device: torch.device) -> bool:

@@ -75,6 +75,10 @@ class LanguageSettings(PreprocessingSettings):
         """Whole, or by LoRA."""
         return self.train_language or self.lora_rank > 0
 
+    def entry(self, depth: int) -> int:
+        """The layer at which steps enter a model of `depth` layers."""
+        return max(depth - (self.step_layers or depth), 0)
+
 
 @dataclass(kw_only=True)
 class VisionSettings(PreprocessingSettings):

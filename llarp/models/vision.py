@@ -17,8 +17,8 @@ from torch.nn.utils import fuse_conv_bn_eval
 from llarp.models import vc1
 from llarp.models.encoders import load_encoder, prefix_tokens, split_stage
 from llarp.models.frame_encoder import FrameEncoder
+from llarp.models.kernels.onednn import prepack
 from llarp.models.lora import tune
-from llarp.models.onednn import prepack
 from llarp.models.preprocessing import preprocessing_of
 from llarp.models.settings import VisionSettings
 from llarp_base.errors import InputError

@@ -21,9 +21,9 @@ from transformers import AutoProcessor
 from llarp.models.adapters import base_of
 from llarp.models.checks import loading
 from llarp.models.frame_encoder import FrameEncoder
+from llarp.models.kernels.onednn import prepack
 from llarp.models.loading import language_config
 from llarp.models.lora import tune
-from llarp.models.onednn import prepack
 from llarp.models.random_weights import fixed_seed
 from llarp.models.settings import VisionSettings
 from llarp_base.errors import InputError

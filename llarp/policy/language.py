@@ -20,11 +20,11 @@ from llarp.common.ranks import Ranks
 from llarp.models.attention import Integers, KVCache, as_prompt, origins
 from llarp.models.backbone import Backbone, Prefill, keys_and_values
 from llarp.models.disk_cache import DiskCache
+from llarp.models.kernels.onednn import prepack, use_stock_kernels
 from llarp.models.loading import load_language_model
 from llarp.models.lora import Lora
 from llarp.models.lru import LRUCache
 from llarp.models.numerics import narrow, saves_memory
-from llarp.models.onednn import prepack, use_stock_kernels
 from llarp.models.preprocessing import preprocessing_of
 from llarp.models.settings import LanguageSettings
 from llarp.models.stock_layers import layers_name
@@ -70,7 +70,7 @@ class Language(nn.Module):
         self.precision = "int8" if self._int8_layers else precision_of(self.dtype)
         self._prompt = preprocessing_of(settings).prompt(self.tokeniser, settings)
         self.is_late = settings.step_layers is not None
-        self.first_layer = self._entry(settings.step_layers) if settings.step_layers else 0
+        self.first_layer = self._entry(settings) if settings.step_layers else 0
         self.has_int8_steps = self.first_layer in self._int8_layers
         self.preamble_tokens: list[int] = []
         self._preamble_PL2HE: Tensor | None = None
@@ -314,9 +314,8 @@ class Language(nn.Module):
         self.backbone = Backbone.checked(model, name)
         return self.backbone.most_tokens
 
-    def _entry(self, step_layers: int) -> int:
-        depth = self.backbone.depth
-        entry = max(depth - step_layers, 0)
+    def _entry(self, settings: LanguageSettings) -> int:
+        entry = settings.entry(self.backbone.depth)
         # The earlier layers get large batches only, for which a packed copy is not worth its memory.
         use_stock_kernels(getattr(self.model, layers_name(self.model))[:entry])
         return entry

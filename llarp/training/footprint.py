@@ -19,8 +19,9 @@ from llarp.common.memory import given_bytes, machine_bytes
 from llarp.config.settings import TrainSettings
 from llarp.envs.protocol import Lengths
 from llarp.models.identity import Identity
-from llarp.models.numerics import for_this_machine, int8_layers
-from llarp.models.onednn import packs
+from llarp.models.kernels.onednn import packs
+from llarp.models.numerics import _int8_layers as int8_layers
+from llarp.models.numerics import for_this_machine
 from llarp.models.settings import OWN
 from llarp.policy.language import PREFILLED_AT_ONCE
 from llarp.policy.sizes import EncoderSizes, encoder_sizes, language_sizes

@@ -13,7 +13,7 @@ from torch import nn
 
 from llarp import Policy
 from llarp.bench.plain import PlainPolicy
-from llarp.models.int8 import quantise
+from llarp.models.kernels.int8 import quantise
 from llarp.rl.collection import collect
 
 TEXTS = ["Bring the apple to the sofa.", "Open the fridge."]

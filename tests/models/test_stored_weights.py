@@ -14,8 +14,8 @@ from families import TOWER, WORDS, saved, tiny_model
 from llarp import InputError
 from llarp.models.backbone import Backbone
 from llarp.models.loading import load_language_model
-from llarp.models.settings import VisionSettings
 from llarp.models.preprocessing import LEGACY
+from llarp.models.settings import VisionSettings
 from llarp.models.sharded_loading import load_sharded
 from llarp.models.vision import Vision
 

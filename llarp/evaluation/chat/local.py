@@ -24,8 +24,8 @@ from llarp.evaluation.chat.protocol import REASONING_TOKENS, Exchange, OnReply, 
 from llarp.evaluation.chat.replies import Reply, answer_in, left_open
 from llarp.models.checks import check_tokenizer, checked_model, loading
 from llarp.models.identity import identify_one
+from llarp.models.kernels.onednn import prepack
 from llarp.models.loading import CACHE_ARGUMENT
-from llarp.models.onednn import prepack
 from llarp_base.errors import InputError
 
 _BATCH = 16

@@ -13,7 +13,7 @@ from torch.nn.functional import rms_norm
 from torch.utils.checkpoint import checkpoint
 
 from llarp.models.attention import Attention
-from llarp.models.onednn import prepack
+from llarp.models.kernels.onednn import prepack
 
 
 class FusedLlama:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from llarp.common.devices import cpu_has_bf16
-from llarp.models.frozen_product import frozen_product
+from llarp.models.kernels.frozen_product import frozen_product
 
 _LEAST_WEIGHTS = 1 << 14
 

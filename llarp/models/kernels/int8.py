@@ -20,7 +20,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from llarp.models.frozen_product import frozen_product
+from llarp.models.kernels.frozen_product import frozen_product
 from llarp_base.compiling import compiled
 
 Floats = NDArray[np.float32]
