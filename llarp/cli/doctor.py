@@ -8,7 +8,7 @@ from contextlib import closing
 from functools import partial
 from importlib import metadata
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from packaging.requirements import Requirement
 from rich.console import Console
@@ -28,6 +28,9 @@ from llarp.models.settings import OWN
 from llarp_base.errors import InputError
 from llarp_base.storage import user_path
 
+if TYPE_CHECKING:
+    from llarp.models.frame_encoder import FrameEncoder
+
 
 class _Check(NamedTuple):
     name: str
@@ -41,10 +44,11 @@ def run(settings: TrainSettings, console: Console) -> int:
     """Returns 1 if anything that these settings need is wrong."""
     in_habitat = settings.world == "habitat"
     examined: list[Findings] = []
+    encoders: list[FrameEncoder] = []
     basics = [
         _Check("GPUs", _gpus),
         _Check("Language model", _language_model),
-        _Check("Vision model", _vision_model),
+        _Check("Vision model", partial(_vision_model, encoders)),
     ]
     episodes = _Check("Episodes", partial(_episodes, examined))
     interpreter = _Check("Habitat's interpreter", _habitat_python, in_habitat)
@@ -53,7 +57,9 @@ def run(settings: TrainSettings, console: Console) -> int:
         *basics,
         episodes,
         _Check(
-            "Memory", partial(_memory, examined), rests_on=[*basics, episodes] if settings.env else basics
+            "Memory",
+            partial(_memory, examined, encoders),
+            rests_on=[*basics, episodes] if settings.env else basics,
         ),
         interpreter,
         _Check("Habitat's rendering (EGL)", _habitat_rendering, in_habitat, rests_on=[interpreter]),
@@ -105,22 +111,24 @@ def _gpus(settings: TrainSettings) -> str:
 
 
 def _language_model(settings: TrainSettings) -> str:
-    from llarp.models.loading import language_config
-    from llarp.policy.language import Language
-    from llarp.policy.lstm import language_kind
+    from llarp.models.loading import is_t5, language_config
 
     policy = settings.policy
     policy.check()
-    found = f"{policy.language}, a T5 encoder"
-    if policy.core != "lstm" or language_kind(policy.language) is Language:
+    if policy.core == "lstm" and is_t5(policy.language):
+        found = f"{policy.language}, a T5 encoder"
+    else:
         config = language_config(policy.language, policy.layers).get_text_config()
         found = f"{policy.language}, {config.num_hidden_layers} layers of width {config.hidden_size}"
-    if policy.reader:
-        language_config(policy.reader, None, "policy.reader")
-    return f"{found}; reader: {policy.reader or 'none'}"
+    for key, name in policy.language_models().items():
+        if name and key != "language":
+            language_config(name, None, f"policy.{key}")
+            found += f"; {key}: {name}"
+    return found
 
 
-def _vision_model(settings: TrainSettings) -> str:
+def _vision_model(encoders: list["FrameEncoder"], settings: TrainSettings) -> str:
+    """Adds the encoder to `encoders`, unless it is a part of the language model."""
     import torch
 
     from llarp.models.vision import Vision
@@ -131,6 +139,7 @@ def _vision_model(settings: TrainSettings) -> str:
         vlm = Vlm(settings.policy.language, None, settings.policy.image_size)
         return f"that of {vlm.name}, {vlm.tokens_a_side**2} tokens a frame"
     vision = Vision(settings.policy, torch.float32, vision_output(settings.policy))
+    encoders.append(vision)
     return f"{settings.policy.vision}, {vision.shape[-1]} features"
 
 
@@ -146,20 +155,17 @@ def _episodes(examined: list[Findings], settings: TrainSettings) -> str:
     return settings.episodes or "generated"
 
 
-def _memory(examined: list[Findings], settings: TrainSettings) -> str:
+def _memory(examined: list[Findings], encoders: list["FrameEncoder"], settings: TrainSettings) -> str:
     import torch
 
     from llarp.models.identity import identify
     from llarp.training import footprint
 
-    each = examined or [Findings()]
     # A sharded model is taken to lie on all of this machine's cards.
-    ranks = max(torch.cuda.device_count(), 1)
-    interface = each[0].interface or Interface()
-    needed = footprint.check_fits(
-        settings, interface, identify(settings.policy), ranks, together(each).lengths
-    )
-    return f"a rank takes {needed}"
+    size = footprint.check_weights(settings, identify(settings.policy), max(torch.cuda.device_count(), 1))
+    interface = (examined[0].interface if examined else None) or Interface()
+    size += sum(footprint.check_rollout(settings, encoder, interface.cameras) for encoder in encoders)
+    return f"a rank's language model and rollout take {size / 2**30:,.1f} GiB, and learning takes more"
 
 
 def _habitat_python(settings: TrainSettings) -> str:

@@ -2,21 +2,13 @@
 
 import gc
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import psutil
 
 from llarp_base.errors import InputError, RunError
-
-
-def machine_bytes() -> int:
-    return given_bytes() or int(psutil.virtual_memory().total + psutil.swap_memory().total)
-
-
-def given_bytes() -> int:
-    """What the user says that there is, as for a container or a job, or else 0."""
-    return bytes_from_environment("LLARP_MEMORY_MB", 0)
 
 
 def bytes_from_environment(variable: str, default: int) -> int:
@@ -29,13 +21,17 @@ def bytes_from_environment(variable: str, default: int) -> int:
     return int(given) << 20
 
 
-def check_fits(size: float, what: str, remedy: str) -> None:
-    """`size` is the least that `what` takes, in bytes."""
-    total = machine_bytes()
+def check_fits(size: float, what: str, remedy: str, gpu_bytes: int | None = None) -> None:
+    """`size` is the least that `what` takes, in bytes: on the host, or on a GPU that has `gpu_bytes`."""
+    # A container or a job may have less than the machine.
+    host_bytes = bytes_from_environment(
+        "LLARP_MEMORY_MB", psutil.virtual_memory().total + psutil.swap_memory().total
+    )
+    place, total = ("the GPU", gpu_bytes) if gpu_bytes else ("this machine", host_bytes)
     if size > total:
         raise InputError(
-            f"{what} would take at least {size / 2**30:,.0f} GiB of memory, and this machine has "
-            f"{total / 2**30:,.0f}. {remedy}"
+            f"{what} would take at least {size / 2**30:,.1f} GiB of memory, and {place} has "
+            f"{total / 2**30:,.1f}. {remedy}"
         )
 
 
@@ -54,11 +50,13 @@ def explaining_shortage() -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError) as error:
-        # torch has a class for a GPU's shortage, but only a message for the host's.
-        is_short = "OutOfMemory" in type(error).__name__ or "can't allocate memory" in str(error)
-        if not (is_short or isinstance(error, MemoryError)):
+        on_a_gpu = re.search("CUDA (error: )?out of memory|CUBLAS_STATUS_ALLOC_FAILED", str(error))
+        on_the_host = isinstance(error, MemoryError) or "can't allocate memory" in str(error)
+        if not (on_a_gpu or on_the_host):
             raise
         raise RunError(
-            "out of memory. What was saved is intact. Choose fewer environments, a lower "
-            f"ppo.micro_batch_tokens or a smaller model. ({error!s:.200})"
+            f"{'the GPU' if on_a_gpu else 'this machine'} ran out of memory. What was saved is intact. Lower "
+            "ppo.micro_batch_tokens, ppo.num_envs (num_envs in an evaluation) or ppo.rollout_steps, or set "
+            "ppo.checkpoint_activations=true. A new run can also have fewer policy.layers or a smaller "
+            f"policy.image_size. ({error!s:.200})"
         ) from error

@@ -20,8 +20,6 @@ from llarp.storage import digests
 from llarp_base.errors import InputError
 from llarp_base.storage import user_path
 
-KEYS = "language", "reader", "vision", "vision_file"
-"""The settings that name a backbone."""
 _CONFIG = ("config.json",)
 _WEIGHTS = "model.safetensors", "pytorch_model.bin"
 
@@ -30,7 +28,7 @@ class Identity(NamedTuple):
     digests: dict[str, str]
     """By setting, such as `policy.language`."""
     revisions: dict[str, str]
-    """By `language`, `reader` and `vision`. A PEFT folder's base is `language_base` or `reader_base`."""
+    """By setting, such as `language`. A PEFT folder's base has a key such as `language_base`."""
 
     def commit(self, key: str) -> str | None:
         return self.revisions.get(key) or self.revisions.get(f"{key}_base")
@@ -52,9 +50,8 @@ def identify(settings: BackboneSettings, trained_with: Identity | None = None) -
 
 
 def check_same(settings: BackboneSettings, found: Identity, trained_with: Identity) -> None:
-    for key in KEYS:
+    for key, name in settings.backbones().items():
         setting = f"policy.{key}"
-        name = getattr(settings, key)
         if trained_with.digests.get(setting) not in (None, found.digests.get(setting)):
             raise InputError(
                 f"the files of {setting}={name} have changed since this policy was trained, or are gone. "
@@ -73,13 +70,10 @@ def check_same(settings: BackboneSettings, found: Identity, trained_with: Identi
 def local_digests(settings: BackboneSettings) -> dict[str, str]:
     """A digest for each setting that names a model on this machine."""
     found = {}
-    for key in KEYS:
-        name = getattr(settings, key)
-        if (
-            name
-            and (key, name) != ("vision", OWN)
-            and (digest := digest_of(name, f"policy.{key}", preprocessing_of(settings)))
-        ):
+    for key, name in settings.backbones().items():
+        if not name or (key, name) == ("vision", OWN):
+            continue
+        if digest := digest_of(name, f"policy.{key}", preprocessing_of(settings)):
             found[f"policy.{key}"] = digest
     return found
 
@@ -95,8 +89,7 @@ def digest_of(name: str, setting: str, preprocessing: Preprocessing) -> str | No
 def hub_revisions(settings: BackboneSettings, recorded: Mapping[str, str]) -> dict[str, str]:
     """A commit for each model that comes from the Hub: the `recorded` one, or else the newest."""
     found = {}
-    for key in ("language", "reader", "vision"):
-        name = getattr(settings, key)
+    for key, name in (settings.language_models() | {"vision": settings.vision}).items():
         if not name or is_random(name) or (key, name) == ("vision", OWN):
             continue
         setting = f"policy.{key}"

@@ -52,11 +52,16 @@ def stored_config(name: str, setting: str, commit: str | None) -> Any:
         return AutoConfig.from_pretrained(base.name, revision=base.revision, trust_remote_code=False)
 
 
-def empty_model(name: str, commit: str | None) -> Any:
-    """The whole model, with its output layer, and with no weights."""
-    config = language_config(name, None, commit=commit)
+def is_t5(name: str, commit: str | None = None) -> bool:
+    """Its encoder can embed a sentence for the LSTM."""
+    return not is_random(name) and stored_config(name, "policy.language", commit).model_type == "t5"
+
+
+def empty_model(name: str, commit: str | None, layers: int | None = None) -> Any:
+    """The model with its output layer, and with no weights."""
+    config = language_config(name, layers, commit=commit)
     kind: Any = AutoModelForImageTextToText if is_vlm(config) else AutoModelForCausalLM
-    with torch.device("meta"):
+    with loading("language model", name, "policy.language"), torch.device("meta"):
         return kind.from_config(config)
 
 

@@ -20,7 +20,7 @@ from llarp.models.adapters import merge_adapter
 from llarp.models.checks import loading
 from llarp.models.pixels import PixelMap, lacks_processor, pixel_map
 from llarp.models.settings import LanguageSettings, PreprocessingSettings
-from llarp.models.tokens import Prompt, Tokeniser, tokeniser_of
+from llarp.models.tokens import Prompt, Tokeniser, plain_tokeniser, tokeniser_of
 from llarp_base.errors import InputError
 
 _WEIGHTS = ".safetensors", ".bin", ".pt", ".pth", ".model"
@@ -63,9 +63,8 @@ class Legacy(Preprocessing):
 
     def tokeniser(self, tokenizer: Any, model: Any) -> Tokeniser:
         """A start token whenever there is one, no end token, and markers as plain text."""
-        own = tokeniser_of(tokenizer, model)
-        start = [] if tokenizer.bos_token_id is None else [tokenizer.bos_token_id]
-        return own._replace(encode_marked=own.encode, markers={}, start=start, end=[])
+        plain = plain_tokeniser(tokenizer, model)
+        return plain._replace(start=plain.empty)
 
     def prompt(self, tokeniser: Tokeniser, settings: LanguageSettings) -> Prompt:
         return _PromptApart(tokeniser, settings)

@@ -37,7 +37,7 @@ class LanguageSettings(PreprocessingSettings):
     int8_steps: bool = setting(False, "and so may the layers that steps pass, forwards and backwards")
     pretrained: str = setting(
         "all",
-        "weights to keep (a reader keeps its embeddings); the rest are random",
+        "weights to keep (a second language model keeps its embeddings); the rest are random",
         choices=("all", "embeddings", "none"),
     )
     lora_rank: int = setting(0, "more than 0 also trains LoRA", least=0, most=1024)
@@ -75,6 +75,10 @@ class LanguageSettings(PreprocessingSettings):
         """Whole, or by LoRA."""
         return self.train_language or self.lora_rank > 0
 
+    def language_models(self) -> dict[str, str | None]:
+        """The name of each, by its setting. A part that brings a model of its own adds it."""
+        return {"language": self.language} | {"reader": self.reader}
+
     def entry(self, depth: int) -> int:
         """The layer at which steps enter a model of `depth` layers."""
         return max(depth - (self.step_layers or depth), 0)
@@ -103,4 +107,6 @@ class VisionSettings(PreprocessingSettings):
 
 @dataclass(kw_only=True)
 class BackboneSettings(VisionSettings, LanguageSettings):
-    pass
+    def backbones(self) -> dict[str, str | None]:
+        """All that is loaded by a name or a path, by its setting."""
+        return self.language_models() | {"vision": self.vision, "vision_file": self.vision_file}

@@ -58,20 +58,29 @@ def random_tokeniser(config: Any) -> Tokeniser:
     return Tokeniser(encode, encode, {}, [0], [], [0], config.vocab_size, decode)
 
 
-def tokeniser_of(tokenizer: Any, model: Any) -> Tokeniser:
-    def encode(text: str, is_plain: bool = True) -> list[int]:
-        return list(tokenizer(text, add_special_tokens=False, split_special_tokens=is_plain)["input_ids"])
-
+def plain_tokeniser(tokenizer: Any, model: Any) -> Tokeniser:
+    """It adds no special token, and reads none."""
+    encode = partial(_encode, tokenizer, is_plain=True)
+    empty = [] if tokenizer.bos_token_id is None else [tokenizer.bos_token_id]
     embeddings = len(model.get_input_embeddings().weight)
-    first = [] if tokenizer.bos_token_id is None else [tokenizer.bos_token_id]
+    return Tokeniser(encode, encode, {}, [], [], empty, embeddings, tokenizer.decode)
+
+
+def tokeniser_of(tokenizer: Any, model: Any) -> Tokeniser:
     probe = tokenizer(_PROBES[0], return_special_tokens_mask=True)
     tokens = list(probe["input_ids"])
     is_added = probe["special_tokens_mask"]
     start = tokens[: len(list(takewhile(bool, is_added)))]
     end = tokens[len(tokens) - (sum(is_added) - len(start)) :]
     markers = {token.content: n for n, token in tokenizer.added_tokens_decoder.items() if token.special}
-    encode_marked = partial(encode, is_plain=False)
-    return Tokeniser(encode, encode_marked, markers, start, end, first, embeddings, tokenizer.decode)
+    marked = partial(_encode, tokenizer, is_plain=False)
+    return plain_tokeniser(tokenizer, model)._replace(
+        encode_marked=marked, markers=markers, start=start, end=end
+    )
+
+
+def _encode(tokenizer: Any, text: str, *, is_plain: bool) -> list[int]:
+    return list(tokenizer(text, add_special_tokens=False, split_special_tokens=is_plain)["input_ids"])
 
 
 class Prompt:

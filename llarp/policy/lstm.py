@@ -16,9 +16,8 @@ from llarp.common.devices import fused_attention, to_device
 from llarp.models.adapters import is_adapter
 from llarp.models.attention import ragged
 from llarp.models.backbone import Prefill
-from llarp.models.loading import load_pretrained, stored_config
+from llarp.models.loading import is_t5, load_pretrained
 from llarp.models.preprocessing import preprocessing_of
-from llarp.models.random_weights import is_random
 from llarp.models.settings import LanguageSettings
 from llarp.models.tokens import Tokeniser
 from llarp.policy.language import Language
@@ -47,10 +46,7 @@ class Lstm(nn.Module):
 
 
 def language_kind(name: str, commit: str | None = None) -> type[Language]:
-    if is_random(name):
-        return Language
-    config = stored_config(name, "policy.language", commit)
-    return _T5Language if config.model_type == "t5" else Language
+    return _T5Language if is_t5(name, commit) else Language
 
 
 class _T5Language(Language):

@@ -32,7 +32,7 @@ from llarp.common.ranks import Ranks
 from llarp.config import schema
 from llarp.models.attention import Integers, KVCache, ragged
 from llarp.models.encoders import split_stage
-from llarp.models.identity import KEYS, Identity, check_same, identify
+from llarp.models.identity import Identity, check_same, identify
 from llarp.models.settings import OWN
 from llarp.policy import parts
 from llarp.policy.adapters.mlp import MLPAdapter
@@ -342,7 +342,7 @@ class Policy(nn.Module):
         """All that a saved policy has but for its weights."""
         settings = dataclasses.asdict(self.settings) | self._as_given
         # A backbone in a local folder must be found from any working directory.
-        for key in KEYS:
+        for key in self.settings.backbones():
             if settings[key] not in (None, OWN) and os.path.exists(split_stage(settings[key])[0]):
                 settings[key] = os.path.abspath(settings[key])
         return {

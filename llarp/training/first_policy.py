@@ -14,7 +14,7 @@ from rich.console import Console
 from llarp.common.interface import Interface
 from llarp.common.ranks import Ranks
 from llarp.config.settings import TrainSettings
-from llarp.envs.protocol import Env, Lengths, interface_of
+from llarp.envs.protocol import Env, interface_of
 from llarp.models.identity import Identity, check_same, hub_revisions
 from llarp.policy.description import Skill
 from llarp.policy.policy import Policy
@@ -66,14 +66,10 @@ def untrained(
 ) -> Policy:
     """Its weights follow from `run.seed`. `earlier` is a saved policy whose weights it is going to get."""
     interface = _interface(env, earlier if resumes else None, ranks)
-    lengths: Lengths = env.metadata.get("lengths", Lengths())
-    if earlier or resumes or settings.run.imitation_steps:
-        # Its episodes may be far shorter than those of random play, and have far less text.
-        lengths = lengths._replace(step_text=0)
     with ranks.together():
-        footprint.check_fits(settings, interface, backbones, ranks.size, lengths)
+        footprint.check_weights(settings, backbones, ranks.size)
     torch.manual_seed(settings.run.seed)
-    return Policy(
+    policy = Policy(
         settings.policy,
         _skills(env, earlier, ranks),
         interface=interface,
@@ -82,6 +78,9 @@ def untrained(
         shard_over=ranks if settings.shard else None,
         backbones=backbones,
     )
+    with ranks.together():
+        footprint.check_rollout(settings, policy.vision, interface.cameras)
+    return policy
 
 
 @torch.no_grad()

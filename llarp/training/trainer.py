@@ -24,7 +24,7 @@ from llarp.config import schema
 from llarp.config.parsing import KEPT_ON_RESUMING
 from llarp.config.settings import TrainSettings
 from llarp.envs.protocol import Env, Normalising
-from llarp.models.identity import KEYS, local_digests
+from llarp.models.identity import local_digests
 from llarp.policy.policy import Policy
 from llarp.storage import saved_policy
 from llarp.storage.checkpoint_format import Checkpoint, decode
@@ -36,7 +36,6 @@ from llarp.training.training_folder import TrainingFolder
 from llarp_base.errors import InputError
 
 BY_CALLBACK = -1
-_PATHS = [f"policy.{key}" for key in KEYS]
 Callback = Callable[[Policy, Metrics], object]
 
 
@@ -221,7 +220,8 @@ class Trainer:
             raise InputError(f"some ranks cannot see how the run began. Add {' '.join(first)}.")
         if start := self._settings.run.start_from:
             # A local backbone's path is written in full only where the saved policy was read.
-            own = {k: v for k, v in values.items() if k.startswith("policy.") and k not in _PATHS}
+            paths = [f"policy.{key}" for key in self._settings.policy.backbones()]
+            own = {k: v for k, v in values.items() if k.startswith("policy.") and k not in paths}
             first, *others = self._ranks.gather(own)
             if any(other != first for other in others):
                 raise InputError(f"some ranks cannot see the policy in {start}. Copy it to every node.")

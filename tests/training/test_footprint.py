@@ -1,106 +1,87 @@
-"""The estimate of a run's memory. Its whole is compared with real runs by benchmarks/memory.py."""
+"""What happens when a run needs more memory than there is."""
 
-import dataclasses
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import patch
 
-import gymnasium
 import pytest
 import torch
-from gymnasium.envs.registration import EnvSpec
-from tiny import PLAIN_WORDS, objective_of, rollouts, tiny_env
+from tiny import SMOKE, rollouts, tiny_env, tiny_policy
 
-from llarp import Policy
-from llarp.common.interface import Interface
+from llarp import InputError
 from llarp.config.parsing import train_settings
-from llarp.envs.contract import examine
-from llarp.models.identity import identify
-from llarp.policy.sizes import language_sizes
+from llarp.models.identity import Identity
 from llarp.training import footprint
 
 SEVEN_B = "policy.language=random:32x4096x11008x32x32"
+# Four square projections, three wide ones and two norms in a layer. Then the embeddings and the last norm.
+IN_EIGHT_LAYERS = 8 * (4 * 4096**2 + 3 * 4096 * 11008 + 2 * 4096) + 4096 * 4096 + 4096
 
 
-def part(settings, name):
-    parts = footprint.Estimator(settings, Interface(), identify(settings.policy)).footprint().parts
-    (size,) = (size for key, size in parts.items() if key.startswith(name))
-    return size
+def bytes_of_eight_layers(*words, ranks=1):
+    settings = train_settings(["preset=smoke", "device=cpu", SEVEN_B, "policy.layers=8", *words])
+    return footprint.check_weights(settings, Identity({}, {}), ranks)
 
 
-def test_the_layers_of_a_7b_model_are_counted_without_loading_it():
-    # Four square projections, three wide ones, and two norms.
-    of_a_layer = 4 * 4096**2 + 3 * 4096 * 11008 + 2 * 4096
-    sizes = language_sizes("random:32x4096x11008x32x32", 8, None)
-    assert (sizes.layers, sizes.layer_weights) == (8, pytest.approx(of_a_layer, rel=1e-4))
+def test_weights_are_counted_without_loading_them_and_a_machines_ranks_share_its_memory(monkeypatch):
+    monkeypatch.setenv("LLARP_MEMORY_MB", "8192")
+    assert bytes_of_eight_layers("precision=fp32") == 4 * IN_EIGHT_LAYERS
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
+    assert bytes_of_eight_layers("precision=bf16", "shard=true", ranks=4) == 2 * IN_EIGHT_LAYERS / 4
+    with pytest.raises(InputError, match="the language model of 4 ranks would take at least 12.2 GiB"):
+        bytes_of_eight_layers("precision=bf16", ranks=4)
 
 
-@pytest.mark.parametrize("more", [[], ["policy.lora_rank=2"], ["policy.tokens_per_frame=4"]])
-def test_the_estimate_of_a_pass_is_near_what_autograd_keeps(more):
-    sizes = ["policy.language=random:3x128x344x4x4", "ppo.num_envs=16", "ppo.minibatches=1"]
-    settings = train_settings(["preset=smoke", *PLAIN_WORDS, "policy.adapter=mlp", *sizes, *more])
-    env = tiny_env(16, patience=12)
-    policy = Policy(settings.policy, env.metadata["skills"])
-    collect, objective = rollouts(env, policy), objective_of(policy, **dataclasses.asdict(settings.ppo))
-    collect(16)
-    objective.add_targets(rollout := collect(16))
-    weights = {weight.untyped_storage().data_ptr() for weight in policy.parameters()}
-    held = {}
+def test_with_a_gpu_it_is_the_gpus_memory_that_counts(monkeypatch):
+    monkeypatch.setattr(footprint, "choose_device", lambda _: torch.device("cuda:0"))
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(total_memory=4 << 30))
+    monkeypatch.setenv("LLARP_MEMORY_MB", "1024")
+    assert bytes_of_eight_layers("precision=bf16") == 2 * IN_EIGHT_LAYERS
+    with pytest.raises(InputError, match="the GPU has 4.0"):
+        bytes_of_eight_layers("precision=fp32")
 
-    def note(tensor):
-        if (storage := tensor.untyped_storage()).data_ptr() not in weights:
-            held[storage.data_ptr()] = storage.nbytes()
-        return tensor
 
-    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-        objective.set_gradients(rollout, rollout.segments)
-    assert part(settings, "one pass") == pytest.approx(sum(held.values()), rel=0.35)
+def test_the_bound_on_a_rollout_is_near_what_one_holds_and_no_more():
+    env = tiny_env(SMOKE.ppo.num_envs)
+    policy = tiny_policy(env)
+    rollouts(env, policy)(SMOKE.ppo.rollout_steps)
+    held = policy.store.columns["features"].nbytes
+    assert held / 2 < footprint.check_rollout(SMOKE, policy.vision, cameras=1) <= held
 
 
 @pytest.mark.parametrize(
     ("words", "named"),
     [
-        ([SEVEN_B], "policy.language"),
-        (["policy.image_size=1024", "ppo.num_envs=64", "ppo.rollout_steps=2048"], "ppo.rollout_steps"),
+        ([SEVEN_B], "policy.layers"),
+        (["policy.image_size=512", "ppo.num_envs=64", "ppo.rollout_steps=2048"], "ppo.rollout_steps"),
     ],
 )
-def test_a_run_that_cannot_fit_is_refused_by_its_largest_part_and_leaves_nothing(
+def test_a_run_that_cannot_fit_is_refused_with_the_settings_to_lower_and_leaves_nothing(
     llarp, monkeypatch, words, named
 ):
-    monkeypatch.setenv("LLARP_MEMORY_MB", "8192")
+    monkeypatch.setenv("LLARP_MEMORY_MB", "4096")
     for command, expected in (("train", 2), ("doctor", 1)):
         code, printed = llarp(command, "preset=smoke", "device=cpu", "run.dir=run", *words)
         printed = " ".join(printed.split())
-        assert (code, "this machine has 8.0 GiB" in printed, named in printed) == (expected, True, True)
+        assert (code, "this machine has 4.0" in printed, named in printed) == (expected, True, True)
     assert not list(Path().glob("run/*.yaml"))
-    assert "Memory: a rank takes about" in llarp("doctor", "preset=smoke")[1]
 
 
-class Wordy(gymnasium.Env):
-    action_space = gymnasium.spaces.Discrete(2)
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        return {"instruction": "i" * 300, "text": "t" * 200}, {}
-
-    def step(self, action):
-        return {"instruction": "i" * 300, "text": "t" * 200}, 0.0, False, False, {}
+def allocate_an_exabyte(_words):
+    torch.empty(1 << 60, dtype=torch.uint8)
 
 
-@pytest.mark.parametrize(("limit", "steps"), [(10, 10), (50, 50), (500, 32)])
-def test_another_environments_texts_and_episodes_are_measured(monkeypatch, limit, steps):
-    monkeypatch.setitem(gymnasium.registry, "Wordy-v0", EnvSpec("Wordy-v0", Wordy, max_episode_steps=limit))
-    assert examine("Wordy-v0").lengths == (300, 200, steps)
-
-
-def test_the_ranks_of_one_machine_share_its_memory(monkeypatch):
-    settings = train_settings(["preset=smoke", "device=cpu"])
-    given = settings, Interface(), identify(settings.policy)
-    monkeypatch.setenv("LLARP_MEMORY_MB", str(int(2 * footprint.Estimator(*given).footprint().host) >> 20))
-    footprint.check_fits(*given)
-    monkeypatch.setenv("LOCAL_WORLD_SIZE", "8")
-    with pytest.raises(footprint.InputError, match="each of its 8 ranks"):
-        footprint.check_fits(*given)
-
-
-def test_a_model_that_is_no_vlm_is_named_as_such(llarp):
-    code, printed = llarp("train", "preset=smoke", "policy.vision=own")
-    assert (code, "needs a VLM" in printed) == (2, True)
+@pytest.mark.parametrize(
+    ("failure", "place"),
+    [
+        (allocate_an_exabyte, "this machine"),
+        (MemoryError(), "this machine"),
+        (torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB."), "the GPU"),
+        (RuntimeError("CUDA error: out of memory"), "the GPU"),
+        (RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling cublasCreate"), "the GPU"),
+    ],
+)
+def test_running_out_of_memory_says_where_and_what_to_lower(llarp, failure, place):
+    with patch("llarp.cli.dispatch.dispatch", side_effect=failure):
+        code, printed = llarp("train")
+    assert (code, f"{place} ran out of memory" in printed, "ppo.num_envs" in printed) == (1, True, True)
