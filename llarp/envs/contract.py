@@ -11,12 +11,10 @@ import numpy as np
 from llarp.common.interface import Interface
 from llarp.envs import sharing
 from llarp.envs.checked_env import INTERFACE, CheckedEnv
-from llarp.envs.lengths import lengths_of
 from llarp.envs.limits import Limits, measure
 from llarp.envs.naming import check_names
 from llarp.envs.normalisers import Moments, Statistics
 from llarp.envs.observations import NO_TEXT, Sorter
-from llarp.envs.protocol import Lengths
 from llarp.envs.seeds import stream
 from llarp.envs.taps import tapped_steps
 from llarp_base.errors import InputError, RunError
@@ -47,7 +45,6 @@ class Findings(NamedTuple):
     """What the user has declared. With `auto` a task has a success if it reports one, and else a return."""
     reports_success: bool = False
     """So far. One that reports it only when it is won may still begin to."""
-    lengths: Lengths = Lengths()
     moments: Moments | None = None
     """What its normalisers start from, unless a policy brings its own."""
     by_task: tuple["Findings", ...] = ()
@@ -71,7 +68,6 @@ def examine(name: str, kwargs: Mapping[str, Any] | None = None) -> Findings:
             taps = tapped_steps(env)
             check_names(env, taps)
             limits = measure(env, taps)
-            lengths = lengths_of(first, limits.of(env) or MOST_STEPS)
             interface = env.interface
             sorter = env.sorter
             reports_success = env.reports_success
@@ -103,7 +99,6 @@ def examine(name: str, kwargs: Mapping[str, Any] | None = None) -> Findings:
         interface=interface,
         sorter=sorter,
         reports_success=reports_success,
-        lengths=lengths,
         moments=moments,
     )
 
@@ -118,7 +113,6 @@ def together(each: Sequence[Findings]) -> Findings:
         notes=tuple(note for one in each for note in one.notes),
         shares_simulator=any(one.shares_simulator for one in each),
         reports_success=all(one.reports_success for one in each),
-        lengths=max((one.lengths for one in each), key=Lengths.of_an_episode),
         by_task=tuple(each),
     )
 

@@ -165,7 +165,6 @@ class GymnasiumBatch(VectorEnv[Observation, Array, Array]):
             "has_success": findings.has_success,
             "statistics": self.statistics(),
             "sorters": tasks.sorters,
-            "lengths": findings.lengths,
             "max_episode_steps": USUAL_STEPS,
             "overtime_until": MOST_STEPS,
         }

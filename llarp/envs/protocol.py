@@ -1,7 +1,7 @@
 """The environment as the learner sees it: a Gymnasium `VectorEnv` that can be saved."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 from numpy.typing import NDArray
 
@@ -31,18 +31,6 @@ An episode's own `max_episode_steps`, if there is one, outranks the metadata's.
 
 ONE_SKILL = [("act", "")]
 """The `skills` of an environment that has no list of them."""
-
-
-class Lengths(NamedTuple):
-    """Of an environment's texts and episodes. The defaults are the benchmark's."""
-
-    instruction: float = 128
-    step_text: float = 0
-    """Both are in characters."""
-    steps: int = 32
-
-    def of_an_episode(self) -> float:
-        return self.instruction + self.steps * (self.step_text + 1)
 
 
 def interface_of(env: "Env") -> Interface:
