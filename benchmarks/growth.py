@@ -1,6 +1,7 @@
-"""Peak memory of a short run as one thing grows: growth.py [CASE=SIZE ...].
+"""Time and peak memory of a short run as one thing grows: growth.py [CASE=SIZE ...].
 
-The models are tiny, so that they hide nothing. Each run has a process of its own.
+A case is a setting of a run on the benchmark, or else a kind of `Growing`. The models are tiny, so that they
+hide nothing. Each run has a process of its own.
 """
 
 import resource
@@ -15,13 +16,17 @@ from gymnasium import spaces
 import llarp
 
 SIZES = {
+    "ppo.num_envs": (24, 240),
+    "run.total_steps": (4000, 40_000),
+    "task.pool": (1000, 10_000),
     "actions": (100, 1000, 10_000),
     "named": (100, 1000, 10_000),
     "offered": (100, 1000, 4000),
     "instruction": (30, 300, 600),
     "text": (30, 100, 300),
 }
-SETTINGS = ["preset=smoke", "run.eval_episodes=0", "ppo.num_envs=4", "ppo.epochs=1", "env=Growing-v0"]
+SETTINGS = ["preset=smoke", "run.eval_episodes=0", "ppo.epochs=1", "device=cpu"]
+ON_THE_BENCHMARK = ["ppo.num_envs=24", "run.total_steps=4000", "task.pool=1000"]
 WORDS = [f"w{number}" for number in range(100)]
 
 
@@ -70,12 +75,18 @@ class Growing(gymnasium.Env):
         return " ".join(self.np_random.choice(WORDS, count))
 
 
-def measure(case, size):
+def settings_of(case, size):
+    if "." in case:
+        return [*ON_THE_BENCHMARK, f"{case}={size}"]
     steps = Growing(case, size).steps
     gymnasium.register("Growing-v0", Growing, max_episode_steps=steps, kwargs={"case": case, "size": size})
     lengths = f"ppo.rollout_steps={steps if case == 'instruction' else 30}", f"run.total_steps={4 * steps}"
+    return ["env=Growing-v0", "ppo.num_envs=4", *lengths]
+
+
+def measure(case, size):
     with tempfile.TemporaryDirectory() as folder:
-        last = llarp.train([*SETTINGS, *lengths, "device=cpu", f"run.dir={folder}"]).metrics[-1]
+        last = llarp.train([*SETTINGS, *settings_of(case, size), f"run.dir={folder}"]).metrics[-1]
     # Linux counts in KiB.
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
     print(f"{case}={size}: {peak:,} MB, {1000 * last['seconds'] / last['steps']:.1f} ms a step")

@@ -1,6 +1,5 @@
 """Environments that play by a script, so that every contestant gets the very same episodes."""
 
-import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -22,7 +21,6 @@ class Scripted:
         self.snapshot = env.snapshot
         self.restore = env.restore
         self._script: Iterator[Array] = iter(())
-        self.seconds = 0.0
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         """Plays the whole script once beforehand, so that the planner's time is not measured."""
@@ -38,7 +36,4 @@ class Scripted:
         return self.env.reset(seed=seed)
 
     def step(self, actions: Any) -> Any:
-        began = time.perf_counter()
-        outcome = self.env.step(next(self._script))
-        self.seconds += time.perf_counter() - began
-        return outcome
+        return self.env.step(next(self._script))

@@ -11,15 +11,15 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from llarp.bench import host, training, words, worlds
+from llarp.bench import host, race, worlds
 from llarp.common.devices import choose_device
 from llarp.config.settings import BenchSettings
-from llarp.envs.rearrangement import make_world, training_envs
+from llarp.envs.rearrangement import make_world
 from llarp_base import storage
 from llarp_base.errors import InputError
 from llarp_base.storage import user_path
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def run(settings: BenchSettings, console: Console) -> None:
@@ -53,38 +53,37 @@ def run(settings: BenchSettings, console: Console) -> None:
 
 
 def _training(settings: BenchSettings, console: Console) -> dict[str, Any]:
-    figures = training.compare(settings, training_envs)
-    kinds = "full_episodes", "short_episodes"
-    columns = [figures[kind][who] for kind in kinds for who in ("ours", "baseline")]
-    table = Table("", "32-step: ours", "baseline", "planner: ours", "baseline", box=box.SIMPLE)
-    table.add_row("steps/s", *(f"{column['steps_per_second']:.0f}" for column in columns))
-    for phase in ("world", "vision", "language", "other"):
-        shares = (c["seconds"].get(phase, 0) * c["steps_per_second"] / c["steps"] for c in columns)
-        table.add_row(f"time in {phase}", *(f"{share:.0%}" for share in shares))
-    for kernel in ("stock", "best"):
-        shares = (column["language_share_of_matrix_product_rate"][kernel] for column in columns)
-        table.add_row(f"LLM / {kernel} matmul", *(f"{share:.0%}" for share in shares))
-    for cache in ("frame", "instruction"):
-        table.add_row(f"{cache} hits", *(f"{column['cache_hit_rates'][cache]:.0%}" for column in columns))
-    table.add_row("peak MB", *(str(column["peak_memory_mb"]) for column in columns))
-    console.print(table)
-    for kind in kinds:
-        turns = figures[kind]["speedup_by_turn"]
-        console.print(
-            f"speedup_{kind}: {figures[f'speedup_{kind}']:.2f} (turns: {min(turns):.2f} to {max(turns):.2f})"
-        )
-    return figures
+    figures = _rates(race.against_reference(settings), console)
+    return figures | {f"speedup_{kind}": rates["baseline"]["speedup"] for kind, rates in figures.items()}
 
 
 def _words(settings: BenchSettings, console: Console) -> dict[str, Any]:
-    figures = words.compare(settings, training_envs)
-    table = Table("episodes", "words", "tied", "generate", "words / tied", "words / generate", box=box.SIMPLE)
-    table.title = "steps a second"
-    for name, rates in zip(("32 steps", "the planner's"), figures.values(), strict=True):
-        ratios = (rates["words"] / rates[other] for other in ("tied", "generate"))
-        table.add_row(name, *(f"{figure:.2f}" for figure in (*rates.values(), *ratios)))
+    return _rates(race.against_generate(settings), console)
+
+
+def _rates(races: dict[str, race.Turns], console: Console) -> dict[str, Any]:
+    """A contestant's `speedup` is how many times as fast as it the first one is."""
+    figures: dict[str, Any] = {kind: {} for kind in races}
+    table = Table("episodes", "trainer", "steps a second", "the first is times as fast", box=box.SIMPLE)
+    for kind, by_contestant in races.items():
+        firsts = next(iter(by_contestant.values()))
+        for name, turns in by_contestant.items():
+            speedup = _rate(*firsts) / _rate(*turns)
+            by_turn = [_rate(first) / _rate(turn) for first, turn in zip(firsts, turns, strict=True)]
+            figures[kind][name] = {
+                "steps": sum(turn.steps for turn in turns),
+                "steps_per_second": _rate(*turns),
+                "speedup": speedup,
+                "speedup_by_turn": by_turn,
+            }
+            ratio = "" if turns is firsts else f"{speedup:.2f} ({min(by_turn):.2f} to {max(by_turn):.2f})"
+            table.add_row(kind.removesuffix("_episodes"), name, f"{_rate(*turns):.1f}", ratio)
     console.print(table)
     return figures
+
+
+def _rate(*turns: race.Turn) -> float:
+    return sum(turn.steps for turn in turns) / sum(turn.seconds for turn in turns)
 
 
 def _host(settings: BenchSettings, console: Console) -> dict[str, Any]:

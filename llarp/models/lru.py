@@ -22,13 +22,11 @@ class LRUCache(Generic[V]):
     def __init__(self, max_bytes: int) -> None:
         self._values: OrderedDict[Hashable, V] = OrderedDict()
         self.max_bytes = max_bytes
-        self.nbytes = self.hits = self.misses = 0
+        self.nbytes = 0
 
     def fetch(self, keys: Sequence[Hashable], compute: Callable[[list[int]], Sequence[V]]) -> list[V]:
         """One value per key. `compute` gets one position in `keys` for each distinct missing key."""
         missing = {key: position for position, key in enumerate(keys) if key not in self._values}
-        self.misses += len(missing)
-        self.hits += len(keys) - len(missing)
         if missing:
             for key, value in zip(missing, compute(list(missing.values())), strict=True):
                 self._values[key] = value

@@ -1,6 +1,9 @@
-"""That the benchmark measures what it says. Its timings are never asserted."""
+"""That the benchmark measures what it says. The only clock that is read is a made-up one."""
 
+import itertools
 import json
+import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,10 +11,15 @@ import torch
 from tiny import PLAIN_WORDS, TIED, VARIANTS, each_span, rollouts, spans_of, tiny_env, tiny_policy, whole
 
 from language_rearrangement import training_episodes
+from language_rearrangement.envs import RearrangementVectorEnv
 from llarp import Actor
 from llarp.bench.generating import GeneratingActor, RereadingPolicy
 from llarp.bench.plain import PlainActor, PlainPolicy
 from llarp.rl.collection import Collector, collect
+from llarp.rl.ppo import PPO
+from llarp.training.learner import Learner
+
+FEW = "ppo.num_envs=2", "ppo.minibatches=1", "ppo.epochs=1", "task.pool=20"
 
 
 @pytest.mark.parametrize("variant", ["flat", "resampler", "tied"])
@@ -41,26 +49,51 @@ def test_the_baseline_computes_the_same_policy(variant):
     torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-2)
 
 
-def test_bench_train_gives_both_the_same_steps_and_counts_their_work(llarp, tmp_path):
-    words = "preset=smoke", "policy.language=random:1x16x24x2x1", "ppo.num_envs=2", "repeats=1", "out=f.json"
-    assert llarp("bench", "train", *words, *PLAIN_WORDS)[0] == 0
-    figures = json.loads((tmp_path / "f.json").read_text())
-    for kind in ("full_episodes", "short_episodes"):
-        ours, baseline = figures[kind]["ours"], figures[kind]["baseline"]
-        assert ours["steps"] == baseline["steps"]
-        assert figures[f"speedup_{kind}"] == ours["steps_per_second"] / baseline["steps_per_second"]
-        assert ours["frames_per_step"] <= baseline["frames_per_step"]
-    ours, baseline = figures["full_episodes"]["ours"], figures["full_episodes"]["baseline"]
-    assert ours["steps"] == 2 * 31
-    # Per row: a padded instruction and 32 steps to act, then 62 tokens forwards and backwards to learn.
-    assert baseline["tokens_per_step"] == pytest.approx((30 + 32 + 2 * 62) / 31)
-    weights = 16 * (16 + 8 + 8 + 16 + 3 * 24)
-    flops = baseline["language_flops"] * baseline["seconds"]["language"]
-    assert flops == pytest.approx(2 * weights * baseline["tokens_per_step"] * baseline["steps"])
-    assert ours["tokens_per_step"] < 5 < figures["short_episodes"]["baseline"]["tokens_per_step"] / 4
+@pytest.fixture
+def clock(monkeypatch):
+    """It stands still, but for the seconds that a test appends."""
+    seconds = []
+    # No span of time may be zero.
+    readings = itertools.count()
+    for name in ("perf_counter", "thread_time"):
+        monkeypatch.setattr(time, name, lambda: 1e-12 * next(readings) + sum(seconds))
+    return seconds
 
 
-def test_the_loop_over_generate_computes_the_same_policy_as_the_words_decoder(llarp, tmp_path):
+def after_each_call(monkeypatch, owner, name, action):
+    original = getattr(owner, name)
+
+    def followed(*arguments, **options):
+        result = original(*arguments, **options)
+        action(*arguments)
+        return result
+
+    monkeypatch.setattr(owner, name, followed)
+
+
+def figures_of(llarp, *words):
+    code, printed = llarp("bench", *words, "repeats=1", "out=f.json")
+    assert code == 0, printed
+    return json.loads(Path("f.json").read_text()), printed
+
+
+def test_bench_train_gives_both_the_same_steps_and_times_them_after_warming_up(llarp, clock, monkeypatch):
+    def take_time(learner):
+        is_warm = learner.progress.updates > 1
+        clock.append((6 if isinstance(learner.policy, PlainPolicy) else 2) if is_warm else 100)
+
+    after_each_call(monkeypatch, Learner, "iterate", take_time)
+    figures, printed = figures_of(llarp, "train", "preset=smoke", *PLAIN_WORDS, *FEW, "ppo.rollout_steps=12")
+    full, short = figures["full_episodes"], figures["short_episodes"]
+    # Two rows take twelve steps each. In the planner's episodes they also rest between two of them.
+    assert full["ours"]["steps"] == full["baseline"]["steps"] == 24
+    assert 12 < short["ours"]["steps"] == short["baseline"]["steps"] < 24
+    assert [full[name]["steps_per_second"] for name in ("ours", "baseline")] == pytest.approx([12, 4])
+    assert [figures[f"speedup_{kind}_episodes"] for kind in ("full", "short")] == pytest.approx([3, 3])
+    assert "3.00 (3.00 to 3.00)" in printed
+
+
+def test_the_loop_over_generate_computes_the_same_policy_as_the_words_decoder():
     env = tiny_env(3, patience=4)
     ours = tiny_policy(env, head="words", preamble="Do it.")
     plain = RereadingPolicy(ours.settings, ours.skills)
@@ -74,30 +107,34 @@ def test_the_loop_over_generate_computes_the_same_policy_as_the_words_decoder(ll
             found, (spans.steps["log_probability"], spans.steps["value"]), atol=1e-3, rtol=0
         )
 
+
+def test_bench_words_sets_the_words_decoder_against_the_other_two(llarp, clock, monkeypatch):
+    def take_time(learner):
+        is_plain = isinstance(learner.policy, RereadingPolicy)
+        clock.append(8 if is_plain else {"words": 2, "tied": 1}[learner.policy.settings.head])
+
+    after_each_call(monkeypatch, Learner, "iterate", take_time)
     tiny = "policy.language=random:tiny", "policy.vision=random:test_vit", "policy.image_size=32"
-    assert (
-        llarp("bench", "words", *tiny, "ppo.num_envs=2", "ppo.rollout_steps=3", "repeats=1", "out=f.json")[0]
-        == 0
-    )
-    assert json.loads((tmp_path / "f.json").read_text())["short_episodes"].keys() == {
-        "words",
-        "tied",
-        "generate",
-    }
+    figures, _ = figures_of(llarp, "words", *tiny, *FEW, "ppo.rollout_steps=2")
+    speedups = {name: its["speedup"] for name, its in figures["short_episodes"].items()}
+    assert speedups == pytest.approx({"words": 1, "tied": 0.5, "generate": 4})
 
 
-def test_bench_sim_measures_the_worlds_that_are_there(llarp, tmp_path):
-    code, printed = llarp("bench", "sim", "repeats=1", "out=f.json")
-    figures = json.loads((tmp_path / "f.json").read_text())
-    assert (code, figures["habitat"], len(figures["builtin"]["by_repeat"])) == (0, None, 1)
+def test_bench_sim_counts_every_rows_steps_in_the_worlds_that_are_there(llarp, clock, monkeypatch):
+    monkeypatch.setattr("llarp.bench.worlds._STEPS_PER_REPEAT", 1)
+    after_each_call(monkeypatch, RearrangementVectorEnv, "step", lambda *_: clock.append(0.1))
+    figures, printed = figures_of(llarp, "sim", "ppo.num_envs=2")
+    assert (figures["builtin"]["steps_per_second"], figures["habitat"]) == (pytest.approx(20), None)
     assert "habitat: not measured" in printed
 
 
-def test_bench_host_times_every_phase_of_planner_length_episodes(llarp, tmp_path):
-    words = "ppo.num_envs=4", "ppo.env_workers=2", "ppo.rollout_steps=12", "repeats=1", "out=f.json"
-    assert llarp("bench", "host", *words)[0] == 0
-    figures = json.loads((tmp_path / "f.json").read_text())
-    assert figures["host_microseconds_per_step"] == pytest.approx(figures["by_repeat"][0])
-    assert len(figures["by_phase"]) == 6
-    assert min(figures["by_phase"].values()) > 0
-    assert (figures["episode_steps"] < 9, figures["settings"]["policy"]["image_size"]) == (True, 224)
+def test_bench_host_charges_each_phase_with_its_own_time_and_none_with_the_planners(
+    llarp, clock, monkeypatch
+):
+    after_each_call(monkeypatch, PPO, "update", lambda _, rollout, *__: clock.append(7e-6 * rollout.steps))
+    after_each_call(monkeypatch, RearrangementVectorEnv, "expert_skills", lambda *_: clock.append(1))
+    figures, _ = figures_of(llarp, "host", "ppo.num_envs=4", "ppo.env_workers=0", "ppo.rollout_steps=12")
+    assert (figures["by_phase"]["learning"], figures["host_microseconds_per_step"]) == pytest.approx(
+        (7, 7), abs=0.01
+    )
+    assert (len(figures["by_phase"]), figures["episode_steps"] < 9) == (6, True)

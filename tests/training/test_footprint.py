@@ -28,7 +28,7 @@ def test_weights_are_counted_without_loading_them_and_a_machines_ranks_share_its
     assert bytes_of_eight_layers("precision=fp32") == 4 * IN_EIGHT_LAYERS
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
     assert bytes_of_eight_layers("precision=bf16", "shard=true", ranks=4) == 2 * IN_EIGHT_LAYERS / 4
-    with pytest.raises(InputError, match="the language model of 4 ranks would take at least 12.2 GiB"):
+    with pytest.raises(InputError, match=r"the language model of 4 ranks would take at least 12\.2 GiB"):
         bytes_of_eight_layers("precision=bf16", ranks=4)
 
 
@@ -37,7 +37,7 @@ def test_with_a_gpu_it_is_the_gpus_memory_that_counts(monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(total_memory=4 << 30))
     monkeypatch.setenv("LLARP_MEMORY_MB", "1024")
     assert bytes_of_eight_layers("precision=bf16") == 2 * IN_EIGHT_LAYERS
-    with pytest.raises(InputError, match="the GPU has 4.0"):
+    with pytest.raises(InputError, match=r"the GPU has 4\.0"):
         bytes_of_eight_layers("precision=fp32")
 
 
