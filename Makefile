@@ -22,7 +22,7 @@ gpu:
 	PYTHONPATH=$$extra $(GPU_PYTHON) benchmarks/gpu.py $(OUT) $(ARGS)
 
 # What an image with torch and transformers usually lacks, to take along to a card with no network.
-WHEELS ?= gymnasium farama-notifications omegaconf trimesh
+WHEELS ?= gymnasium farama-notifications trimesh
 wheels:
 	$(PYTHON) -m pip download --quiet --no-deps --only-binary=:all: --python-version 3.12 --dest wheels $(WHEELS)
 

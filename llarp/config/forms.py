@@ -1,10 +1,11 @@
-"""The ways to write a value that OmegaConf does not know, such as `a,b` and `5e4`. Nothing is evaluated."""
+"""From a value as it was typed, written or passed to one of its setting's type. Nothing is evaluated."""
 
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from types import NoneType, UnionType
-from typing import Any, Union, get_args, get_origin
+from typing import Any, Literal, Union, get_args, get_origin
 
 from llarp_base import textfiles
 from llarp_base.errors import InputError
@@ -15,178 +16,135 @@ FLAG = object()
 KEYWORDS = "env_kwargs"
 """It goes to code that is not ours, so its values have no type to go by."""
 _NULLS = "", "~", "null", "none"
-_WORDS: dict[str, bool | None] = {"null": None, "NULL": None, "None": None}
-_WORDS |= dict.fromkeys(("true", "True", "TRUE"), True) | dict.fromkeys(("false", "False", "FALSE"), False)
-_GROUPED = re.compile(r"[1-9]\d{0,2}([.,' ]\d{3})+")
-_JSON_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?")
+_TRUE = "true", "yes", "y", "on", "1"
+_FALSE = "false", "no", "n", "off", "0"
+_IN_JSON = re.compile(r"null|NULL|true|True|TRUE|false|False|FALSE|-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?")
 _EXPECTED = {
     bool: "true or false",
     int: "a whole number, such as 50000",
     float: "a number, such as 50000, 0.5 or 3e-4",
     str: "a plain value",
     list: "a list of plain values, such as [a,b]",
-    tuple: "a list of plain values, such as [a,b]",
     dict: "names with values, such as {size: 5}",
 }
 
 
-def plain_type(kind: Any) -> Any:
-    """`list` for `list[str] | None`."""
-    kind = _without_none(kind)
-    return get_origin(kind) or kind
+def admits(kind: Any, wanted: type) -> bool:
+    """`list[str] | None` admits `list`."""
+    return any(wanted in (option, get_origin(option)) for option in _options(kind))
 
 
-def expected(kind: Any, value: object) -> str:
-    """Why OmegaConf has refused `value`."""
-    if _is_null(_plain(value), plain_type(kind)):
-        return "it needs a value."
-    return f"it must be {_EXPECTED.get(plain_type(kind), kind)}."
-
-
-def meant(value: object, key: str, kind: Any) -> object:
-    """In a form that OmegaConf can convert to `kind`. A `ValueError` says what is wrong."""
-    wanted = plain_type(kind)
-    if value is FLAG:
-        return True
-    if _is_null(_plain(value), wanted):
+def converted(value: Any, kind: Any) -> Any:
+    """`value` is `plain`. A `ValueError` says what is wrong with it."""
+    options = _options(kind)
+    if kind is Any or (type(value) in options and not isinstance(value, str)):
+        return value
+    if value in (None, "null") or (str not in options and str(value).strip().lower() in _NULLS):
+        if NoneType not in options:
+            raise ValueError("it needs a value.")
         return None
-    if wanted is dict:
-        entries = _parsed(value) if isinstance(value, str) else value
-        return untyped(entries, key) or None
-    value = _plain(value)
-    if wanted in (list, tuple):
-        return [_item(item, key, kind) for item in _items(value)]
-    if wanted is int and isinstance(value, str | float):
-        return _whole(str(value).strip())
-    if wanted is float and isinstance(value, str) and _JSON_NUMBER.fullmatch(value):
-        return float(value)
-    if wanted is bool and isinstance(value, str | int):
-        return _truth(str(value).strip())
-    return value
+    *others, last = (option for option in options if option is not NoneType)
+    for option in others:
+        with suppress(ValueError):
+            return _as(value, option)
+    return _as(value, last)
+
+
+def plain(value: object) -> Any:
+    """A copy, without the places in a file."""
+    if isinstance(value, Entry):
+        value = value.value
+    if isinstance(value, Mapping):
+        return {key: plain(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(plain, value))
+    return True if value is FLAG else value
+
+
+def as_in_json(value: object) -> Any:
+    """For `KEYWORDS`: all is text but numbers, truth values, null, lists and dictionaries."""
+    if isinstance(value, str):
+        is_yaml = re.match(r"""\s*[\[{"']""", value)
+        value = textfiles.parse_yaml(value, "it") if is_yaml else Entry(value, "")
+    if not isinstance(value, Entry):
+        try:
+            return json.loads(json.dumps(plain(value), allow_nan=False))
+        except TypeError:
+            raise ValueError("it must be made of text, numbers, lists and dictionaries.") from None
+    if isinstance(value.value, list):
+        return list(map(as_in_json, value.value))
+    if isinstance(value.value, dict):
+        return {key: as_in_json(inner) for key, inner in value.value.items()}
+    if value.value is None or is_pythons_none(value):
+        return None
+    is_text = value.is_quoted or not _IN_JSON.fullmatch(value.value)
+    return value.value if is_text else json.loads(value.value.lower())
+
+
+def is_pythons_none(entry: Entry) -> bool:
+    """A sweep agent writes it."""
+    return entry.value == "None" and not entry.is_quoted
 
 
 def listed(value: object, key: str) -> list[str]:
     """The names in a value that is written as a list, and otherwise none."""
-    value = _plain(value)
-    if not (isinstance(value, list | tuple) or (isinstance(value, str) and value.startswith("["))):
-        return []
+    given = plain(value)
     try:
-        return list(map(str, _items(value)))
+        return list(map(str, _items(given))) if str(given).startswith("[") else []
     except ValueError as error:
-        raise InputError(f"{key} cannot be {value!r:.200}: {error}") from error
+        raise InputError(f"{key} cannot be {given!r:.200}: {error}") from error
 
 
-def untyped(value: object, home: str) -> object:
-    """An entry of the dictionary `home`. A plug-in's stays as it was typed, until its own class types it."""
-    if home == KEYWORDS:
-        return _as_in_json(value)
-    return True if value is FLAG else _plain(value)
+def _options(kind: Any) -> tuple[Any, ...]:
+    return get_args(kind) if get_origin(kind) in (Union, UnionType) else (kind,)
 
 
-def in_braces(text: str, section: str) -> dict[str, object]:
-    """The entries of `{key: value}`, by dotted key. A sweep agent writes Python's `None` there."""
-    entries = flattened(textfiles.parse_yaml(text, section), f"{section}.")
-    return {
-        key: None if entry.value == "None" and not entry.is_quoted else entry
-        for key, entry in entries.items()
-    }
+def _as(value: Any, kind: Any) -> Any:
+    wanted = get_origin(kind) or kind
+    inner = get_args(kind)
+    if wanted is dict and isinstance(value, dict):
+        return {key: converted(entry, inner[1] if inner else Any) for key, entry in value.items()}
+    if wanted in (list, tuple) and not isinstance(value, dict):
+        items = _items(value)
+        kinds = (
+            inner if wanted is tuple and inner and ... not in inner else (inner[:1] or (Any,)) * len(items)
+        )
+        if len(kinds) != len(items):
+            raise ValueError(f"it must be a list of {len(kinds)} values.")
+        return wanted(map(_item, items, kinds))
+
+    if not isinstance(value, list | dict):
+        text = str(value)
+        if wanted is str:
+            return text
+        if wanted is Literal and text in map(str, inner):
+            return next(choice for choice in inner if str(choice) == text)
+        if wanted is bool and (word := text.strip().lower()) in _TRUE + _FALSE:
+            return word in _TRUE
+        if wanted is int and re.fullmatch(r"[1-9]\d{0,2}([.,' ]\d{3})+", text.strip()):
+            raise ValueError(f"write it without separators, as in {re.sub(r'[^0-9]', '', text)}.")
+        with suppress(ValueError):
+            if wanted is float:
+                return float(text)
+            if wanted is int and float(text).is_integer():
+                # `5e4` and `64.0` are whole numbers too.
+                return int(float(text) if re.search("[.eE]", text) else text)
+    raise ValueError(f"it must be {_EXPECTED.get(wanted, kind)}.")
 
 
-def flattened(tree: Entry, prefix: str = "") -> dict[str, Entry]:
-    """A YAML file's entries by dotted key."""
-    flat: dict[str, Entry] = {}
-    for name, entry in tree.fields().items():
-        key = prefix + name
-        is_section = isinstance(entry.value, dict) and key != KEYWORDS
-        for dotted, inner in (flattened(entry, f"{key}.") if is_section else {key: entry}).items():
-            if flat.setdefault(dotted, inner) is not inner:
-                raise inner.error(f"{dotted} is given twice.")
-    return flat
-
-
-def _without_none(kind: Any) -> Any:
-    """A number that may be whole is a float."""
-    if get_origin(kind) not in (Union, UnionType):
-        return kind
-    options = [option for option in get_args(kind) if option is not NoneType]
-    return float if float in options else options[0]
-
-
-def _item(item: object, key: str, kind: Any) -> object:
+def _item(item: object, kind: Any) -> Any:
     """Of a list. A name stays text, even `null`."""
-    (inner, *_) = get_args(_without_none(kind)) or (str,)
-    if inner is str:
-        return "null" if item is None else item
-    return meant(item, key, inner)
+    return _as("null" if item is None else item, str) if kind is str else converted(item, kind)
 
 
-def _plain(value: object) -> object:
-    """Without its place in a file."""
-    if not isinstance(value, Entry):
-        return value
-    if isinstance(value.value, dict):
-        return {key: _plain(inner) for key, inner in value.value.items()}
-    return list(map(_plain, value.value)) if isinstance(value.value, list) else value.value
-
-
-def _is_null(value: object, wanted: type) -> bool:
-    if not isinstance(value, str):
-        return value is None
-    return value == "null" if wanted is str else value.strip().lower() in _NULLS
-
-
-def _parsed(text: str) -> Entry:
-    is_yaml = re.match(r"""\s*[\[{"']""", text)
-    return textfiles.parse_yaml(text, "it") if is_yaml else Entry(text, "")
-
-
-def _as_in_json(value: object) -> object:
-    """All is text but numbers, `_WORDS`, lists and dictionaries."""
-    if isinstance(value, str):
-        value = _parsed(value)
-    if not isinstance(value, Entry):
-        try:
-            return json.loads(
-                json.dumps(dict(value) if isinstance(value, Mapping) else value, allow_nan=False)
-            )
-        except TypeError:
-            raise ValueError("it must be made of text, numbers, lists and dictionaries.") from None
-    if isinstance(value.value, list):
-        return list(map(_as_in_json, value.value))
-    if isinstance(value.value, dict):
-        return {key: _as_in_json(inner) for key, inner in value.value.items()}
-    if value.value is None or value.is_quoted:
-        return value.value
-    if _JSON_NUMBER.fullmatch(value.value):
-        return json.loads(value.value)
-    return _WORDS.get(value.value, value.value)
-
-
-def _items(value: object) -> list[object]:
+def _items(value: object) -> list[Any]:
     """`a,b`, `[a,b]` and `['a', 'b']` are all the same."""
     if not isinstance(value, str):
-        return list(value) if isinstance(value, list | tuple) else [value]
+        return value if isinstance(value, list) else [value]
     text = value.strip()
     if text.startswith("[") and re.search(r"""[\[,]\s*["']""", text):
-        return list(map(_plain, textfiles.parse_yaml(text, "it").items()))
+        return list(map(plain, textfiles.parse_yaml(text, "it").items()))
     if text.startswith("[") != text.endswith("]"):
         raise ValueError("a bracket is unmatched. Put a list that has spaces in quotes.")
     names = text.removeprefix("[").removesuffix("]").split(",")
     return [name.strip() for name in names if name.strip()]
-
-
-def _whole(text: str) -> int | str:
-    """`5e4` and `64.0` are whole numbers too."""
-    if _GROUPED.fullmatch(text):
-        raise ValueError(f"write it without separators, as in {re.sub(r'[^0-9]', '', text)}.")
-    is_whole_float = (
-        not text.lstrip("-").isdecimal() and _JSON_NUMBER.fullmatch(text) and float(text) % 1 == 0
-    )
-    return int(float(text)) if is_whole_float else text
-
-
-def _truth(word: str) -> str:
-    """OmegaConf would take any number but 0 for true."""
-    if not (word.isalpha() or word in ("0", "1")):
-        raise ValueError(f"it must be {_EXPECTED[bool]}.")
-    return word

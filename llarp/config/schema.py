@@ -1,23 +1,16 @@
-"""Settings are dataclasses, which OmegaConf fills and checks as structured configs.
+"""Settings are dataclasses. Each field has a help text and bounds, and errors name the line and the fix."""
 
-This adds what OmegaConf lacks: help texts, bounds, and errors that name the line and the fix.
-"""
-
+import copy
 import dataclasses
 import enum
 import math
-import re
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from difflib import get_close_matches
 from functools import cache
-from typing import Any, NamedTuple, TypeVar, cast, get_type_hints
+from typing import Any, NamedTuple, TypeVar, get_type_hints
 
-from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
-
-from llarp.config import forms
-from llarp.config.words import dotted
+from llarp.config import forms, words
 from llarp_base.errors import InputError, unknown
 from llarp_base.textfiles import Entry
 
@@ -78,12 +71,12 @@ def roles(kind: type) -> Mapping[str, Role]:
     return {key: field.rules.role or Role.NONE for key, field in fields(kind).items()}
 
 
-def fields(kind: type, prefix: str = "", role: Role | None = None) -> dict[str, Field]:
+def fields(kind: Any, prefix: str = "", role: Role | None = None) -> dict[str, Field]:
     """Every setting of a nested dataclass, by dotted key."""
     found: dict[str, Field] = {}
     for name, hint, own in _declared(kind):
         rules = own._replace(role=role) if own.role is None else own
-        if isinstance(hint, type) and dataclasses.is_dataclass(hint):
+        if dataclasses.is_dataclass(hint):
             found |= fields(hint, f"{prefix}{name}.", rules.role)
         else:
             found[prefix + name] = Field(hint, rules)
@@ -110,109 +103,86 @@ def build(kind: type[T], given: Mapping[str, object]) -> T:
 def checked(kind: type, given: Mapping[str, object], prefix: str = "") -> dict[str, Any]:
     """All values for `kind`, converted and nested as its sections are. Messages put `prefix` before a key."""
     known = fields(kind)
-    config = _structured(kind)
+    found = _defaults(kind, known)
     for key, value in _with_sections_opened(given, known):
         if key in known and known[key].rules.is_prose and isinstance(value, Entry) and value.comment:
             value.sentence()
-        with _blamed(value):
-            _update(config, key, value, known, prefix)
-    missing = OmegaConf.missing_keys(config) & known.keys()
-    if missing:
+        with value.blamed() if isinstance(value, Entry) else nullcontext():
+            home = _home_of(key, known, prefix)
+            found[home] = _converted(key, value, home, found.get(home), known[home].kind, prefix)
+            for item in found[home] if isinstance(found[home], list | tuple) else [found[home]]:
+                _check(prefix + key, known[home].rules, item)
+    if missing := known.keys() - found.keys():
         raise InputError(f"{prefix}{min(missing)} needs a value.")
-    tree = cast(dict[str, Any], OmegaConf.to_container(config, resolve=True))
-    return {name: tree[name] for name, _, _ in _declared(kind)}
+    return _nested(kind, found)
 
 
 def instance(kind: type[T], tree: Mapping[str, Any]) -> T:
     """From what `checked` has returned."""
     arguments = {}
     for name, hint, _ in _declared(kind):
-        is_section = isinstance(hint, type) and dataclasses.is_dataclass(hint)
-        arguments[name] = instance(hint, tree[name]) if is_section else _plain_text(tree[name])
+        is_section = dataclasses.is_dataclass(hint)
+        arguments[name] = instance(hint, tree[name]) if is_section else copy.deepcopy(tree[name])
     return kind(**arguments)
 
 
-def _declared(kind: type) -> list[tuple[str, Any, Rules]]:
+def _declared(kind: Any) -> list[tuple[str, Any, Rules]]:
     hints = get_type_hints(kind)
     given = [field for field in dataclasses.fields(kind) if field.init]
     return [(field.name, hints[field.name], field.metadata.get("rules", Rules())) for field in given]
 
 
-def _structured(kind: type) -> DictConfig:
-    try:
-        config: DictConfig = OmegaConf.structured(kind)
-    except OmegaConfBaseException as error:
-        cause = str(error).partition("\n")[0]
-        raise InputError(
-            f"OmegaConf cannot take {kind.__qualname__}, at {error.full_key}: {cause}."
-        ) from error
-    OmegaConf.set_readonly(config, False)
-    # A default is text too.
-    for key, default in dotted(cast(dict[str, object], OmegaConf.to_container(config))).items():
-        if "${" in str(default):
-            OmegaConf.update(config, key, _literal(default), merge=False)
-    return config
+def _defaults(kind: Any, known: Mapping[str, Field]) -> dict[str, Any]:
+    found = {}
+    for field in dataclasses.fields(kind):
+        default = field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
+        if dataclasses.is_dataclass(default):
+            found |= values(default, f"{field.name}.")
+        elif default is not dataclasses.MISSING:
+            found[field.name] = default
+    # `rate: float = 1` gives 1.0, as it will once it has been saved and read again.
+    floats = {key for key, field in known.items() if field.kind in (float, float | None)}
+    return {key: float(x) if key in floats and isinstance(x, int) else x for key, x in found.items()}
+
+
+def _nested(kind: Any, flat: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    return {
+        name: _nested(hint, flat, f"{prefix}{name}.")
+        if dataclasses.is_dataclass(hint)
+        else flat[prefix + name]
+        for name, hint, _ in _declared(kind)
+    }
 
 
 def _with_sections_opened(
     given: Mapping[str, object], known: Mapping[str, Field]
 ) -> Iterator[tuple[str, object]]:
     """A section may be empty, or come whole in braces, as a sweep agent writes it."""
-    sections = {key[: dot.start()] for key in known for dot in re.finditer(r"\.", key)}
     for key, value in given.items():
-        is_in_braces = isinstance(value, str) and value.startswith("{")
-        is_of_a_plugin = key in known and forms.plain_type(known[key].kind) is dict and key != forms.KEYWORDS
-        if is_in_braces and (key in sections or is_of_a_plugin):
-            yield from forms.in_braces(str(value), key).items()
-        elif key not in sections or (value.value if isinstance(value, Entry) else value) is not None:
+        is_section = key not in known and any(name.startswith(f"{key}.") for name in known)
+        is_of_a_plugin = key in known and forms.admits(known[key].kind, dict) and key != forms.KEYWORDS
+        if isinstance(value, str) and value.startswith("{") and (is_section or is_of_a_plugin):
+            yield from words.in_braces(value, key).items()
+        elif not is_section or forms.plain(value) is not None:
             yield key, value
 
 
-def _update(config: DictConfig, key: str, value: object, known: Mapping[str, Field], prefix: str) -> None:
-    home = _home_of(key, known, prefix)
-    field = known[home]
+def _converted(key: str, value: object, home: str, before: Any, kind: Any, prefix: str) -> Any:
+    """The new value of the setting `home`. If that is a dictionary, `key` may be one of its entries."""
     # Whether an entry of a plug-in's settings is a truth value shows when its own class gets it.
     is_for_a_plugin = key != home != forms.KEYWORDS
-    if value is forms.FLAG and not (is_for_a_plugin or forms.plain_type(field.kind) is bool):
+    if value is forms.FLAG and not (is_for_a_plugin or forms.admits(kind, bool)):
         raise InputError(f"--{prefix}{key} needs a value. Settings are written as key=value.")
     try:
-        if key == home:
-            meant = forms.meant(value, key, field.kind)
-        else:
-            others = OmegaConf.select(config, home)
-            entries = cast(dict[str, object], OmegaConf.to_object(others)) if others else {}
-            meant = entries | {key.removeprefix(f"{home}."): forms.untyped(value, home)}
-        OmegaConf.update(config, home, _literal(meant), merge=False)
-        converted = OmegaConf.select(config, home)
-    except (OmegaConfBaseException, ValueError, OverflowError, RecursionError) as error:
+        meant = forms.as_in_json(value) if home == forms.KEYWORDS else forms.plain(value)
+        if key != home:
+            meant = (before or {}) | {key.removeprefix(f"{home}."): meant}
+        # No entries are the same as none, so that two runs do not differ by that.
+        return forms.converted(None if meant == {} and kind == dict[str, Any] | None else meant, kind)
+    except (ValueError, RecursionError) as error:
         shown = value.value if isinstance(value, Entry) else value
         shown = shown if isinstance(shown, str | int | float | None) else type(shown).__name__
-        cause = forms.expected(field.kind, value) if isinstance(error, OmegaConfBaseException) else error
-        raise InputError(f"{prefix}{key} cannot be {shown!r:.200}: {cause}") from error
-    for item in converted if OmegaConf.is_list(converted) or OmegaConf.is_tuple(converted) else [converted]:
-        _check(prefix + key, field.rules, item)
-
-
-def _literal(value: object) -> object:
-    """Escaped, since OmegaConf would resolve `${…}` and take `???` for a missing value."""
-    if isinstance(value, dict):
-        return {key: _literal(inner) for key, inner in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_literal, value))
-    if not isinstance(value, str):
-        return value
-    if re.fullmatch(r"\\*\?\?\?", value):
-        return f"\\{value}"
-    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value)
-
-
-def _plain_text(value: Any) -> Any:
-    """OmegaConf returns `???` in a class of its own, which YAML cannot write."""
-    if isinstance(value, dict):
-        return {key: _plain_text(inner) for key, inner in value.items()}
-    if isinstance(value, list | tuple):
-        return type(value)(map(_plain_text, value))
-    return "".join(value) if isinstance(value, str) else value
+        raise InputError(f"{prefix}{key} cannot be {shown!r:.200}: {error}") from error
 
 
 def _home_of(key: str, known: Mapping[str, Field], prefix: str) -> str:
@@ -220,7 +190,7 @@ def _home_of(key: str, known: Mapping[str, Field], prefix: str) -> str:
     if key in known:
         return key
     for name, field in known.items():
-        if key.startswith(f"{name}.") and forms.plain_type(field.kind) is dict:
+        if key.startswith(f"{name}.") and forms.admits(field.kind, dict):
             return name
     # A setting given without its section is nearer to its full name than spelling alone suggests.
     by_last_part = {name.rpartition(".")[2]: name for name in reversed(list(known))}
@@ -241,7 +211,3 @@ def _check(key: str, rules: Rules, value: object) -> None:
             raise InputError(f"{key} must be at most {rules.most:,}, not {value}.")
     elif rules.choices and value not in (None, *rules.choices):
         raise unknown(key, value, rules.choices)
-
-
-def _blamed(value: object) -> AbstractContextManager[None]:
-    return value.blamed() if isinstance(value, Entry) else nullcontext()

@@ -52,7 +52,7 @@ def split_words(words: Sequence[str]) -> Flat:
     given: Flat = {}
     for word in words:
         if word.startswith("{"):
-            given |= forms.flattened(textfiles.parse_yaml(word, "the settings in braces"))
+            given |= _flattened(textfiles.parse_yaml(word, "the settings in braces"))
             continue
         key, equals, value = word.partition("=")
         if not (equals or word.startswith("--")) or word in ("--preset", "--config"):
@@ -98,7 +98,13 @@ def text_of(value: object) -> str:
 
 
 def read_yaml(path: Path) -> Flat:
-    return dict(forms.flattened(textfiles.read_yaml(path)))
+    return dict(_flattened(textfiles.read_yaml(path)))
+
+
+def in_braces(text: str, section: str) -> Flat:
+    """The entries of `{key: value}`, by dotted key."""
+    entries = _flattened(textfiles.parse_yaml(text, section), f"{section}.")
+    return {key: None if forms.is_pythons_none(entry) else entry for key, entry in entries.items()}
 
 
 def is_whole(entries: Mapping[str, object]) -> bool:
@@ -112,6 +118,18 @@ def sweep_folder() -> str | None:
     sweep = re.sub(r"[^\w-]", "_", os.environ.get("WANDB_SWEEP_ID", ""))
     trial = re.sub(r"[^\w-]", "_", os.environ.get("WANDB_RUN_ID", ""))
     return f"runs/sweep-{sweep}/{trial}" if sweep and trial else None
+
+
+def _flattened(tree: Entry, prefix: str = "") -> dict[str, Entry]:
+    """A YAML file's entries by dotted key."""
+    flat: dict[str, Entry] = {}
+    for name, entry in tree.fields().items():
+        key = prefix + name
+        is_section = isinstance(entry.value, dict) and key != forms.KEYWORDS
+        for its_key, inner in (_flattened(entry, f"{key}.") if is_section else {key: entry}).items():
+            if flat.setdefault(its_key, inner) is not inner:
+                raise inner.error(f"{its_key} is given twice.")
+    return flat
 
 
 def _config_file(path: Path) -> Flat:

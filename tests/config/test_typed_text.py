@@ -119,6 +119,33 @@ def test_folders_named_after_settings_can_be_reported_on(llarp):
     assert "unknown setting 'ot'" in llarp("report", *names, "ot=x.html")[1]
 
 
+@dataclasses.dataclass
+class Part:
+    width: int = schema.setting(1, "", least=1)
+
+
+@dataclasses.dataclass
+class Whole:
+    part: Part = schema.section(Part, schema.Role.FIXED)
+
+
+@dataclasses.dataclass
+class RicherPart(Part):
+    rate: float = 2
+
+
+@dataclasses.dataclass
+class RicherWhole(Whole):
+    part: RicherPart = schema.section(RicherPart, schema.Role.FIXED)
+
+
+def test_a_subclass_may_give_a_section_more_settings():
+    assert repr(schema.build(RicherWhole, {"part.width": "3"}).part) == "RicherPart(width=3, rate=2.0)"
+    assert schema.build(RicherWhole, {"part.rate": "0.5"}).part == RicherPart(1, 0.5)
+    with pytest.raises(InputError, match="unknown setting"):
+        schema.build(Whole, {"part.rate": "0.5"})
+
+
 def test_keywords_take_truth_values_in_yamls_three_spellings_and_other_words_stay_text():
     given = eval_settings(
         ["env_kwargs={a: FALSE, b: True, c: 'FALSE', d: none, e: '${oc.env:HOME}', f: '???'}"]

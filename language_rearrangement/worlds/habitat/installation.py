@@ -35,7 +35,6 @@ def find_python(given: str | None) -> tuple[str, str]:
     name = given or os.environ.get("LLARP_HABITAT_PYTHON")
     fix = "Set habitat.python or LLARP_HABITAT_PYTHON to the python of Habitat's environment."
     if not name:
-        # It cannot be this one: habitat-lab needs Hydra, which refuses the OmegaConf that llarp needs.
         raise InputError(f"Habitat needs an environment of its own, made as {INSTALL_GUIDE} says. {fix}")
     if (found := shutil.which(os.path.expanduser(name))) is None:
         raise InputError(f"there is no interpreter {name!r}. {fix}")
