@@ -38,10 +38,7 @@ def run(settings: ReplaySettings, console: Console) -> None:
     records = {r["id"]: r for r in results.read_records(folder)}
     if (record := records.get(settings.episode)) is None:
         raise unknown("episode", settings.episode, list(records)[:2000])
-    # Version 1 has an environment's name as its world, and nowhere else.
-    its_env = summary.get("env") or (None if record["scene"] else summary["world"].rpartition(":")[2])
-    stored = {"env": its_env, "env_kwargs": summary.get("env_kwargs")}
-    env, keywords = stored_env.chosen(settings.env, settings.env_kwargs, stored, str(folder))
+    env, keywords = stored_env.chosen(settings.env, settings.env_kwargs, summary, str(folder))
     if env and not all(examine(name, keywords).follows_seed for name in names_in(env)):
         raise InputError(f"{env} does not follow its seed, so its episodes cannot be played again.")
     where = "habitat" if "habitat" in summary["world"].lower() and not env else "builtin"

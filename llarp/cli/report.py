@@ -10,8 +10,8 @@ from rich.table import Table
 
 from llarp.common.terminal import cell
 from llarp.config.settings import ReportSettings
-from llarp.evaluation import numbered
 from llarp.evaluation.report import comparison, page, tables
+from llarp.storage import numbered
 from llarp_base import storage
 from llarp_base.errors import InputError
 from llarp_base.storage import user_path
@@ -34,7 +34,7 @@ def run(settings: ReportSettings, console: Console) -> None:
     compared = comparison.compare(methods)
     storage.make_folder(out.parent)
     if not settings.out:
-        out = numbered.write_file(out, page.filled(methods).encode())
+        out = numbered.new_file(out, page.filled(methods).encode())
     elif suffix == ".html":
         page.write_page(out, methods)
     else:

@@ -34,7 +34,7 @@ from llarp.evaluation.agent_specs import spec_for
 from llarp.evaluation.evaluate import evaluate
 from llarp.evaluation.seen import evaluation_splits
 from llarp.evaluation.sources import final_source, source_for
-from llarp.storage import digests, model_card, saved_policy
+from llarp.storage import digests, saved_policy
 from llarp.training.best_policy import keep_if_best
 from llarp.training.distributed import joined
 from llarp.training.training_folder import TrainingFolder
@@ -126,7 +126,9 @@ def _run_in(
         here = dataclasses.replace(brief, out=str(folder.path / "validation" / str(steps)))
         try:
             summary = evaluate(here, ranks, Console(quiet=True), spec_for(here, policy), world, validation)
-            ranks.on_first(lambda: keep_if_best(policy, results.brief(summary), folder, console))
+            ranks.on_first(
+                lambda: keep_if_best(policy, results.brief(summary), folder.path / "best", console)
+            )
             return results.scores(summary, "validation")
         except (InputError, RunError) as error:
             if not ranks.all_have(error):
@@ -173,7 +175,7 @@ def _run_in(
         summary = evaluate(
             final, ranks, console, spec_for(final, policy), world, benchmark, keeps_earlier=True
         )
-        policy.scores = model_card.with_added_notes(results.brief(summary), policy.scores)
+        policy.scores = results.brief(summary)
         ranks.on_first(lambda: policy.save_pretrained(folder.policy))
         metrics[-1:] = [last | results.scores(summary, "eval") for last in metrics[-1:]]
     return Outcome(policy, metrics, 0)

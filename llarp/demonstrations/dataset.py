@@ -16,6 +16,7 @@ from llarp.envs.game import is_won
 from llarp.envs.normalisers import Moments, as_json, of_observations, of_task, taken_over
 from llarp.envs.observations import MASK, Seen, Sorter
 from llarp.envs.protocol import Action, Env, interface_of
+from llarp.storage import upgrade
 from llarp_base.errors import InputError
 from llarp_base.storage import user_path
 
@@ -96,7 +97,7 @@ class Dataset:
             "privileged": self._ours.get("privileged"),
             "episodes": self.count,
             "digest": self.digest,
-            "sources": list(self._ours.get("sources", ())),
+            "sources": list(map(upgrade.episodes_source, self._ours.get("sources", ()))),
             "families": list(self._ours.get("families", ())),
             "evaluation_splits": list(self._ours.get("evaluation_splits", ())),
         }

@@ -123,7 +123,7 @@ class _Learned(AgentSpec):
                 self.env, self.env_kwargs, self._history[-1], self.name
             )
             if self.measure == "auto" and self.env == policy.history[-1].get("env"):
-                self.measure = policy.history[-1].get("measure", "auto")
+                self.measure = policy.history[-1]["measure"]
         self.require_stop = not self.env and ("stop", "") in policy.skills
         if settings.require_stop not in (None, self.require_stop):
             raise InputError(f"the policy was trained with require_stop={self.require_stop}. Leave it so.")
@@ -142,7 +142,7 @@ class _Learned(AgentSpec):
 
         history = self._history
         imitated = sum(run["imitation_steps"] for run in history)
-        beside = sum(run.get("demonstration_steps", 0) for run in history)
+        beside = sum(run["demonstration_steps"] for run in history)
         signals = {"imitation": imitated + beside, "reward": sum(run["steps"] for run in history) - imitated}
         run = run_around(self.name)
         is_latest = user_path(self.name).resolve() in (run.folder, run.folder / "policy")

@@ -16,9 +16,9 @@ from PIL import Image, ImageDraw, ImageFont
 from language_rearrangement.worlds import Frames
 from llarp.common.markup import one_line
 from llarp.envs.protocol import Env, Expert, interface_of
-from llarp.evaluation import numbered
 from llarp.evaluation.agents import as_batch, is_the_benchmarks, name_of, skill_names
 from llarp.evaluation.runner import Case, Played
+from llarp.storage import numbered
 from llarp_base import storage
 from llarp_base.errors import InputError
 
@@ -144,7 +144,7 @@ class VideoFile:
     def write(self, film: Sequence[Shot]) -> Path:
         content = encoded(film, self._format)
         if not self._is_named:
-            return numbered.write_file(self._path, content)
+            return numbered.new_file(self._path, content)
         self.make_folder()
         storage.write_atomically(self._path, content)
         return self._path

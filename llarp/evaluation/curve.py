@@ -8,7 +8,6 @@ episodes have ended as there are environments, and each point pools at least twi
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import pairwise
 from statistics import fmean
 from typing import Any
 
@@ -24,7 +23,7 @@ def of_updates(updates: Sequence[Update], envs: int, measure: str = "success") -
     """`envs` counts those of all ranks. None if too few episodes have ended for one point."""
     if measure == "return":
         updates = [{**update, "success": update.get("episode_reward")} for update in updates]
-    scored = list(_after_warm_up(_after_imitation(updates), envs))
+    scored = list(_after_warm_up(updates, envs))
     least_episodes = max(2 * envs, _LEAST_EPISODES)
     pools: list[list[Update]] = []
     pool: list[Update] = []
@@ -37,18 +36,6 @@ def of_updates(updates: Sequence[Update], envs: int, measure: str = "success") -
         return None
     pools[-1] += pool
     return list(map(_pooled, pools))
-
-
-def of_an_earlier_release(points: Sequence[Point], history: Sequence[Mapping[str, Any]]) -> list[Point]:
-    """Those drew the planner's success and the warm-up too. A point pools the steps since the one before."""
-    imitated = history[-1].get("imitation_steps", 0) if history else 0
-    return [point for (start, _), point in pairwise(points) if start > imitated]
-
-
-def _after_imitation(updates: Sequence[Update]) -> list[Update]:
-    """Earlier releases logged the planner's success under the same name as the policy's."""
-    imitated = max((update.get("imitation_steps", 0) for update in updates), default=0)
-    return [update for update in updates if update["steps"] > imitated]
 
 
 def _after_warm_up(updates: Sequence[Update], envs: int) -> Iterator[Update]:

@@ -22,7 +22,6 @@ from llarp.envs.rearrangement import examined, make_world
 from llarp.envs.wrapped_benchmark import WrappedBenchmark
 from llarp.evaluation import animation, folder, results, runner, statistics
 from llarp.evaluation.causes import NO_PLAN
-from llarp.evaluation.numbered import EVALUATIONS
 from llarp.evaluation.report import comparison, page
 from llarp.evaluation.runner import Case, Played
 from llarp.evaluation.seen import overlap
@@ -125,7 +124,7 @@ def _evaluate(
     ) as env:
         with ranks.together():
             agent = spec.make_agent(env, [episode.instruction for episode in ordered], console)
-        ranks.on_first(lambda: folder.claim(named, video) if named else make_folder(EVALUATIONS))
+        ranks.on_first(lambda: folder.claim(named, video) if named else make_folder(folder.EVALUATIONS))
         ending = (runner.play_by_scene if by_scene else runner.play)(agent, env, ordered)
         ending_shown = track(
             ending, "Evaluating", len(ordered), console=console, disable=not console.is_terminal
@@ -171,7 +170,7 @@ def _evaluate(
         at_once = world.most_rows or 1
         records = [results.record(result) for result in played]
         digest = folder.digest_of(settings, summary, records)
-        out = named or folder.take_default(str(settings.policy), digest)
+        out = named or folder.take_default(str(settings.policy))
         if keeps_earlier:
             folder.set_aside(out, digest)
         stored = summary | {"digest": digest}

@@ -11,12 +11,14 @@ from typing import Any
 from filelock import FileLock
 
 from llarp.config.settings import EvalSettings
-from llarp.evaluation import animation, numbered
+from llarp.evaluation import animation, results
 from llarp.evaluation.report import page
-from llarp.evaluation.results import FORMAT_VERSION
+from llarp.storage import numbered
 from llarp_base import storage
+from llarp_base.errors import InputError
 from llarp_base.storage import check_replaceable, has_keys, user_path
 
+EVALUATIONS = Path("runs/eval")
 _VIDEOS = "episodes.gif", "episodes.mp4"
 
 
@@ -33,21 +35,16 @@ def digest_of(
     return digest.hexdigest()
 
 
-def take_default(agent: str, digest: str) -> Path:
-    """Named after the agent, with a number if another result has been there first."""
-    name = _identity(agent).name.replace(":", ".") or "agent"
-    return numbered.take_folder(
-        numbered.EVALUATIONS / name, lambda folder: _summary(folder).get("digest") == digest
-    )
+def take_default(agent: str) -> Path:
+    """A new folder, named after the agent."""
+    return numbered.new_folder(EVALUATIONS / (_identity(agent).name.replace(":", ".") or "agent"))
 
 
 def set_aside(folder: Path, digest: str) -> None:
-    """Unless it is this very result, the evaluation in `folder` moves to `FOLDER-earlier`, with a number."""
-    if (earlier := _summary(folder)) and earlier.get("digest") != digest:
-        place = numbered.take_folder(folder.with_name(f"{folder.name}-earlier"), lambda _: False)
-        with storage.writing(place):
-            folder.replace(place)
-            folder.mkdir()
+    """The evaluation in `folder`, unless it is this very result."""
+    if (folder / "results.json").exists() and _summary(folder).get("digest") != digest:
+        numbered.set_aside(folder)
+        storage.make_folder(folder)
 
 
 def claim(folder: Path, video: str | None) -> None:
@@ -68,7 +65,7 @@ def write(
     pictures: Mapping[str, bytes | str],
 ) -> None:
     video = next((name for name in _VIDEOS if name in pictures), None)
-    content = {"format_version": FORMAT_VERSION, **summary, "video": video}
+    content = {"format_version": results.FORMAT_VERSION, **summary, "video": video}
     # Two evaluations that end together take turns, so that the files are all of one.
     with storage.writing(folder), FileLock(folder / ".evaluation.lock"):
         earlier = _earlier_video(folder)
@@ -90,19 +87,14 @@ def _identity(agent: str) -> Path:
 
 
 def _summary(folder: Path) -> dict[str, Any]:
-    with suppress(OSError, ValueError, RecursionError):
-        if has_keys(text := (folder / "results.json").read_bytes(), "splits", "agent"):
-            return dict(json.loads(text))
+    with suppress(InputError):
+        return results.read_summary(folder)
     return {}
 
 
 def _earlier_video(folder: Path) -> Path | None:
-    """The first release did not name its video, and never left two."""
-    if summary := _summary(folder):
-        for name in _VIDEOS:
-            if summary.get("video", name) == name and animation.is_ours(folder / name):
-                return folder / name
-    return None
+    name = _summary(folder).get("video")
+    return folder / name if name in _VIDEOS and animation.is_ours(folder / name) else None
 
 
 def _is_of_played_episodes(path: Path) -> bool:

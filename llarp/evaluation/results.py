@@ -17,10 +17,10 @@ from language_rearrangement.episodes.families import FAMILIES
 from language_rearrangement.episodes.splits import TRAINING_FAMILIES
 from llarp.common.keywords import WITHHELD, shareable
 from llarp.common.terminal import cell
-from llarp.evaluation import curve
 from llarp.evaluation.runner import Played
 from llarp.evaluation.seen import had_a_prior, named_held_out
 from llarp.evaluation.statistics import efficiency, groups_of, shown_name
+from llarp.storage import upgrade
 from llarp_base import storage, textfiles
 from llarp_base.errors import InputError, blame
 
@@ -28,17 +28,6 @@ FORMAT_VERSION = 1
 _MOST_BYTES = 4 << 30
 _OFTEN = 0.1
 _PACKAGES = "llarp", "torch", "transformers", "timm", "numpy", "gymnasium"
-_LATER_KEYS: dict[str, Any] = {
-    "protocol": "paper",
-    "source_kind": None,
-    "wider_reach": 0,
-    "learned_from": None,
-    "training": [],
-    "curve": None,
-    "chat": None,
-    "measure": "success",
-}
-"""What a results.json means if it leaves these out."""
 
 
 def versions() -> dict[str, str]:
@@ -55,16 +44,13 @@ def read_summary(folder: Path) -> dict[str, Any]:
     if not (path := folder / "results.json").is_file():
         raise InputError(f"there is no {path}. Give the folder of an evaluation, or of an evaluated run.")
     text = "".join(line for _, line in textfiles.lines(path, _MOST_BYTES))
-    summary = _LATER_KEYS | storage.parse_versioned(text, path, FORMAT_VERSION)
+    stored = storage.parse_versioned(text, path, FORMAT_VERSION)
     with blame(str(path)):
-        for score in summary["splits"].values():
-            score.setdefault("measure", summary["measure"])
+        summary = upgrade.summary(stored, folder)
         list(caveats(summary))
         itemgetter("agent", "world", "source", "require_stop", "total")(summary)
         for score in summary["splits"].values():
             fmean(itemgetter("episodes", "success", "efficiency")(score))
-        if summary["curve"] and "settings" not in summary:
-            summary["curve"] = curve.of_an_earlier_release(summary["curve"], summary["training"])
     return summary
 
 
@@ -222,11 +208,8 @@ def marks(summary: Mapping[str, Any]) -> list[str]:
 
 
 def is_best(summary: Mapping[str, Any]) -> bool:
-    """Whether validation chose the policy. Of an earlier release's, only the folder's name says so."""
-    return any(
-        run.get("chosen_by_validation") or ("settings" not in run and Path(summary["agent"]).name == "best")
-        for run in summary["training"][-1:]
-    )
+    """Whether validation chose the policy."""
+    return any(run.get("chosen_by_validation") for run in summary["training"][-1:])
 
 
 def _is_often_without_sight(summary: Mapping[str, Any]) -> bool:

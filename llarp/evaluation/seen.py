@@ -27,7 +27,7 @@ class Overlap(NamedTuple):
 
 
 def overlap(source: Source, history: Sequence[Run]) -> Overlap:
-    episodes = [case for case in source.episodes if isinstance(case, Episode)]
+    episodes = [(case, _fingerprint(case)) for case in source.episodes if isinstance(case, Episode)]
     trained_on = set[str]()
     missing_files = []
     for run in _lineage(history) if episodes else ():
@@ -37,10 +37,10 @@ def overlap(source: Source, history: Sequence[Run]) -> Overlap:
             try:
                 trained_on.update(_stored_pool(run, source))
             except (InputError, OSError):
-                missing_files.append(_recorded_path(run).name)
+                missing_files.append(Path(run["episodes_file"]).name)
         elif "steps" in run and not run.get("env"):
-            trained_on.update(_fingerprint(e) for e in episodes if _is_in_generated_pool(e, run))
-    return Overlap(sum(_fingerprint(episode) in trained_on for episode in episodes), missing_files)
+            trained_on.update(its for episode, its in episodes if _is_in_generated_pool(episode, run))
+    return Overlap(sum(its in trained_on for _, its in episodes), missing_files)
 
 
 def sources_of(recorded: Iterable[Episode], history: Sequence[Run]) -> list[Run]:
@@ -93,7 +93,7 @@ def _stored_pool(run: Run, source: Source) -> frozenset[str]:
     """Its file is one of the evaluation's own, or else it must still be where it was."""
     digest = run.get("episodes_digest")
     copies = (file for file in source.files if digest and digests.of_episodes(file) == digest)
-    file = next(copies, None) or training_file(_recorded_path(run))
+    file = next(copies, None) or training_file(Path(run["episodes_file"]))
     status = file.stat()
     return _fingerprints_in(file.resolve(), (status.st_mtime_ns, status.st_size), digest, run.get("pool"))
 
@@ -105,11 +105,6 @@ def _fingerprints_in(file: Path, _version: object, digest: str | None, pool: int
         raise FileNotFoundError(file)
     episodes = read_episodes(file)
     return frozenset(map(_fingerprint, Subset(episodes, pool or len(episodes))))
-
-
-def _recorded_path(run: Run) -> Path:
-    """An earlier release kept it only as it was typed."""
-    return Path(str(run.get("episodes_file") or run["episodes"]))
 
 
 def _is_in_generated_pool(episode: Episode, run: Run) -> bool:

@@ -13,6 +13,7 @@ from llarp.config.schema import Role, roles
 from llarp.config.settings import TrainSettings, has_role
 from llarp.config.words import dotted
 from llarp.evaluation import curve
+from llarp.storage import upgrade
 from llarp_base.storage import user_path
 
 _SECTIONS = "ppo", "task", "run"
@@ -33,11 +34,9 @@ class TrainingRun(NamedTuple):
         """What one method's seeds share, beyond their `history`. A local backbone goes by its digest."""
         settings = {f"policy.{key}": value for key, value in dotted(of_policy).items()} | dict(digests)
         settings |= {f"revisions.{key}": commit for key, commit in revisions.items()}
-        latest = history[-1] if history else {}
-        if "settings" not in latest:
-            # An earlier release kept these in the run's folder alone.
-            settings |= {key: value for key, value in self.config.items() if has_role(key, Role.LEARNING)}
-        if latest.get("chosen_by_validation") and "run.total_steps" in self.config:
+        unrecorded = upgrade.learning_settings(history, self.config)
+        settings |= {key: value for key, value in unrecorded.items() if has_role(key, Role.LEARNING)}
+        if history and history[-1].get("chosen_by_validation") and "run.total_steps" in self.config:
             settings["best_of_steps"] = self.config["run.total_steps"]
         return {key: value for key, value in settings.items() if roles(TrainSettings).get(key) != Role.NONE}
 
@@ -56,11 +55,9 @@ class TrainingRun(NamedTuple):
         return max((after - before for before, after in pairwise(steps)), default=None)
 
     def learning_curve(self, measure: str) -> list[curve.Point] | None:
-        updates = self.updates()
         with suppress(LookupError, TypeError, ZeroDivisionError):
-            # An earlier release did not record the number of ranks, but it shows in the steps of an update.
-            envs = max(self.config["ppo.num_envs"], updates[0]["steps"] // self.config["ppo.rollout_steps"])
-            return curve.of_updates(updates, updates[0].get("envs", envs), measure)
+            updates = upgrade.metrics(self.updates(), self.config)
+            return curve.of_updates(updates, updates[0]["envs"], measure)
         return None
 
 

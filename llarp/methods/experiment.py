@@ -13,7 +13,7 @@ from language_rearrangement.envs import RearrangementVectorEnv
 from llarp.common.devices import announcement, choose_device, choose_reading_dtype, precision_of
 from llarp.common.ranks import Ranks
 from llarp.config.settings import EvalSettings
-from llarp.evaluation import numbered, results
+from llarp.evaluation import results
 from llarp.evaluation.agents import Agent
 from llarp.evaluation.evaluate import evaluate
 from llarp.evaluation.sources import Source
@@ -23,6 +23,7 @@ from llarp.methods.settings import MethodSettings
 from llarp.models.identity import identify_one
 from llarp.models.loading import load_tokenizer
 from llarp.models.random_weights import is_random
+from llarp.storage import numbered, upgrade
 from llarp.training.run_folder import RunFolder
 from llarp.training.wandb_process import Watcher
 from llarp_base import storage
@@ -65,9 +66,9 @@ class Experiment:
             self.rests_on(setting, ", ".join(f"{kind} {value}" for kind, value in identity.items()))
 
     def rests_on_tokens(self, setting: str, name: str, has_parts: bool) -> None:
-        """As `rests_on_model`. Version 1 recorded no model, and gave each its start token, wanted or not."""
-        is_of_version_1 = has_parts and not (self.path / f"premises/{setting}.json").exists()
-        if is_of_version_1 and not is_random(name) and not _starts_as_in_version_1(name):
+        """As `rests_on_model`, for a model whose tokens the finished parts may have had otherwise."""
+        is_unrecorded = has_parts and not (self.path / f"premises/{setting}.json").exists()
+        if is_unrecorded and not is_random(name) and upgrade.had_other_tokens(load_tokenizer(name, None)):
             self._refusal = (
                 f"the finished parts of {self.path} were made with a start token that the tokenizer of "
                 f"{name} does not add, so new parts would not compare with them. Choose another run.dir, or "
@@ -116,8 +117,7 @@ class Experiment:
         with storage.writing(path):
             earlier = path.read_bytes() if path.exists() else content
         if earlier != content:
-            kept = numbered.write_file(path.with_stem(f"{path.stem}-earlier"), earlier)
-            self.console.print(f"The earlier {name} is kept as {kept.name}.")
+            self.console.print(f"The earlier {name} is kept as {numbered.set_aside(path).name}.")
         storage.write_atomically(path, content)
 
     def conclude(self, found: tables.Tables, notes: Sequence[str]) -> None:
@@ -150,13 +150,6 @@ def _check_outputs(folder: Path, names: Sequence[str]) -> None:
     has_begun = (folder / "config.yaml").exists()
     for name in names:
         storage.check_replaceable(folder / name, "a result", lambda _: has_begun)
-
-
-def _starts_as_in_version_1(name: str) -> bool:
-    tokenizer = load_tokenizer(name, None)
-    start = [] if tokenizer.bos_token_id is None else [tokenizer.bos_token_id]
-    then = start + tokenizer("1", add_special_tokens=False)["input_ids"]
-    return bool(tokenizer("1")["input_ids"][: len(then)] == then)
 
 
 class _Privileged(AgentSpec):

@@ -79,8 +79,6 @@ class Policy(nn.Module):
         """One record for each run that has trained these weights. See docs/formats.md."""
         self.name_or_path: str | None = None
         """The folder that it was trained in or loaded from."""
-        self.folders: list[Path] = []
-        """Those that it was loaded from or saved to, in order. Its author may have edited the card there."""
         self.scores: dict[str, Any] | None = None
         """Those that its run gave these very weights, for the model card."""
         self.env_statistics: dict[str, Any] = {}
@@ -400,7 +398,6 @@ class Policy(nn.Module):
         # Where none was recorded, today's commit need not be the one that it was trained with.
         policy.revisions = {key: x for key, x in policy.revisions.items() if key in saved.revisions}
         policy.name_or_path = str(path)
-        policy.folders.append(saved.source.resolve())
         return policy
 
     def load_saved(self, saved: saved_policy.SavedPolicy) -> None:

@@ -4,7 +4,7 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from http import HTTPStatus
 from pathlib import Path
 from typing import NamedTuple
@@ -20,16 +20,13 @@ def is_hub_id(name: str) -> bool:
 
 def download(name: str) -> Path:
     """The folder, in the Hub's cache, of `OWNER/NAME` or `OWNER/NAME@REVISION`."""
-    from huggingface_hub import errors, hf_hub_download  # Slow to import.
+    from huggingface_hub import hf_hub_download  # Slow to import.
 
     repository, _, revision = name.partition("@")
     with _explained(f"there is no folder {name}, and no such policy could be had from the Hub"):
         folder = Path(hf_hub_download(repository, "config.json", revision=revision or None)).parent
         # A snapshot's folder is named after its commit, so all files are of that one.
         hf_hub_download(repository, "model.safetensors", revision=folder.name)
-        # A copy keeps its author's card and licence. A policy loads without one.
-        with suppress(errors.EntryNotFoundError, errors.RepositoryNotFoundError):
-            hf_hub_download(repository, "README.md", revision=folder.name)
     return folder
 
 

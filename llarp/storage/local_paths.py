@@ -2,16 +2,15 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import PureWindowsPath
 from typing import Any
 
-from llarp.common.markup import markdown_text
 from llarp_base.errors import InputError
 
 _URL = r"\b[a-z][a-z0-9+.-]{0,30}://\w"
 _PART = r"""[^\s/"'`,;:|<>()\[\]{}]+"""
-_ABSOLUTE = rf"(?:/+{_PART}|\\?~\w*)(?:/+{_PART})+|[A-Za-z]:[\\/]{_PART}(?:/{_PART})*"
+_ABSOLUTE = rf"(?:/+{_PART}|~\w*)(?:/+{_PART})+|[A-Za-z]:[\\/]{_PART}(?:/{_PART})*"
 _IN_TEXT = re.compile(
     rf"""{_URL}\S*|/path/to/\S*|(?<![^\s"'`=:,;|>*(\[{{\\“‘])(?P<path>{_ABSOLUTE})"""  # noqa: RUF001
 )
@@ -20,45 +19,39 @@ _FILES = "episodes", "episodes_file", "tasks"
 _RECORDS = "history", "scores"
 
 
-class LocalPaths:
-    """Those that a policy's config.json has, and any other absolute path."""
+def public_config(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Records lose their paths. Settings decide what the policy does, so a path in them is refused."""
+    if config["contents"]:
+        local = ", ".join(config["contents"])
+        raise InputError(f"{local} is on this machine only, so no one else could load the policy.")
+    settings = {key: value for key, value in config["settings"].items() if key not in config["revisions"]}
+    for key, text in [*_texts(settings, "policy"), *_texts(config["skills"], "skills")]:
+        if _is_path(text) or _without_absolute(text) != text:
+            raise InputError(
+                f"{key} has a path of this machine, which would be published: {text!r:.200}. "
+                "Take its folders out of the policy's config.json, and load the policy again."
+            )
+    files = [run.get(key) for run in config["history"] for key in _FILES]
+    paths = {file for file in files if file and _name(file) != file}
+    paths |= {text for _, text in _texts(config["history"], "history") if _is_path(text)}
+    # Longest first, since one may be a folder of another.
+    known = sorted(paths, key=lambda path: (-len(path), path))
+    return {key: _hidden(value, known) if key in _RECORDS else value for key, value in config.items()}
 
-    def __init__(self, config: Mapping[str, Any]) -> None:
-        self._config = config
-        files = [run.get(key) for run in config["history"] for key in _FILES]
-        paths = {file for file in files if file and _name(file) != file}
-        paths |= {text for _, text in _texts(config["history"], "history") if _is_path(text)}
-        # Longest first, since one may be a folder of another.
-        self._known = sorted(paths, key=lambda path: (-len(path), path))
 
-    def public_config(self) -> dict[str, Any]:
-        """Records lose their paths. Settings decide what the policy does, so a path in them is refused."""
-        config = self._config
-        if config["contents"]:
-            local = ", ".join(config["contents"])
-            raise InputError(f"{local} is on this machine only, so no one else could load the policy.")
-        settings = {key: value for key, value in config["settings"].items() if key not in config["revisions"]}
-        for key, text in [*_texts(settings, "policy"), *_texts(config["skills"], "skills")]:
-            if _is_path(text) or _without_absolute(text) != text:
-                raise InputError(
-                    f"{key} has a path of this machine, which would be published: {text!r:.200}. "
-                    "Take its folders out of the policy's config.json, and load the policy again."
-                )
-        return {key: self._hidden_in(value) if key in _RECORDS else value for key, value in config.items()}
-
-    def hidden(self, text: str) -> str:
-        for path in self._known:
-            # As a card has it, as a list of keywords is printed, and as it is.
-            for spelled in (markdown_text(path), repr(path)[1:-1], path):
-                text = re.sub(rf"(?<![\w/.-]){re.escape(spelled)}(?![\w-])", _name(path), text)
-        return _without_absolute(text)
-
-    def _hidden_in(self, value: object) -> object:
-        if isinstance(value, dict):
-            return {self._hidden_in(key): self._hidden_in(inner) for key, inner in value.items()}
-        if isinstance(value, list | tuple):
-            return list(map(self._hidden_in, value))
-        return self.hidden(value) if isinstance(value, str) else value
+def _hidden(value: object, known: Sequence[str]) -> object:
+    """Without the `known` paths, and any other absolute one."""
+    if isinstance(value, dict):
+        return {_hidden(key, known): _hidden(inner, known) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_hidden(inner, known) for inner in value]
+    if not isinstance(value, str):
+        return value
+    for path in known:
+        # As a list of keywords is printed, and as it is.
+        for spelled in (repr(path)[1:-1], path):
+            value = re.sub(rf"(?<![\w/.-]){re.escape(spelled)}(?![\w-])", _name(path), value)
+    return _without_absolute(value)
 
 
 def _texts(value: object, key: str) -> Iterator[tuple[str, str]]:
@@ -83,13 +76,7 @@ def _is_path(text: str) -> bool:
 
 
 def _without_absolute(text: str) -> str:
-    def name(found: re.Match[str]) -> str:
-        if found["path"] is None:
-            return found[0]
-        # After a slash, a backslash is Markdown's escape.
-        return found[0].rpartition("/")[2] if "/" in found[0] else _name(found[0])
-
-    return _IN_TEXT.sub(name, text)
+    return _IN_TEXT.sub(lambda found: _name(found[0]) if found["path"] else found[0], text)
 
 
 def _name(path: str) -> str:

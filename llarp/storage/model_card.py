@@ -1,20 +1,21 @@
 """A policy's README.md, as the Hugging Face Hub shows it."""
 
+import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from contextlib import suppress
+from typing import Any
 
 import yaml
 
 from llarp.common.markup import markdown_table, markdown_text
+from llarp.storage import upgrade
 
-COMMENT = "<!-- llarp updates its own lines of this card when it saves the policy, and keeps your edits. -->"
-BACKBONES = "Role", "Model", "Revision", "Terms"
-TRAINING = "World", "Episodes", "Algorithm", "Seed", "Steps", "Of those, imitation", "Minutes"
-SCORES = "Split", "Episodes", "Success", "Efficiency"
-RETURNS = "Split", "Episodes", "Return"
-NOT_TRAINED = "It has not been trained."
-NOT_EVALUATED = "It has not been evaluated in its run."
+_COMMENT = "<!-- llarp writes this card again at each save, until you edit it. Then it keeps your edits. -->"
+_BACKBONES = "Role", "Model", "Revision", "Terms"
+_TRAINING = "World", "Episodes", "Algorithm", "Seed", "Steps", "Of those, imitation", "Minutes"
+_SCORES = "Split", "Episodes", "Success", "Efficiency"
+_RETURNS = "Split", "Episodes", "Return"
 _ROLES = {"language": "language model", "reader": "the guided agent's reader", "vision": "image encoder"}
 _TERMS = {
     "HuggingFaceTB/Smol": "Apache 2.0",
@@ -28,21 +29,8 @@ _TERMS = {
 }
 
 
-class Facts(NamedTuple):
-    """The parts of a card that depend on its policy, as Markdown."""
-
-    metadata: str = ""
-    kind: str = ""
-    backbones: str = ""
-    training: str = ""
-    notes: str = ""
-    """The conditions of the scores."""
-    scores: str = ""
-    terms: str = ""
-
-
-def facts_of(config: Mapping[str, Any]) -> Facts:
-    """From what config.json holds. Edits are told by comparing with this, so reword it only with cause."""
+def card(config: Mapping[str, Any]) -> str:
+    """From what config.json holds. Stored cards count as edited once this is reworded."""
     settings = config["settings"]
     history = config["history"]
     scores = config["scores"]
@@ -53,41 +41,34 @@ def facts_of(config: Mapping[str, Any]) -> Facts:
     terms = "Using them needs the backbones, under the terms above."
     if any("habitat" in str(run.get("world")).lower() for run in history):
         terms += " It was trained in Habitat, whose ReplicaCAD 1.5 and Fetch assets allow no commercial use."
-    return Facts(
-        metadata=yaml.safe_dump({key: value for key, value in metadata.items() if value}).strip(),
-        kind=f"This is {kind}, with the decoder {markdown_text(settings['head'])}.",
-        backbones=_table(BACKBONES, [_backbone(key, name, config) for key, name in backbones.items()]),
-        training=_table(TRAINING, map(_run, history)) if history else NOT_TRAINED,
-        notes=markdown_text(" ".join(scores["notes"])) if scores else "",
-        scores=_scores(scores) if scores else NOT_EVALUATED,
-        terms=terms,
-    )
-
-
-def card(facts: Facts) -> str:
+    front = yaml.safe_dump({key: value for key, value in metadata.items() if value})
     paragraphs = [
-        f"---\n{facts.metadata}\npipeline_tag: robotics\ntags:\n- llarp\n---\n{COMMENT}",
+        f"---\n{front}pipeline_tag: robotics\ntags:\n- llarp\n---\n{_COMMENT}",
         "# A policy for llarp",
-        f"{facts.kind} The folder holds the trained weights only.",
+        f"This is {kind}, with the decoder {markdown_text(settings['head'])}. "
+        "The folder holds the trained weights only.",
         "```sh\nllarp eval policy=FOLDER_OR_HUB_ID\n```",
         "## Backbones",
-        facts.backbones,
+        _table(_BACKBONES, [_backbone(key, name, config) for key, name in backbones.items()]),
         "## Training",
-        facts.training,
+        _table(_TRAINING, map(_run, history)) if history else "It has not been trained.",
         "## Scores",
-        facts.notes,
-        facts.scores,
+        markdown_text(" ".join(scores["notes"])) if scores else "",
+        _scores(scores) if scores else "It has not been evaluated in its run.",
         "## Terms",
-        f"Its author sets the terms of these weights. {facts.terms}",
+        f"Its author sets the terms of these weights. {terms}",
     ]
     return "\n\n".join(filter(None, paragraphs)) + "\n"
 
 
-def with_added_notes(scores: dict[str, Any], earlier: dict[str, Any] | None) -> dict[str, Any]:
-    """An evaluation that only repeats the `earlier` one of these weights keeps the notes added to that."""
-    if earlier and earlier["splits"] == scores["splits"] and set(scores["notes"]) <= set(earlier["notes"]):
-        return earlier
-    return scores
+def is_edited(content: bytes | None, config: bytes | None) -> bool:
+    """Whether there is a card, and it is not the one that the config.json beside it gives."""
+    if content is None:
+        return False
+    with suppress(ValueError, LookupError, TypeError, AttributeError):
+        text = upgrade.card(content.decode(), _COMMENT)
+        return text.splitlines() != card(json.loads(config or "{}")).splitlines()
+    return True
 
 
 def _table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -107,7 +88,7 @@ def _run(run: Mapping[str, Any]) -> Sequence[str]:
         episodes += f", which evaluate {', '.join(seen)}"
     if shown := run.get("demonstrations"):
         episodes += f", and demonstrations by {shown['agent']}"
-    words = run.get("world"), episodes, run.get("algorithm", "ppo"), run["seed"]
+    words = run.get("world"), episodes, run["algorithm"], run["seed"]
     counts = run["steps"], run["imitation_steps"], round(run["seconds"] / 60)
     return [*(markdown_text(str(word)) for word in words), *(f"{count:,}" for count in counts)]
 
@@ -115,13 +96,13 @@ def _run(run: Mapping[str, Any]) -> Sequence[str]:
 def _scores(scores: Mapping[str, Any]) -> str:
     if scores.get("measure") == "return":
         splits = scores["splits"].items()
-        return _table(RETURNS, ([markdown_text(name), str(s["episodes"]), _return(s)] for name, s in splits))
+        return _table(_RETURNS, ([markdown_text(name), str(s["episodes"]), _return(s)] for name, s in splits))
     rows = [
         [markdown_text(name), str(s["episodes"]), f"{s['success']:.0%}", f"{s['efficiency']:.2f}"]
         for name, s in scores["splits"].items()
     ]
     rows += [["**total**", "", f"{scores['total']:.1%}", ""]] if scores["total"] is not None else []
-    return _table(SCORES, rows)
+    return _table(_SCORES, rows)
 
 
 def _return(split: Mapping[str, Any]) -> str:

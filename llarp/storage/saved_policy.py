@@ -13,7 +13,6 @@ from llarp_base.errors import InputError
 from llarp_base.storage import user_path
 
 FORMAT_VERSION = 2
-_OF_PROGRESS = "steps", "imitation_steps", "seconds"
 
 
 class SavedPolicy(NamedTuple):
@@ -39,27 +38,26 @@ def check_replaceable(folder: Path) -> None:
     storage.check_replaceable(folder / "model.safetensors", "a policy", lambda _: config.exists())
 
 
+def folder_of(path: Path) -> Path:
+    """A policy's, given its weights or its run. Any other path is returned as it is."""
+    if path.name == "model.safetensors":
+        return path.parent
+    return path / "policy" if (path / "policy").is_dir() else path
+
+
 def read(path: str | Path) -> SavedPolicy:
     """`path` is a policy's folder, a run's, a checkpoint file, or `OWNER/NAME` on the Hub."""
     folder = hub.download(path) if isinstance(path, str) and hub.is_hub_id(path) else user_path(path)
-    if folder.name == "model.safetensors":
-        folder = folder.parent
+    folder = folder_of(folder)
     if folder.is_file():
         return _from_checkpoint(folder)
-    if (folder / "policy").is_dir():
-        folder /= "policy"
     for needed in ("config.json", "model.safetensors"):
         if not (folder / needed).is_file():
             hint = " A run keeps its best only if run.validate_every is set." * (folder.name == "best")
             raise InputError(f"{folder} holds no saved policy: {needed} is missing.{hint}")
-    config = _config_in(folder)
+    file = folder / "config.json"
+    config = storage.parse_versioned(file.read_bytes(), file, FORMAT_VERSION)
     return _from_config(config, folder, lambda: upgrade.policy_weights(_weights_in(folder), config))
-
-
-def _config_in(folder: Path) -> dict[str, Any]:
-    return storage.parse_versioned(
-        (folder / "config.json").read_bytes(), folder / "config.json", FORMAT_VERSION
-    )
 
 
 def _weights_in(folder: Path) -> dict[str, Any]:
@@ -78,28 +76,24 @@ def _from_checkpoint(file: Path) -> SavedPolicy:
         state, tensors = checkpoint_format.decode(file.read_bytes(), file)
     except checkpoint_format.Damaged as error:
         raise InputError(f"{file} is no checkpoint, or is damaged ({error}).") from error
-    if (config := state.get("policy")) is None:
-        # Earlier checkpoints leave the rest to the policy of their run, which may have trained on since.
-        if not ((beside := file.parent.parent / "policy") / "config.json").is_file():
-            raise InputError(f"{file} is from an earlier release, and must stay in its run's folder.")
-        config = _config_in(beside) | {"scores": None}
-        config["history"][-1] |= {key: n for key, n in state["progress"].items() if key in _OF_PROGRESS}
+    config = upgrade.checkpoint_policy(state, file, FORMAT_VERSION)
     return _from_config(config, file, lambda: checkpoint_format.under("weights/", tensors))
 
 
 def _from_config(config: dict[str, Any], source: Path, weights: Callable[[], dict[str, Any]]) -> SavedPolicy:
     try:
+        config = upgrade.policy_config(config, source)
         return SavedPolicy(
             source,
             upgrade.policy_settings(dict(config["settings"])),
             [(str(verb), str(argument)) for verb, argument in config["skills"]],
-            list(map(dict, config.get("history", []))),
+            config["history"],
             weights,
-            dict(config.get("contents", {})),
-            dict(config.get("revisions", {})),
-            config.get("scores"),
-            Interface.of(config.get("interface", {})),
-            dict(config.get("env_statistics", {})),
+            dict(config["contents"]),
+            dict(config["revisions"]),
+            config["scores"],
+            Interface.of(config["interface"]),
+            dict(config["env_statistics"]),
         )
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"the policy in {source} is damaged: {error!r}.") from error

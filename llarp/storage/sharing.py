@@ -1,30 +1,29 @@
-"""Writes a policy, with its card, into a folder or a repository on the Hub."""
+"""Writes a policy, with its card, into a folder or onto the Hub. An edited card is never touched."""
 
 import hashlib
-import json
-from collections.abc import Mapping, Sequence
+import logging
+from collections.abc import Mapping
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, Protocol
 
 import safetensors.torch
 from torch import Tensor
 
-from llarp.common.keywords import WITHHELD, shareable, withholding
-from llarp.storage import hub, model_card, saved_policy
-from llarp.storage.card_edits import Card
-from llarp.storage.local_paths import LocalPaths
-from llarp.storage.model_card import Facts
+from llarp.common.keywords import withholding
+from llarp.storage import hub, local_paths, model_card, saved_policy
 from llarp_base import storage
 from llarp_base.errors import InputError
 
 _CARD = "README.md"
 _CONFIG = "config.json"
 _WEIGHTS = "model.safetensors"
+_log = logging.getLogger(__name__)
 
 
 class Shareable(Protocol):
-    folders: list[Path]
+    name_or_path: str | None
     scores: dict[str, Any] | None
 
     def config(self) -> dict[str, Any]: ...
@@ -34,64 +33,42 @@ class Shareable(Protocol):
 
 def save(policy: Shareable, path: str | Path) -> None:
     folder = storage.user_path(path)
-    weights, config = _weights_and_config(policy)
-    facts = model_card.facts_of(config)
+    files = _files(*_weights_and_config(policy))
     saved_policy.check_replaceable(folder)
     storage.make_folder(folder)
-
-    files: dict[Path, bytes] = {folder / _CONFIG: _as_json(config), folder / _WEIGHTS: weights}
-    card = _card_in(folder)
-    if card is None:
-        # A copy takes the author's edits along. A later stage of a run does not.
-        earlier = _latest_card(policy.folders)
-        is_copy = earlier is not None and earlier.facts.training == facts.training
-        files[folder / _CARD] = _encoded(
-            earlier.revised(facts) if earlier and is_copy else model_card.card(facts)
-        )
-    elif card.revised(facts) != card.text:
-        files[folder / _CARD] = _encoded(card.revised(facts))
-    storage.write_together(files)
-    policy.folders.append(folder.resolve())
+    if _has_an_edited_card(folder):
+        del files[_CARD]
+        _warn_that_the_card_stays(str(folder))
+    storage.write_together({folder / name: content for name, content in files.items()})
 
 
 def push(policy: Shareable, name: str, private: bool | None, token: str | None) -> str:
     """Returns the commit's URL. Every check comes before the first file is sent."""
     weights, config = _weights_and_config(policy)
-    paths = LocalPaths(config)
-    config = paths.public_config()
-    facts = model_card.facts_of(config)
-    local = _latest_card(policy.folders)
-    ours = Card(paths.hidden(local.revised(facts)) if local else model_card.card(facts), facts)
-    try:
-        ours.text.encode()
-    except UnicodeError as error:
-        raise InputError(f"the policy's {_CARD} is not UTF-8. Save the file as UTF-8.") from error
-
+    files = _files(weights, local_paths.public_config(config))
     repository = hub.open_repository(name, token, private_if_new=private is not False)
     _check_visibility(repository, private)
     their_config = hub.read(repository, _CONFIG, token)
     _check_replaceable(repository, their_config)
-    their_card = hub.read(repository, _CARD, token)
+    if model_card.is_edited(hub.read(repository, _CARD, token), their_config):
+        del files[_CARD]
+        _warn_that_the_card_stays(repository.name)
+    url = hub.commit(repository, files, token)
 
-    text = ours.text
-    is_ours = True
-    if their_card is not None:
-        theirs = _card(their_card, their_config)
-        was_ours = json.loads(their_config or "{}").get("card_digest") == _digest(their_card)
-        if not ours.is_edited and theirs.is_edited:
-            text = theirs.revised(facts)
-            is_ours = was_ours
-        elif not (was_ours or theirs.own_lines() <= set(text.splitlines())):
-            raise InputError(
-                f"{_CARD} of {repository.name} has lines that the policy's own {_CARD} lacks, and llarp did "
-                "not push them. Copy them into the policy's, or delete that file on the Hub."
-            )
-    # A later push may replace the card only while it is still the one that was sent from a policy's folder.
-    config["card_digest"] = _digest(_encoded(text)) if is_ours else None
-    files = {_CONFIG: _as_json(config), _WEIGHTS: weights}
-    if their_card is None or text != _decoded(their_card):
-        files[_CARD] = _encoded(text)
-    return hub.commit(repository, files, token)
+    if policy.name_or_path:
+        origin = saved_policy.folder_of(storage.user_path(policy.name_or_path))
+        if _has_an_edited_card(origin):
+            command = f"hf upload {repository.name} {origin / _CARD} {_CARD}"
+            _log.warning("Warning: your edited card is not pushed. Check it for paths, then run: %s", command)
+    return url
+
+
+def _files(weights: bytes, config: Mapping[str, Any]) -> dict[str, bytes]:
+    return {
+        _CONFIG: storage.as_json(config, indent=1).encode(),
+        _CARD: model_card.card(config).encode(errors="replace"),
+        _WEIGHTS: weights,
+    }
 
 
 def _weights_and_config(policy: Shareable) -> tuple[bytes, dict[str, Any]]:
@@ -104,23 +81,11 @@ def _weights_and_config(policy: Shareable) -> tuple[bytes, dict[str, Any]]:
     weights = safetensors.torch.save(tensors)
     config = policy.config()
     if policy.scores:
-        digest = _digest(weights)
+        digest = hashlib.sha256(weights).hexdigest()
         policy.scores.setdefault("weights_digest", digest)
         config["scores"] = policy.scores if policy.scores["weights_digest"] == digest else None
-    if config["scores"]:
-        notes = [_without_keywords(note, config["history"]) for note in config["scores"]["notes"]]
-        config["scores"] = config["scores"] | {"notes": notes}
     config["history"] = list(map(withholding, config["history"]))
     return weights, config
-
-
-def _without_keywords(note: str, history: Sequence[Mapping[str, Any]]) -> str:
-    """Earlier releases wrote them into the notes on the scores."""
-    for run in history:
-        for key, shown in shareable(run).items():
-            if shown == WITHHELD:
-                note = note.replace(f"{key}={run['env_kwargs'][key]}", f"{key}={WITHHELD}")
-    return note
 
 
 def _check_visibility(repository: hub.Repository, private: bool | None) -> None:
@@ -144,37 +109,16 @@ def _check_replaceable(repository: hub.Repository, config: bytes | None) -> None
         )
 
 
-def _latest_card(folders: Sequence[Path]) -> Card | None:
-    return next(filter(None, map(_card_in, reversed(folders))), None)
+def _has_an_edited_card(folder: Path) -> bool:
+    card, config = (
+        file.read_bytes() if file.is_file() else None for file in (folder / _CARD, folder / _CONFIG)
+    )
+    return model_card.is_edited(card, config)
 
 
-def _card_in(folder: Path) -> Card | None:
-    if not (folder / _CARD).exists():
-        return None
-    config = (folder / _CONFIG).read_bytes() if (folder / _CONFIG).exists() else None
-    return _card((folder / _CARD).read_bytes(), config)
-
-
-def _card(content: bytes, config: bytes | None) -> Card:
-    """Without a config.json that says what was generated, every line counts as the author's."""
-    facts = Facts()
-    with suppress(ValueError, LookupError, TypeError):
-        facts = model_card.facts_of(json.loads(config or "{}"))
-    return Card(_decoded(content), facts)
-
-
-def _decoded(content: bytes) -> str:
-    """Bytes that are not UTF-8 come back as they were, since a card must never stop a run."""
-    return content.decode(errors="surrogateescape").replace("\r\n", "\n")
-
-
-def _encoded(text: str) -> bytes:
-    return text.encode(errors="surrogateescape")
-
-
-def _as_json(config: Mapping[str, Any]) -> bytes:
-    return storage.as_json(config, indent=1).encode()
-
-
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
+@cache
+def _warn_that_the_card_stays(place: str) -> None:
+    """Once, since a run saves at every checkpoint."""
+    _log.warning(
+        "Warning: %s of %s was edited, so it stays as it is. Its figures may be out of date.", _CARD, place
+    )

@@ -6,14 +6,20 @@ Settings only gain keys. A stored file gets, for each that it lacks, the value t
 
 import io
 import json
+import logging
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
 
-from llarp.config.words import Flat, dotted, overlaid
+from llarp.common.keywords import WITHHELD, shareable
+from llarp.config.words import Flat, dotted, is_whole, overlaid, read_yaml
+from llarp_base import storage
+from llarp_base.errors import InputError
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -41,11 +47,6 @@ def policy_settings(stored: Mapping[str, object]) -> Flat:
     return overlaid(before, dotted(stored))
 
 
-def first_stage(stage: Mapping[str, object]) -> Flat:
-    """Of a policy's history, with the settings of learning that came later."""
-    return {key: x for key, x in VALUES_BEFORE.items() if key.startswith(("ppo.", "task."))} | dict(stage)
-
-
 def policy_weights(weights: Mapping[str, _Value], config: Mapping[str, Any]) -> dict[str, _Value]:
     if config["format_version"] > 1:
         return dict(weights)
@@ -67,6 +68,7 @@ def checkpoint(state: dict[str, Any], tensors: dict[str, "Tensor"]) -> dict[str,
         tensors = _checkpoint_to_3(state, tensors)
     if state["format_version"] < 4:
         tensors = _checkpoint_to_4(tensors)
+        _add_later_keys(state)
     return tensors
 
 
@@ -174,3 +176,135 @@ def _as_npy(array: np.ndarray) -> "Tensor":
 
     np.save(file := io.BytesIO(), array)
     return torch.frombuffer(bytearray(file.getvalue()), dtype=torch.uint8)
+
+
+def _add_later_keys(state: dict[str, Any]) -> None:
+    """To a checkpoint's. Version 1 also needs `checkpoint_policy` and `checkpoint_settings`."""
+    state |= {"stages": [], "unvalidated": None, "contents": {}} | state
+    state["policy"] = {"revisions": {}, "env_statistics": {}} | state.get("policy", {})
+    state["earlier_runs"] = _history(state.get("earlier_runs", ()))
+
+
+def checkpoint_policy(state: Mapping[str, Any], file: Path, policy_version: int) -> dict[str, Any]:
+    """Version 1 left it to the config.json of its run's policy, which may have trained on since."""
+    if state["format_version"] > 1:
+        return dict(state["policy"])
+    beside = file.parent.parent / "policy/config.json"
+    if not beside.is_file():
+        raise InputError(f"{file} is from an earlier release, and must stay in its run's folder.")
+    config = storage.parse_versioned(beside.read_bytes(), beside, policy_version) | {"scores": None}
+    config["history"][-1] |= {key: state["progress"][key] for key in ("steps", "imitation_steps", "seconds")}
+    return config
+
+
+def checkpoint_settings(state: Mapping[str, Any], run: Path, assumed: Mapping[str, object]) -> Flat:
+    """Version 1 left them to its run's config.yaml. Without that, all but the policy's are `assumed`."""
+    if state["format_version"] > 1:
+        return dict(state["settings"])
+    with suppress(InputError):
+        if is_whole(entries := read_yaml(run / "config.yaml")):
+            return entries
+    logging.getLogger(__name__).warning(
+        "Warning: %s is lost or damaged, so these settings are taken on trust.", run / "config.yaml"
+    )
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        of_policy = policy_settings(json.loads((run / "policy/config.json").read_bytes())["settings"])
+        return overlaid(assumed, dotted(of_policy, "policy."))
+    return dict(assumed)
+
+
+def stages(stored: Sequence[Mapping[str, Any]], latest: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """A checkpoint's. Where only a setting's `latest` value was kept, that stands for all of its steps."""
+    first, *later = [dict(stage) for stage in stored] or [{}]
+    recorded = {key for stage in stored for key in stage}
+    return [{key: value for key, value in latest.items() if key not in recorded} | first, *later]
+
+
+def policy_config(stored: Mapping[str, Any], source: Path) -> dict[str, Any]:
+    """All of a config.json but its settings."""
+    config: dict[str, Any] = {
+        "contents": {},
+        "revisions": {},
+        "interface": {},
+        "env_statistics": {},
+        **stored,
+    }
+    config["history"] = _history(stored.get("history", ()), source.name)
+    # The text of an environment's keywords was written into the notes on the scores.
+    scores = config.setdefault("scores", None)
+    for run in config["history"] if scores else ():
+        for key in (key for key, shown in shareable(run).items() if shown == WITHHELD):
+            told = f"{key}={run['env_kwargs'][key]}"
+            scores["notes"] = [note.replace(told, f"{key}={WITHHELD}") for note in scores["notes"]]
+    return config
+
+
+def card(text: str, comment: str) -> str:
+    """With today's `comment` on edits."""
+    return re.sub(r"<!-- llarp .* your edits\. -->", comment, text, count=1)
+
+
+def episodes_source(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """An entry of a history, or of a dataset's `sources`. Its file was once kept only as it was typed."""
+    return {**stored, "episodes_file": stored.get("episodes_file") or stored.get("episodes")}
+
+
+def _history(stored: Sequence[Mapping[str, Any]], folder_name: str = "") -> list[dict[str, Any]]:
+    later = {"algorithm": "ppo", "demonstration_steps": 0, "measure": "auto"}
+    runs = [episodes_source(run) | {key: x for key, x in later.items() if key not in run} for run in stored]
+    for shown in filter(None, (run.get("demonstrations") for run in runs)):
+        shown["sources"] = list(map(episodes_source, shown.get("sources", ())))
+    # Before runs recorded their settings, only its folder's name said that validation chose a policy.
+    if runs and folder_name == "best" and "settings" not in runs[-1]:
+        runs[-1]["chosen_by_validation"] = True
+    return runs
+
+
+def summary(stored: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """An evaluation's results.json."""
+    found: dict[str, Any] = {"protocol": "paper", "measure": "success", "wider_reach": 0}
+    found |= dict.fromkeys(("source_kind", "learned_from", "curve", "chat"))
+    # Version 1 has an environment's name as its world, and nowhere else.
+    is_the_benchmark = stored["world"] in ("builtin", "habitat", "habitat (stand-in scenes)")
+    found["env"] = None if is_the_benchmark else stored["world"].rpartition(":")[2]
+    # It did not name its video either, and never left two.
+    found["video"] = next(
+        (name for name in ("episodes.gif", "episodes.mp4") if (folder / name).exists()), None
+    )
+    found |= stored
+    for score in found["splits"].values():
+        score.setdefault("measure", found["measure"])
+
+    history = found["training"] = _history(stored.get("training", ()), Path(stored["agent"]).name)
+    of_learning = {key: x for key, x in VALUES_BEFORE.items() if key.startswith(("ppo.", "task."))}
+    for its_stages in filter(None, (run.get("settings") for run in history)):
+        its_stages[0] = of_learning | its_stages[0]
+    if found["curve"] and "settings" not in found:
+        # It drew the planner's success and the warm-up too. A point pools the steps since the one before.
+        imitated = history[-1].get("imitation_steps", 0) if history else 0
+        found["curve"] = [point for (start, _), point in pairwise(found["curve"]) if start > imitated]
+    return found
+
+
+def learning_settings(history: Sequence[Mapping[str, Any]], config: Mapping[str, Any]) -> dict[str, Any]:
+    """What a run's `config` must add to a history from before those had their settings."""
+    return {} if history and "settings" in history[-1] else dict(config)
+
+
+def metrics(lines: Sequence[Mapping[str, Any]], config: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Before they had `envs`, the planner's success was logged under the same name as the policy's."""
+    imitated = max((line.get("imitation_steps", 0) for line in lines), default=0)
+    updates = [dict(line) for line in lines]
+    for update in (update for update in updates if "envs" not in update):
+        # The number of ranks shows in the steps of an update.
+        update["envs"] = max(config["ppo.num_envs"], lines[0]["steps"] // config["ppo.rollout_steps"])
+        if update["steps"] <= imitated:
+            update |= {"success": None, "episode_reward": None}
+    return updates
+
+
+def had_other_tokens(tokenizer: Any) -> bool:
+    """A method's parts of version 1 recorded no model, and gave each its start token, wanted or not."""
+    start = [] if tokenizer.bos_token_id is None else [tokenizer.bos_token_id]
+    then = start + tokenizer("1", add_special_tokens=False)["input_ids"]
+    return bool(tokenizer("1")["input_ids"][: len(then)] != then)

@@ -5,25 +5,24 @@ Where a task has no success, it is the one with the highest mean return.
 
 import math
 from collections.abc import Mapping
+from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 
-from llarp.storage import saved_policy
-from llarp.training.training_folder import TrainingFolder
+from llarp.storage import numbered, saved_policy
 
 if TYPE_CHECKING:
     from llarp.policy.policy import Policy
 
 
-def keep_if_best(policy: "Policy", scores: dict[str, Any], folder: TrainingFolder, console: Console) -> None:
+def keep_if_best(policy: "Policy", scores: dict[str, Any], best: Path, console: Console) -> None:
     """`scores` are those of its validation, as a card keeps them."""
-    best = folder.path / "best"
     if (best / "config.json").exists():
         to_beat = saved_policy.read(best).scores
         if to_beat is None or _validation(to_beat) != _validation(scores):
-            aside = folder.move_aside("best", "best-earlier")
+            aside = numbered.set_aside(best)
             console.print(f"The validation has changed, so the best policy so far is now in {aside}.")
         elif not _beats(scores, to_beat):
             return

@@ -3,6 +3,7 @@
 import logging
 from pathlib import Path
 
+from llarp.storage import numbered
 from llarp.storage.checkpoint_format import Checkpoint, Damaged, decode, encode
 from llarp.training import checkpoint_files
 from llarp_base import storage
@@ -30,7 +31,7 @@ def newest_whole(folder: Path) -> bytes | None:
             continue
         for newer, cause in damaged.items():
             _log.warning("Warning: %s is damaged (%s). Falling back to %s.", newer, cause, path.name)
-            newer.replace(newer.with_suffix(".damaged"))
+            numbered.set_aside(newer, f"{newer.stem}.damaged")
         return content
     if damaged:
         causes = "; ".join(f"{path.name}: {cause}" for path, cause in damaged.items())

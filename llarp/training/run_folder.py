@@ -6,7 +6,7 @@ import logging
 import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from itertools import count, takewhile
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ import yaml
 from filelock import FileLock, Timeout
 
 from llarp.config import schema, words
+from llarp.storage import numbered
 from llarp_base import storage
 from llarp_base.errors import InputError
 from llarp_base.storage import user_path
@@ -51,12 +52,12 @@ class RunFolder:
         """Record the settings, and keep the metrics of so many updates, or of all."""
         self._made = []
         if self._stored is None and self._config.exists():
-            self._set_aside(self._config)
+            _keep_damaged(self._config)
         lines = self._metrics.read_bytes().splitlines(keepends=True) if self._metrics.exists() else []
         # A last line with no end was being written when the run was killed.
         records = [(line, _record(line)) for line in lines if line.endswith(b"\n")]
         if not all(record for _, record in records):
-            self._set_aside(self._metrics)
+            _keep_damaged(self._metrics)
         kept = (line for line, r in records if r and (updates is None or r.get("update", 0) <= updates))
         storage.write_atomically(self._metrics, b"".join(kept))
         tree = dataclasses.asdict(self._settings)
@@ -117,12 +118,6 @@ class RunFolder:
     def _settings_from(self, stored: Mapping[str, object]) -> Any:
         return schema.build(type(self._settings), stored)
 
-    def _set_aside(self, path: Path) -> None:
-        names = (path.with_name(f"{path.name}.damaged{f'-{n}' if n else ''}") for n in count())
-        aside = next(name for name in names if not name.exists())
-        storage.write_atomically(aside, path.read_bytes())
-        _log.warning("Warning: %s was damaged, and is written again. It is kept as %s.", path, aside.name)
-
     def _take(self) -> None:
         lock = Path(self._lock.lock_file)
         missing = list(takewhile(lambda path: not os.path.lexists(path), (lock, *lock.parents)))
@@ -135,6 +130,11 @@ class RunFolder:
                 f"another process is training in {self.path}. Stop it, or choose another run.dir."
             ) from None
         self._made = missing
+
+
+def _keep_damaged(path: Path) -> None:
+    aside = numbered.set_aside(path, f"{path.name}.damaged")
+    _log.warning("Warning: %s was damaged, and is written again. It is kept as %s.", path, aside.name)
 
 
 def _record(line: bytes) -> dict[str, Any] | None:

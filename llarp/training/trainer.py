@@ -26,7 +26,7 @@ from llarp.config.settings import TrainSettings
 from llarp.envs.protocol import Env, Normalising
 from llarp.models.identity import KEYS, local_digests
 from llarp.policy.policy import Policy
-from llarp.storage import saved_policy
+from llarp.storage import saved_policy, upgrade
 from llarp.storage.checkpoint_format import Checkpoint, decode
 from llarp.training import checkpoints, first_policy, trained_under
 from llarp.training.learner import Learner
@@ -172,13 +172,15 @@ class Trainer:
         self._record_history()
 
     def _resume(self, checkpoint: Checkpoint) -> None:
-        self._earlier_runs = checkpoint.state.get("earlier_runs", [])
-        self._stages = self._stages_of(checkpoint)
-        self._unvalidated = checkpoint.state.get("unvalidated")
+        self._earlier_runs = checkpoint.state["earlier_runs"]
+        so_far = self._ranks.gather(self._folder.settings_so_far)[0]
+        (latest,) = trained_under.extended([], 0, so_far, ranks=len(checkpoint.state["ranks"]))
+        self._stages = upgrade.stages(checkpoint.state["stages"], latest)
+        self._unvalidated = checkpoint.state["unvalidated"]
         self._prepare()
         for env in self._normalising:
             # For environments that begin anew, because their number has changed.
-            env.use_statistics(checkpoint.state.get("policy", {}).get("env_statistics", {}))
+            env.use_statistics(checkpoint.state["policy"]["env_statistics"])
         self._learner.restore(checkpoint)
         progress = self._learner.progress
         logged_updates = progress.updates - 1 if self._unvalidated else progress.updates
@@ -193,14 +195,6 @@ class Trainer:
         self._ranks.on_first(self._take_scores)
         self._save_policy(self._folder.policy)
         self._ranks.on_first(self._keep_finished_policy)
-
-    def _stages_of(self, checkpoint: Checkpoint) -> list[trained_under.Stage]:
-        """Where an earlier release kept only a setting's latest value, that stands for all of its steps."""
-        latest = schema.values(self._settings) | self._ranks.gather(self._folder.settings_so_far)[0]
-        (whole,) = trained_under.extended([], 0, latest, ranks=len(checkpoint.state["ranks"]))
-        stages = checkpoint.state.get("stages") or [{}]
-        recorded = {key for stage in stages for key in stage}
-        return [{key: x for key, x in whole.items() if key not in recorded} | stages[0], *stages[1:]]
 
     def _keep_finished_policy(self) -> None:
         if self._folder.trains_past_its_end:

@@ -1,26 +1,22 @@
 """The folder of `llarp train`, whose checkpoints say what it may go on with."""
 
 import dataclasses
-import logging
-import shutil
+import re
 from collections.abc import Mapping
 from contextlib import suppress
-from itertools import count
 from pathlib import Path
 from typing import Any
 
-from llarp.config import schema, words
+from llarp.config import schema
 from llarp.config.parsing import stored_train_settings
 from llarp.config.schema import Role
 from llarp.config.settings import TrainSettings, has_role
-from llarp.storage import saved_policy
+from llarp.storage import numbered, saved_policy, upgrade
 from llarp.training import checkpoint_files
 from llarp.training.run_folder import RunFolder
-from llarp_base import storage
 from llarp_base.errors import InputError
 
 _RESULTS = "policies", "best", "validation", "eval"
-_log = logging.getLogger(__name__)
 
 
 class TrainingFolder(RunFolder):
@@ -42,17 +38,18 @@ class TrainingFolder(RunFolder):
         """`state` is the checkpoint's. `digests` has one for each setting that names files."""
         settings = self._settings
         self._steps = state["progress"]["steps"]
-        before = self._settings_of(state)
+        stored = upgrade.checkpoint_settings(state, self.path, assumed=schema.values(settings))
+        before = schema.values(stored_train_settings(stored))
         self.settings_so_far = before
         changes = self._changes_from(before)
-        for key, digest in state.get("contents", {}).items():
+        for key, digest in state["contents"].items():
             if digests.get(key) == digest:
                 changes.pop(key, None)
             else:
                 changes.setdefault(key, f"what {key}={before[key]} holds has changed")
         self._refuse_fixed(changes)
 
-        total = before.get("run.total_steps", settings.run.total_steps)
+        total = before["run.total_steps"]
         had_ended = self._steps >= total or (self.path / "eval/results.json").exists()
         self.trains_past_its_end = had_ended and self._steps < settings.run.total_steps
         if self._steps >= settings.run.total_steps:
@@ -65,7 +62,7 @@ class TrainingFolder(RunFolder):
                 )
             # Its record stays that of the settings that trained it.
             self._settings = dataclasses.replace(
-                stored_train_settings(schema.values(settings) | before | {"run.dir": settings.run.dir}),
+                stored_train_settings(before | {"run.dir": settings.run.dir}),
                 wandb=settings.wandb,
             )
         self.changes = list(changes.values())
@@ -76,38 +73,22 @@ class TrainingFolder(RunFolder):
             # To W&B this is another run than the one that saved nothing.
             (self.path / "wandb/id").unlink(missing_ok=True)
         if 0 < self._steps < self._settings.run.total_steps and (self.path / "eval/results.json").exists():
-            aside = self.move_aside("eval", f"eval-{self._steps}")
+            aside = numbered.set_aside(self.path / "eval", f"eval-{self._steps}")
             self.changes.append(f"the evaluation of the policy so far is now in {aside}")
-        if self._steps and self.changes:
-            self._move_lost_updates_aside()
-        for name in _RESULTS:
-            # Without a checkpoint, they are of a run that this one does not continue.
-            if not self._steps and self._stored is not None and (self.path / name).exists():
-                aside = self.move_aside(name, f"{name}-earlier")
-                self.changes.append(f"An earlier run's {name}/ is now {aside}.")
+        for path in self._of_another_run():
+            self.changes.append(
+                f"{path} is not of the run as it goes on, and is now {numbered.set_aside(path)}"
+            )
 
-    def move_aside(self, name: str, stem: str) -> Path:
-        """Rename a part of the folder to `stem`, with a number if that is taken."""
-        with storage.writing(self.path):
-            return (self.path / name).rename(self._free_place(stem))
-
-    def _free_place(self, stem: str) -> Path:
-        names = (self.path / (f"{stem}-{number}" if number else stem) for number in count())
-        return next(path for path in names if not path.exists())
-
-    def _move_lost_updates_aside(self) -> None:
-        """Policies that were kept after the checkpoint will not come out the same under other settings."""
-        for kept in sorted(self.path.glob("policies/step-*")):
-            steps = kept.name.removeprefix("step-")
-            if steps.isdecimal() and int(steps) > self._steps:
-                aside = self.move_aside(f"policies/{kept.name}", f"policies/earlier-{kept.name}")
-                self.changes.append(f"a policy from after the checkpoint is now in {aside}")
-        # The latest policy is one of them if its own checkpoint is damaged.
-        with suppress(InputError, LookupError), storage.writing(self.path):
-            latest = saved_policy.read(self.policy).history[-1]["steps"]
-            if latest > self._steps:
-                aside = shutil.copytree(self.policy, self._free_place(f"policies/earlier-step-{latest}"))
-                self.changes.append(f"a policy from after the checkpoint is now in {aside}")
+    def _of_another_run(self) -> list[Path]:
+        """What was made after the checkpoint under other settings, or with none, all results."""
+        if not self._steps:
+            return [self.path / name for name in _RESULTS if self._stored and (self.path / name).exists()]
+        if not self.changes:
+            return []
+        kept = [path for path in self.path.glob("policies/step-*") if re.fullmatch(r"step-\d+", path.name)]
+        # The latest policy is ahead if its own checkpoint is damaged.
+        return [policy for policy in (*sorted(kept), self.policy) if _steps_of(policy) > self._steps]
 
     def _settings_from(self, stored: Mapping[str, object]) -> TrainSettings:
         return stored_train_settings(stored)
@@ -122,13 +103,8 @@ class TrainingFolder(RunFolder):
                 "that it was saved under. Choose another run.dir."
             )
 
-    def _settings_of(self, state: Mapping[str, Any]) -> dict[str, Any]:
-        """Earlier releases kept them in config.yaml alone, and the policy's also with the policy."""
-        if "settings" in state:
-            return schema.values(stored_train_settings(state["settings"]))
-        if self._stored is not None:
-            return schema.values(self._stored)
-        _log.warning("Warning: %s is lost or damaged, so these settings are taken on trust.", self._config)
-        with suppress(InputError):
-            return words.dotted(saved_policy.read(self.policy).settings, "policy.")
-        return {}
+
+def _steps_of(policy: Path) -> int:
+    with suppress(InputError, LookupError):
+        return int(saved_policy.read(policy).history[-1]["steps"])
+    return 0

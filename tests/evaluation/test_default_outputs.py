@@ -8,7 +8,7 @@ import imageio.v3 as iio
 import pytest
 
 import llarp as package
-from llarp.evaluation import numbered
+from llarp.storage import numbered
 
 BRIEF = "splits=[train]", "count=1", "gif_episodes=0", "report_frames=0"
 
@@ -17,8 +17,8 @@ def records(folder):
     return [json.loads(line) for line in Path(folder, "episodes.jsonl").read_text().splitlines()]
 
 
-def test_a_quick_look_gets_its_own_folder_and_the_same_evaluation_does_not(llarp):
-    for count in (3, 1, 3):
+def test_each_evaluation_gets_its_own_folder(llarp):
+    for count in (3, 1):
         assert llarp("eval", "policy=planner", *BRIEF, f"count={count}")[0] == 0
     assert {f.name: len(records(f)) for f in Path("runs/eval").iterdir()} == {"planner": 3, "planner-2": 1}
 
@@ -43,8 +43,24 @@ def test_an_agent_that_has_changed_or_is_being_scored_meanwhile_keeps_both_resul
 def test_writers_at_one_moment_get_a_file_each(tmp_path):
     contents = [bytes([number]) for number in range(16)]
     with ThreadPoolExecutor(8) as pool:
-        files = list(pool.map(lambda content: numbered.write_file(tmp_path / "a.gif", content), contents))
+        files = list(pool.map(lambda content: numbered.new_file(tmp_path / "a.gif", content), contents))
     assert [file.read_bytes() for file in files] == contents
+
+
+def test_what_is_set_aside_never_replaces_what_was_before(tmp_path):
+    for text in "ab":
+        (tmp_path / "t.md").write_text(text)
+        (tmp_path / "best").mkdir()
+        (tmp_path / "best/x").write_text(text)
+        numbered.set_aside(tmp_path / "t.md")
+        numbered.set_aside(tmp_path / "best")
+    kept = {str(p.relative_to(tmp_path)): p.read_text() for p in tmp_path.rglob("*") if p.is_file()}
+    assert kept == {
+        "t-earlier.md": "a",
+        "t-earlier-2.md": "b",
+        "best-earlier/x": "a",
+        "best-earlier-2/x": "b",
+    }
 
 
 def test_reports_and_replays_are_numbered(llarp):

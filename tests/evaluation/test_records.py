@@ -19,11 +19,12 @@ from llarp.evaluation.report import comparison
 from llarp.evaluation.seen import overlap
 from llarp.evaluation.sources import Source
 from llarp.evaluation.training_run import run_around
-from llarp.storage import digests
+from llarp.storage import digests, upgrade
 
 PLAIN = "gif_episodes=0", "report_frames=0"
 STORED = Path(__file__).parents[1] / "released/v2"
 RUN = {"seed": 0, "algorithm": "ppo", "steps": 1000, "imitation_steps": 0, "seconds": 1}
+RUN |= {"demonstration_steps": 0, "measure": "auto"}
 
 
 def evaluation(run=(), **changes):
@@ -51,9 +52,7 @@ def test_unlike_runs_are_not_seeds(run, changes, said):
         comparison.method_of("mine", [evaluation(), evaluation({"seed": 1} | run, **changes)])
 
 
-@pytest.mark.parametrize(
-    ("steps", "changes"), [(1030, {}), (1400, {"update_steps": 512}), (5000, {"agent": "run/best"})]
-)
+@pytest.mark.parametrize(("steps", "changes"), [(1030, {}), (1400, {"update_steps": 512})])
 def test_seeds_may_end_on_other_steps(steps, changes):
     both = [evaluation(**changes), evaluation({"seed": 1, "steps": steps}, **changes)]
     assert len(comparison.method_of("mine", both).summaries) == 2
@@ -122,7 +121,7 @@ def test_runs_with_other_learning_rates_are_not_seeds_and_a_training_file_is_mar
         json.dumps({"steps": 100 * n, "episodes": 5, "success": n / 10}) + "\n" for n in range(1, 4)
     )
     for seed, rate in enumerate((0.1, 0.1, 0.2)):
-        policy.history = [RUN | {"seed": seed, "episodes": "mine.jsonl"}]
+        policy.history = [RUN | {"seed": seed, "episodes": "mine.jsonl", "episodes_file": "mine.jsonl"}]
         policy.save_pretrained(f"run{seed}/policy")
         ppo = {"learning_rate": rate, "env_workers": seed, "num_envs": 1, "rollout_steps": 100}
         Path(f"run{seed}/config.yaml").write_text(yaml.safe_dump({"ppo": ppo}))
@@ -140,7 +139,8 @@ def test_runs_with_other_learning_rates_are_not_seeds_and_a_training_file_is_mar
 def test_training_episodes_are_told_by_content(tmp_path):
     episodes = evaluation_episodes("context", 6)[:]
     write_json_lines(episodes[:4], file := tmp_path / "train.jsonl")
-    run = RUN | {"episodes": str(file), "episodes_digest": digests.of_episodes(file), "pool": 4}
+    run = RUN | {"episodes": file.name, "episodes_file": str(file), "pool": 4}
+    run["episodes_digest"] = digests.of_episodes(file)
     renamed = [dataclasses.replace(e, id=f"other {e.id}", split="mine") for e in episodes[1:]]
     assert overlap(Source(renamed, "", "stored"), [run]).episodes == 3
     assert overlap(Source(episodes, "", "stored"), [run | {"pool": 2}]).episodes == 2
@@ -221,7 +221,8 @@ def test_a_curve_is_the_policys_own_rate_from_its_first_point(tmp_path, imitated
 
 def test_one_episode_or_imitation_alone_makes_no_curve():
     assert curve.of_updates([{"steps": 8, "episodes": 1, "success": 1.0}], 1) is None
-    assert curve.of_updates(list(logged(8, 60, 0.3)), 8) is None
+    config = {"ppo.num_envs": 8, "ppo.rollout_steps": 4}
+    assert curve.of_updates(upgrade.metrics(list(logged(8, 60, 0.3)), config), 8) is None
 
 
 @pytest.mark.parametrize(("imitated", "kept"), [(0, [20, 30, 40]), (20, [40]), (40, [])])

@@ -8,7 +8,7 @@ import imageio.v3 as iio
 import numpy as np
 import pytest
 import tasks  # noqa: F401
-from helpers import APPLE_TO_SOFA, ID, SKILL, do, episode, node, on, task_of
+from helpers import SKILL, episode, node, on
 from selenium import webdriver
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.select import Select
@@ -16,49 +16,13 @@ from tiny import TIED, tiny_env, tiny_policy
 
 from language_rearrangement import evaluation_episodes
 from language_rearrangement.episodes.json_lines import write_json_lines
-from llarp.evaluation.causes import cause_of_failure
-from llarp.evaluation.progress import progress_of, stages
+from llarp.evaluation.progress import stages
 from llarp.evaluation.report.comparison import paired_differences
 from llarp.evaluation.statistics import mean_interval
 
 HOSTILE = (
     "</script><script>document.title='ran'</script><img src=x onerror=\"document.title='ran'\"> {DATA} <!--"
 )
-FETCH = "nav black table", "pick apple"
-
-
-BOTH = node("AND", on("X", "sofa"), on("Y", "sink"), "not_holding()", X="apple", Y="pear")
-DELIVER = *FETCH, "nav sofa", "place sofa"
-
-
-@pytest.mark.parametrize(
-    ("goal", "skills", "cause", "progress"),
-    [
-        (APPLE_TO_SOFA, [*FETCH, "nav sink", "place sink"], "wrong target", (1, 1, 0)),
-        (APPLE_TO_SOFA, ["nav black table", "pick pear"], "wrong object", (1, 0, 0)),
-        (APPLE_TO_SOFA, ["nav sink", "pick apple"], "never found", (1, 0, 0)),
-        (APPLE_TO_SOFA, [], "never picked", (1, 0, 0)),
-        (APPLE_TO_SOFA, FETCH, "never put down", (1, 1, 0)),
-        (APPLE_TO_SOFA, ["nav sink", "nav sofa"] * 15 + [*FETCH], "out of time", (1, 1, 0)),
-        (BOTH, DELIVER, "left one out", (2, 1, 1)),
-        (BOTH, [*DELIVER, "pick apple", "nav sink", "place sink"], "undid a delivery", (2, 1, 1)),
-        (
-            BOTH,
-            [*DELIVER, "nav black table", "pick pear", "nav sofa", "place sofa"],
-            "wrong target",
-            (2, 2, 1),
-        ),
-        (node("AND", f"opened_fridge({ID['fridge handle']})"), FETCH, "door left as it was", None),
-        (node("AND", f"robot_at({ID['sofa']})"), ["nav sink", "pick cup"], "never arrived", None),
-    ],
-)
-def test_a_failure_gets_a_cause_that_fits_its_task_and_how_far_it_got(goal, skills, cause, progress):
-    task = task_of(episode([("apple", "black table"), ("pear", "black table")], goal=goal))
-    do(task, *skills, *["close fridge"] * (32 - len(skills)))
-    assert cause_of_failure(task.skills, True, task) == cause
-    assert progress_of(task) == (
-        progress and dict(zip(("objects", "picked", "delivered"), progress, strict=True))
-    )
 
 
 def test_a_stage_counts_only_the_episodes_that_have_it():
@@ -203,11 +167,7 @@ def test_the_eb_habitat_protocol_ends_at_thirty_steps_or_the_tenth_invalid_skill
         )
         records.append(json.loads((tmp_path / "o/episodes.jsonl").read_text()))
     _, careless, careful = records
-    assert (careless["valid"].count(False), careless["valid"][-1], careless["cause"]) == (
-        10,
-        False,
-        "ended early",
-    )
+    assert (careless["valid"].count(False), careless["valid"][-1], careless["success"]) == (10, False, False)
     assert (careful["steps"], all(careful["valid"])) == (30, True)
     assert json.loads((tmp_path / "o/results.json").read_text())["protocol"] == "eb_habitat"
 

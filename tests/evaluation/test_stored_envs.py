@@ -66,6 +66,7 @@ def test_eval_imports_the_module_of_a_policy_only_when_the_user_names_it(llarp, 
     Path("not_imported.py").write_text("open('imported', 'w').close()\nraise ImportError")
     policy = tiny_policy(tiny_env())
     policy.history = [{"seed": 0, "steps": 1, "imitation_steps": 0, "seconds": 1, **STORED}]
+    policy.history[0] |= {"algorithm": "ppo", "demonstration_steps": 0, "measure": "auto"}
     policy.save_pretrained("theirs")
     code, printed = llarp("eval", "policy=theirs", *PLAIN)
     assert (code, f"env={STORED['env']}" in printed, Path("imported").exists()) == (2, True, False)

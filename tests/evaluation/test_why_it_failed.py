@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -61,6 +62,14 @@ def test_greedy_takes_the_top_choice_and_results_say_which_it_was(llarp):
     printed = llarp("play", "policy=tiny", "episode=context/0/1")[1]
     assert re.findall(r"^\d+\. ([\w ]+):", printed, re.M) == records()[1]["skills"]
     assert ("samples its skills" in printed, f"Failed: {records()[1]['cause']}," in printed) == (True, True)
+
+
+def test_without_the_recipes_a_failure_is_reported_with_no_cause(llarp, monkeypatch):
+    monkeypatch.setitem(sys.modules, "llarp.recipes", None)
+    monkeypatch.delitem(sys.modules, "llarp.recipes.causes", raising=False)
+    assert llarp(*EVAL, "policy=random", "splits=[context]", "gif_episodes=0")[0] == 0
+    assert [(r["success"], r["cause"]) for r in records()] == [(False, "no known cause")] * 2
+    assert llarp("report", "out")[0] == 0
 
 
 def test_play_stops_with_a_verdict_when_the_goal_holds(llarp, monkeypatch):

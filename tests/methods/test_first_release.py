@@ -103,3 +103,12 @@ def test_a_methods_finished_folder_gives_its_tables_again(llarp, tmp_path, metho
         expected[title][row][column] = [cell[0], *(end and pytest.approx(end, abs=1e-3) for end in corrected)]
     assert json.loads(tables.read_text())["tables"] == expected
     assert metrics(tmp_path / method) == metrics(V1 / method), "no part is done again"
+
+
+def test_without_its_config_a_run_is_held_to_its_policys_settings_and_goes_on(llarp, tmp_path, caplog):
+    shutil.copytree(V1 / "run", tmp_path / "run")
+    shutil.move("run/config.yaml", "mine.yaml")
+    code, printed = llarp("train", "config=mine.yaml", "run.dir=run", "policy.head_width=7")
+    assert (code, "policy.head_width was" in printed, "taken on trust" in caplog.text) == (2, True, True)
+    assert llarp("train", "config=mine.yaml", "run.dir=run")[0] == 0
+    assert_follows_the_loss_curve(tmp_path / "run")

@@ -112,9 +112,15 @@ def policy(monkeypatch, tmp_path):
 @torch.no_grad()
 def train_on(policy, steps, success=None, **record):
     next(iter(policy.trained_parameters().values())).add_(1)
-    policy.history = [
-        {"world": "builtin", "seed": 0, "steps": steps, "imitation_steps": 0, "seconds": 1} | record
-    ]
+    run = {
+        "world": "builtin",
+        "algorithm": "ppo",
+        "seed": 0,
+        "steps": steps,
+        "imitation_steps": 0,
+        "seconds": 1,
+    }
+    policy.history = [run | record]
     split = {"episodes": 4, "success": success, "efficiency": 0.5}
     policy.scores = success and {"notes": [f"After {steps}."], "splits": {"train": split}, "total": success}
 
@@ -125,64 +131,31 @@ def edit(path, old, new):
     Path(path).write_text(text.replace(old, new, 1))
 
 
-EDITS = [
-    ("library_name", "license: mit\nlibrary_name"),
-    ("# A policy for llarp", "# Butler"),
-    ("## Scores\n", "## Results\n\nMeasured on a Monday.\n"),
-    ("## Terms", "| Robot | Works |\n| --- | --- |\n| Fetch | yes |\n\n## Terms"),
-    ("```sh\nllarp eval policy=FOLDER_OR_HUB_ID\n```\n\n", ""),
-]
+@pytest.mark.parametrize("edited", [b"license: mit\n", b"Caf\xe9"])
+def test_a_card_follows_the_weights_until_it_is_edited(policy, caplog, edited):
+    CARD.write_bytes(CARD.read_bytes().replace(b"\n", b"\r\n"))
+    train_on(policy, 200, 0.75)
+    policy.save_pretrained(folder := CARD.parent.resolve())
+    assert re.findall(r"[\d.]+%|After \d+", CARD.read_text()) == ["After 200", "75%", "75.0%"]
+    CARD.write_bytes(mine := CARD.read_bytes() + edited)
+    for steps in (300, 400):
+        train_on(policy, steps, 0.5)
+        policy.save_pretrained(folder)
+    assert (CARD.read_bytes(), caplog.text.count("may be out of date")) == (mine, 1)
+    assert same(policy, "mine/model.safetensors")
 
 
-@pytest.mark.parametrize("edits", [EDITS, [*EDITS, (f"{model_card.COMMENT}\n", "")]], ids=["comment", "none"])
-def test_an_edited_card_is_the_new_weights_card_with_the_same_edits(policy, edits):
-    for old, new in edits:
-        edit(CARD, old, new)
-    for steps, success in (200, None), (300, 0.75), (400, 0.5):
-        train_on(policy, steps, success)
-        policy.save_pretrained(f"fresh-{steps}")
-        policy.save_pretrained("mine")
-        for old, new in edits:
-            edit(f"fresh-{steps}/README.md", old, new)
-        assert CARD.read_text() == Path(f"fresh-{steps}/README.md").read_text()
-    assert re.findall(r"[\d.]+%|After \d+", CARD.read_text()) == ["After 400", "50%", "50.0%"]
-
-
-def test_edited_scores_are_set_apart_from_those_of_new_weights_even_after_an_editor_has_padded_them(policy):
-    edit(
-        CARD, "| train | 4 | 25% | 0.50 |", "| train   |   4 | 25% | 0.50 |\n| my baseline | 4 | 10% | 0.10 |"
-    )
-    CARD.write_bytes(CARD.read_bytes().replace(b"\n", b"\r\n") + b"Caf\xe9")
-    for steps, success in (200, None), (300, 0.75):
-        train_on(policy, steps, success)
-        policy.save_pretrained("mine")
-    current, earlier = CARD.read_bytes().split(b"may not be true of these weights")
-    assert re.findall(rb"[\d.]+%", current) == [b"75%", b"75.0%"]
-    assert re.findall(rb"[\d.]+%|Caf.", earlier) == [b"10%", b"Caf\xe9"]
-
-
-def test_scores_that_an_editor_saves_back_from_earlier_weights_do_not_pass_for_the_new_ones(policy):
-    opened = CARD.read_text()
-    train_on(policy, 200)
-    policy.save_pretrained("mine")
-    CARD.write_text(opened)
-    train_on(policy, 300)
-    policy.save_pretrained("mine")
-    assert "not been evaluated" in CARD.read_text()
-    assert "25%" not in CARD.read_text().partition("## Scores")[2].partition("may not be true")[0]
-
-
-def test_a_card_of_version_2_keeps_its_edits_and_is_brought_up_to_date(policy):
-    shutil.copytree(Path(__file__).parents[1] / "released/v2/run/policy", "old")
-    edit("old/README.md", "in its run.", "in its run. Ask Ada.")
-    policy.save_pretrained("old")
-    edit(CARD, "## Terms", "Ask Ada.\n\n## Terms")
-    assert Path("old/README.md").read_text() == CARD.read_text()
+@pytest.mark.parametrize("release", ["v2", "v3"])
+@pytest.mark.parametrize("added", ["", "Ask Ada."])
+def test_a_card_of_an_earlier_release_is_written_again_unless_it_was_edited(policy, release, added):
+    old = shutil.copytree(Path(__file__).parents[1] / f"released/{release}/run/policy", Path("old"))
+    (old / "README.md").write_text(before := (old / "README.md").read_text() + added)
+    policy.save_pretrained(old)
+    assert (old / "README.md").read_text() == (before if added else CARD.read_text())
 
 
 @torch.no_grad()
-def test_a_copy_has_the_authors_edits_and_no_scores_once_a_weight_has_changed(policy):
-    edit(CARD, "## Terms", "## Terms of Ada's")
+def test_a_copy_has_no_scores_once_a_weight_has_changed(policy):
     loaded = Policy.from_pretrained("mine")
     loaded.save_pretrained("copy")
     assert Path("copy/README.md").read_text() == CARD.read_text()
@@ -192,24 +165,14 @@ def test_a_copy_has_the_authors_edits_and_no_scores_once_a_weight_has_changed(po
     assert json.loads(Path("copy/config.json").read_text())["scores"] is None
 
 
-def test_a_finished_run_that_is_started_again_keeps_its_scores_their_notes_and_its_card(llarp):
+def test_a_finished_run_that_is_started_again_keeps_its_scores_and_its_one_evaluation(llarp):
     words = *TRAIN, "run.total_steps=8", "run.eval_episodes=1"
     with patch("llarp.evaluation.animation.showcase", return_value=[]):
         llarp(*words)
-        edit("run/policy/README.md", "## Terms", "Ask Ada.\n\n## Terms")
-        edit("run/policy/config.json", '"Skills are sampled."', '"Skills are sampled.",\n   "On a Monday."')
         before = {file.name: file.read_bytes() for file in Path("run/policy").iterdir()}
         assert llarp(*words)[0] == 0
     assert {file.name: file.read_bytes() for file in Path("run/policy").iterdir()} == before
-
-
-def test_another_evaluation_does_not_take_over_the_notes_of_an_earlier_one():
-    earlier = {"splits": {"train": 1}, "notes": ["Sampled.", "Mine."]}
-    for scores in (
-        {"splits": {"train": 2}, "notes": ["Sampled."]},
-        {"splits": {"train": 1}, "notes": ["Greedy."]},
-    ):
-        assert model_card.with_added_notes(scores, earlier) is scores
+    assert [folder.name for folder in Path("run").glob("eval*")] == ["eval"]
 
 
 class Repository(dict):
@@ -321,18 +284,6 @@ def test_a_new_repository_is_public_only_if_asked_and_one_of_the_other_kind_gets
     assert (len(hub), hub.private) == (3, is_private)
 
 
-def test_a_policy_from_the_hub_takes_its_authors_card_along_and_loads_without_one(policy, hub):
-    edit(CARD, "library_name", "license: mit\nlibrary_name")
-    policy.push_to_hub("me/mine")
-    card = hub["README.md"]
-    theirs = Policy.from_pretrained("me/mine")
-    hub.clear()
-    theirs.push_to_hub("me/mine")
-    assert (hub["README.md"], b"license: mit" in card) == (card, True)
-    del hub["README.md"]
-    assert same(Policy.from_pretrained("me/mine"), "mine/model.safetensors")
-
-
 def test_a_push_has_the_names_of_files_and_none_of_their_folders(policy, hub):
     Path("secret/mazes").mkdir(parents=True)
     keywords = {
@@ -351,7 +302,7 @@ def test_a_push_has_the_names_of_files_and_none_of_their_folders(policy, hub):
     policy.history[0]["public_env_kwargs"] = list(given)
     policy.scores["notes"] = [f"With {key}={value}." for key, value in given.items()]
     policy.save_pretrained("mine")
-    edit(CARD, "## Terms", "Logs: `/scratch/secret/log.txt`. Try /path/to/yours and/or mine.\n\n## Terms")
+    edit(CARD, "## Terms", "Logs: `/scratch/secret/log.txt`.\n\n## Terms")
     before = {file: file.read_bytes() for file in Path("mine").iterdir()}
 
     policy.push_to_hub("me/mine")
@@ -359,8 +310,7 @@ def test_a_push_has_the_names_of_files_and_none_of_their_folders(policy, hub):
     [run] = json.loads(hub["config.json"])["history"]
     assert (run["episodes"], run["tasks"]) == ("split", "t.yaml")
     assert run["env_kwargs"] == {key: public for key, (_, public) in keywords.items()}
-    assert b"Logs: `log.txt`. Try /path/to/yours and/or mine." in hub["README.md"]
-    assert (b"With maze=maze.txt." in hub["README.md"], b"earlier" in hub["README.md"]) == (True, False)
+    assert b"With maze=maze.txt." in hub["README.md"]
     assert policy.history[0]["env_kwargs"]["maze"].startswith("/home/secret")
     assert {file: file.read_bytes() for file in before} == before
 
@@ -370,8 +320,7 @@ def test_a_push_withholds_the_keywords_that_an_earlier_release_saved(policy, hub
     config["history"][0] |= {"env": "Remote-v0", "env_kwargs": {"api_key": "made_up", "size": 3}}
     config["scores"]["notes"] = ["With api_key=made_up, size=3."]
     Path("mine/config.json").write_text(json.dumps(config))
-    CARD.write_text(model_card.card(model_card.facts_of(config)))
-    edit(CARD, "# A policy for llarp", "# Butler")
+    CARD.write_text(model_card.card(config))
     Policy.from_pretrained("mine").push_to_hub("me/mine")
     assert [name for name, content in hub.items() if b"made" in content] == []
     assert b"key=(withheld), size=3." in hub["README.md"]
@@ -410,37 +359,29 @@ def test_a_push_does_not_replace_what_is_committed_meanwhile(policy, hub):
     assert hub == {"README.md": b"Theirs."}
 
 
-def test_a_push_leaves_someone_elses_card_and_is_refused_if_the_authors_would_replace_it(policy, hub):
+def test_a_push_leaves_someone_elses_card(policy, hub):
     hub["README.md"] = b"Theirs.\r\n"
     policy.push_to_hub("me/mine")
     assert (hub["README.md"], len(hub)) == (b"Theirs.\r\n", 3)
-    before = dict(hub)
-    CARD.write_text("Mine.\n")
-    with pytest.raises(InputError, match="Copy them"):
-        policy.push_to_hub("me/mine")
-    assert hub == before
-    CARD.write_text("Mine.\nTheirs.\n")
+
+
+def test_the_card_on_the_hub_follows_the_weights_until_it_is_edited_there(policy, hub):
     policy.push_to_hub("me/mine")
-    assert hub["README.md"] == b"Mine.\nTheirs.\n"
-
-
-def test_the_authors_card_is_pushed_and_so_are_later_changes_to_it(policy, hub, monkeypatch):
-    card = CARD.resolve()
-    loaded = Policy.from_pretrained("mine")
-    monkeypatch.chdir("mine")
-    for old, new in ("## Terms", "## Licnece"), ("## Licnece", "## Licence"):
-        edit(card, old, new)
-        loaded.push_to_hub("me/mine")
-        assert hub["README.md"] == card.read_bytes()
-
-
-def test_edits_made_on_the_hub_stay_beside_the_scores_of_the_new_weights(policy, hub):
+    train_on(policy, 200, 0.75, episodes="/home/ada/mine.jsonl")
     policy.push_to_hub("me/mine")
-    hub["README.md"] += b"\nCite us.\n"
-    train_on(policy, 200, 0.75)
+    assert b"75%" in hub["README.md"]
+    train_on(policy, 300, 0.5)
     policy.push_to_hub("me/mine")
-    policy.save_pretrained("fresh")
-    assert hub["README.md"] == Path("fresh/README.md").read_bytes() + b"\nCite us.\n"
-    edit("fresh/README.md", "## Terms", "## Licence")
-    with pytest.raises(InputError, match="Copy them"):
-        policy.push_to_hub("me/mine")
+    assert b"75%" not in hub["README.md"]
+    hub["README.md"] = edited = hub["README.md"] + b"\nCite us.\n"
+    train_on(policy, 400, 0.25)
+    policy.push_to_hub("me/mine")
+    assert (hub["README.md"], json.loads(hub["config.json"])["history"][0]["steps"]) == (edited, 400)
+
+
+def test_a_push_says_how_to_send_a_card_that_was_edited_here(policy, hub, caplog):
+    generated = CARD.read_bytes()
+    edit(CARD, "library_name", "license: mit\nlibrary_name")
+    Policy.from_pretrained("mine").push_to_hub("me/mine")
+    assert hub["README.md"] == generated
+    assert "hf upload me/mine mine/README.md README.md" in caplog.text

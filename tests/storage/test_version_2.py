@@ -12,6 +12,8 @@ from processes import assert_follows, metrics
 
 from llarp import register_extension, train
 from llarp.config.words import read_yaml
+from llarp.evaluation import results
+from llarp.storage import saved_policy
 
 V2 = Path(__file__).parents[1] / "released/v2"
 
@@ -74,3 +76,13 @@ def test_the_examples_of_its_manual_still_run(llarp):
     # Its extension has the name of a feature that the preset has too, and so has its metric.
     (logged,) = metrics(Path("runs/loss"))
     assert logged["validity_loss"] != logged["step_features.validity/validity_loss"]
+
+
+def test_a_runs_best_is_known_by_its_folder(tmp_path):
+    best = shutil.copytree(V2 / "run/policy", tmp_path / "best")
+    marks = [saved_policy.read(it).history[-1].get("chosen_by_validation") for it in (best, V2 / "run")]
+    assert marks == [True, None]
+    stored = json.loads((V2 / "evaluation/results.json").read_text())
+    for agent in ("run/best", "run"):
+        (tmp_path / "results.json").write_text(json.dumps(stored | {"agent": agent}))
+        assert results.is_best(results.read_summary(tmp_path)) == (agent == "run/best")

@@ -58,7 +58,7 @@ def test_more_steps_keep_the_finished_policy_and_each_policy_records_its_own_set
     latest = weights(Path("run"))
     max(Path("run/checkpoints").iterdir()).write_bytes(b"damaged")
     train([*SHORT, "ppo.learning_rate=0.03", "run.total_steps=24"])
-    assert Path("run/policies/earlier-step-24/model.safetensors").read_bytes() == latest
+    assert Path("run/policy-earlier/model.safetensors").read_bytes() == latest
     assert history("run/policy")[0]["settings"] == [first, {"step": 16, "ppo.learning_rate": 0.03}]
 
 
@@ -118,7 +118,7 @@ def test_a_kept_policy_is_never_written_over():
 
     kept = Path("run/policies/step-16/model.safetensors").read_bytes()
     train([*words, "run.seed=1", "ppo.learning_rate=0.1"])
-    assert Path("run/policies/earlier-step-16/model.safetensors").read_bytes() == kept != weights(Path("run"))
+    assert Path("run/policies/step-16-earlier/model.safetensors").read_bytes() == kept != weights(Path("run"))
 
 
 STATES = {

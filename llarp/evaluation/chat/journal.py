@@ -17,7 +17,7 @@ from functools import partial
 from llarp.config import schema
 from llarp.config.settings import EvalSettings
 from llarp.evaluation.chat.protocol import Chat, Exchange, Question
-from llarp.evaluation.numbered import EVALUATIONS
+from llarp.evaluation.folder import EVALUATIONS
 from llarp_base import storage
 
 _MAY_CHANGE = {"agent.reply_tokens", "agent.timeout", "agent.retries", "num_envs", "rank_timeout"}

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from llarp.evaluation import results
-from llarp.storage import upgrade
 from llarp_base.errors import InputError
 
 Summary = Mapping[str, Any]
@@ -52,10 +51,8 @@ def _differences(one: Summary, other: Summary) -> Iterator[Difference]:
     update_steps = max(summary.get("update_steps") or 0 for summary in (one, other))
     runs = zip(one["training"], other["training"], strict=True)
     for number, (ones_run, others_run) in enumerate(runs, start=1):
-        is_last = number == len(one["training"])
         # Each seed is at its best at another step.
-        were_chosen = all(run.get("chosen_by_validation") for run in (ones_run, others_run))
-        is_best = were_chosen or (is_last and results.is_best(one))
+        is_best = all(run.get("chosen_by_validation") for run in (ones_run, others_run))
         for what, ones, others in _differences_of_runs(ones_run, others_run, update_steps, is_best):
             yield f"the {what} of training run {number}", ones, others
 
@@ -76,7 +73,7 @@ def _differences_of_runs(one: Run, other: Run, update_steps: int, is_best: bool)
             yield from _unequal(_file_name(one, key), _file_name(other, key))
 
     if one.get("settings") and other.get("settings"):
-        yield from _unequal(*(upgrade.first_stage(run["settings"][0]) for run in (one, other)))
+        yield from _unequal(one["settings"][0], other["settings"][0])
         shortest = min(one["steps"], other["steps"])
         no_change: dict[str, Any] = {}
         for ones, others in zip_longest(one["settings"][1:], other["settings"][1:], fillvalue=no_change):

@@ -1,1 +1,1 @@
-# The defaults, which were the preset cpu of the first release.
+# Each setting's own default.

@@ -1,0 +1,1 @@
+"""What is made for carrying things about a house. The core works without it."""
