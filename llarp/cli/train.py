@@ -122,7 +122,7 @@ def _run_in(
         if settings.env:
             stored_env.mark_as_own(folder.path, settings.env, settings.env_kwargs)
         if caveat := DECODERS.caveats.get(settings.policy.head):
-            console.print(f"This is {caveat}.")
+            console.print(f"This is {caveat}. It is not LLaRP.")
 
     def validate(policy: "Policy", steps: int) -> dict[str, float]:
         here = dataclasses.replace(brief, out=str(folder.path / "validation" / str(steps)))

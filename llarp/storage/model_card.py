@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 
 from llarp.common.markup import markdown_table, markdown_text
+from llarp.config.plugins import DECODERS
 from llarp.storage import upgrade
 
 _COMMENT = "<!-- llarp writes this card again at each save, until you edit it. Then it keeps your edits. -->"
@@ -34,10 +35,10 @@ def card(config: Mapping[str, Any]) -> str:
     settings = config["settings"]
     history = config["history"]
     scores = config["scores"]
-    backbones = {key: settings[key] for key in _ROLES if settings[key]}
+    backbones = {key: settings[key] for key in _ROLES if settings.get(key)}
     on_the_hub = [name.partition(":")[0] for key, name in backbones.items() if key in config["revisions"]]
     metadata = {"base_model": on_the_hub, "library_name": "llarp"}
-    kind = "the guided agent, which has hand-written rules" if settings["head"] == "grounded" else "LLaRP"
+    kind = DECODERS.caveats.get(settings["head"], "LLaRP")
     terms = "Using them needs the backbones, under the terms above."
     if any("habitat" in str(run.get("world")).lower() for run in history):
         terms += " It was trained in Habitat, whose ReplicaCAD 1.5 and Fetch assets allow no commercial use."

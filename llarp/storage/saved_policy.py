@@ -83,16 +83,18 @@ def _from_checkpoint(file: Path) -> SavedPolicy:
 def _from_config(config: dict[str, Any], source: Path, weights: Callable[[], dict[str, Any]]) -> SavedPolicy:
     try:
         config = upgrade.policy_config(config, source)
+        skills = [(str(verb), str(argument)) for verb, argument in config["skills"]]
+        interface = Interface.of(config["interface"])
         return SavedPolicy(
             source,
-            upgrade.policy_settings(dict(config["settings"])),
-            [(str(verb), str(argument)) for verb, argument in config["skills"]],
+            upgrade.policy_settings(dict(config["settings"]), upgrade.idle_parts(skills, interface)),
+            skills,
             config["history"],
             weights,
             dict(config["contents"]),
             dict(config["revisions"]),
             config["scores"],
-            Interface.of(config["interface"]),
+            interface,
             dict(config["env_statistics"]),
         )
     except (AttributeError, KeyError, TypeError, ValueError) as error:

@@ -1,9 +1,10 @@
 """Brings what earlier releases stored into today's form, as it is read. The files stay as they are.
 
-Policies of the first two releases have version 1, and today's have 2. Checkpoints have 1 to 3, and today 4.
+Policies of the first two releases have version 1, and today's have 2. Checkpoints have 1 to 4, and today 5.
 Settings only gain keys. A stored file gets, for each that it lacks, the value that held when it was written.
 """
 
+import dataclasses
 import io
 import json
 import logging
@@ -16,10 +17,14 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
 
+from llarp.common.interface import Interface, names_of
 from llarp.common.keywords import WITHHELD, shareable
+from llarp.config import schema
+from llarp.config.settings import TrainSettings
 from llarp.config.words import Flat, dotted, is_whole, overlaid, read_yaml
 from llarp_base import storage
 from llarp_base.errors import InputError
+from llarp_base.textfiles import Entry
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -29,6 +34,15 @@ Skills = Sequence[tuple[str, str]]
 
 VALUES_BEFORE: Flat = json.loads(Path(__file__).with_name("values_before.json").read_bytes())
 """For each setting of training that came after the first release, the value that was implied before it."""
+KEPT_ON_RESUMING = (
+    "policy.preprocessing",
+    "policy.int8_prefill",
+    "policy.int8_steps",
+    "policy.tied.most_sightings",
+    "ppo.normalise_returns",
+)
+"""Their defaults differ between releases, so a run keeps its own unless others are given."""
+_OFF = VALUES_BEFORE | {"policy.reader": None}
 
 
 class _HasSkills(Protocol):
@@ -38,13 +52,52 @@ class _HasSkills(Protocol):
 
 def run_settings(stored: Mapping[str, object]) -> Flat:
     """A whole config.yaml's or a checkpoint's, by dotted key."""
-    return overlaid(VALUES_BEFORE, stored)
+    settings = overlaid(VALUES_BEFORE, stored)
+    word = {key: _as_word(value) for key, value in settings.items()}
+    if word.get("policy.adapter") == "auto":
+        # Today's files have what that came to. It was no adapter at all beside validity.
+        by_itself = "none" if word["policy.validity"] == "true" else "mlp"
+        by_tokens = by_itself if word.get("policy.tokens_per_frame", "1") == "1" else "resampler"
+        settings["policy.adapter"] = "own" if word.get("policy.vision") == "own" else by_tokens
+    # A part that this installation lacks does no harm where it is off.
+    known = schema.roles(TrainSettings)
+    return {
+        key: value
+        for key, value in settings.items()
+        if key in known or not key.startswith("policy.") or word[key] != _as_word(_OFF.get(key, ...))
+    }
 
 
-def policy_settings(stored: Mapping[str, object]) -> Flat:
-    """By dotted key, without `policy.`."""
-    before = {key.removeprefix("policy."): x for key, x in VALUES_BEFORE.items() if key.startswith("policy.")}
-    return overlaid(before, dotted(stored))
+def policy_settings(stored: Mapping[str, object], idle: Sequence[str] = ()) -> Flat:
+    """By dotted key, without `policy.`. `idle` is what `idle_parts` gives."""
+    given = dotted(stored, "policy.")
+    settings = run_settings(given | {key: False for key in idle if key in given})
+    return {key.removeprefix("policy."): x for key, x in settings.items() if key.startswith("policy.")}
+
+
+def idle_parts(skills: Skills, interface: Interface) -> list[str]:
+    """Up to the third release, these were turned off in such an environment, and still saved as on."""
+    idle = [] if names_of(skills) else ["replies"]
+    idle += [] if interface.has_skills else ["history", "whereabouts", "validity", "relevance"]
+    idle += [] if interface.cameras else ["validity", "relevance", "trust", "background"]
+    return [f"policy.{name}" for name in idle]
+
+
+def kept_on_resuming(of_policy: Mapping[str, object], history: Sequence[Mapping[str, Any]]) -> Flat:
+    """From the policy in a run's folder."""
+    stages = history[-1].get("settings", ()) if history else ()
+    so_far = overlaid(VALUES_BEFORE, *stages, dotted(of_policy, "policy."))
+    return {key: so_far[key] for key in KEPT_ON_RESUMING}
+
+
+def narrowed(interface: Interface) -> Interface:
+    """What the first two releases showed a policy of its environment: one image, and no vector."""
+    return dataclasses.replace(interface, cameras=min(interface.cameras, 1), vector=0)
+
+
+def _as_word(value: object) -> str:
+    """Alike for a value and for its entry in a YAML file."""
+    return str(value.value if isinstance(value, Entry) else value).lower()
 
 
 def policy_weights(weights: Mapping[str, _Value], config: Mapping[str, Any]) -> dict[str, _Value]:
@@ -69,6 +122,8 @@ def checkpoint(state: dict[str, Any], tensors: dict[str, "Tensor"]) -> dict[str,
     if state["format_version"] < 4:
         tensors = _checkpoint_to_4(tensors)
         _add_later_keys(state)
+    if state["format_version"] < 5:
+        tensors = _checkpoint_to_5(state, tensors)
     return tensors
 
 
@@ -113,7 +168,7 @@ def _checkpoint_to_2(state: dict[str, Any], tensors: dict[str, "Tensor"]) -> dic
                 new[f"{steps}/previous_skill"] = torch.tensor(previous, dtype=torch.int64)
                 if has_affordances:
                     new[f"{steps}/chances"] = torch.tensor(chances, dtype=torch.float32)
-                record["unsaved_extensions"] = ["guide"] if is_guided else []
+                record["unsaved"] = ["guide"] if is_guided else []
     return new
 
 
@@ -168,6 +223,25 @@ def _checkpoint_to_4(tensors: dict[str, "Tensor"]) -> dict[str, "Tensor"]:
                 np.array(held_A.argmax() if held_A.any() else -1)
             )
             new[f"{episode}/npy/whereabouts.left"] = _as_npy(np.argwhere(left_AA))
+    return new
+
+
+def _checkpoint_to_5(state: dict[str, Any], tensors: dict[str, "Tensor"]) -> dict[str, "Tensor"]:
+    """What filled the hand was in an episode's record, and the history had a place of its own for constants."""
+    new = {key: tensor for key, tensor in tensors.items() if "/extensions/step_features.history/" not in key}
+    for rank, its_state in enumerate(state["ranks"]):
+        for index, group in enumerate(its_state["groups"]):
+            for row, record in group["trajectories"]:
+                episode = f"ranks/{rank}/{index}/{row}"
+                filler = record.pop("filled_by", None)
+                hand = [record.pop("holding", False), -1 if filler is None else filler]
+                new[f"{episode}/npy/hand"] = _as_npy(np.array(hand))
+                record |= {"forgotten": 0, "training_seed": None, "lines": [], "unsaved": []} | record
+                if f"{episode}/steps/pooled features" not in new:
+                    record["unsaved"].append("step_features.pooling")
+    if "settings" in state and "skills" in (policy := state["policy"]):
+        idle = idle_parts(policy["skills"], Interface.of(policy.get("interface", {})))
+        state["settings"] |= {key: False for key in idle if key in state["settings"]}
     return new
 
 
