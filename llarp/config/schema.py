@@ -133,7 +133,7 @@ def _declared(kind: Any) -> list[tuple[str, Any, Rules]]:
 
 
 def _defaults(kind: Any, known: Mapping[str, Field]) -> dict[str, Any]:
-    found = {}
+    found: dict[str, Any] = {}
     for field in dataclasses.fields(kind):
         default = field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
         if dataclasses.is_dataclass(default):

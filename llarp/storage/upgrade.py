@@ -192,9 +192,9 @@ def checkpoint_policy(state: Mapping[str, Any], file: Path, policy_version: int)
     beside = file.parent.parent / "policy/config.json"
     if not beside.is_file():
         raise InputError(f"{file} is from an earlier release, and must stay in its run's folder.")
-    config = storage.parse_versioned(beside.read_bytes(), beside, policy_version) | {"scores": None}
+    config = storage.parse_versioned(beside.read_bytes(), beside, policy_version)
     config["history"][-1] |= {key: state["progress"][key] for key in ("steps", "imitation_steps", "seconds")}
-    return config
+    return config | {"scores": None}
 
 
 def checkpoint_settings(state: Mapping[str, Any], run: Path, assumed: Mapping[str, object]) -> Flat:
@@ -250,7 +250,7 @@ def episodes_source(stored: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _history(stored: Sequence[Mapping[str, Any]], folder_name: str = "") -> list[dict[str, Any]]:
-    later = {"algorithm": "ppo", "demonstration_steps": 0, "measure": "auto"}
+    later: dict[str, Any] = {"algorithm": "ppo", "demonstration_steps": 0, "measure": "auto"}
     runs = [episodes_source(run) | {key: x for key, x in later.items() if key not in run} for run in stored]
     for shown in filter(None, (run.get("demonstrations") for run in runs)):
         shown["sources"] = list(map(episodes_source, shown.get("sources", ())))
