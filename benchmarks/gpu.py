@@ -17,7 +17,7 @@ from typing import Any
 
 ROOT = Path(__file__).parents[1]
 FLAT = [
-    "preset=paper_small",
+    "config=examples/paper_small.yaml",
     "policy.layers=null",
     "policy.image_size=224",
     "policy.head_width=512",
@@ -51,7 +51,7 @@ LEARNING = [
     "device=cuda",
 ]
 SEMLANG = [
-    "preset=semlang",
+    "config=examples/semlang.yaml",
     "world=builtin",
     "episodes=null",
     "policy.language=random:7b",

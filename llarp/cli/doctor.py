@@ -138,7 +138,8 @@ def _vision_model(encoders: list["FrameEncoder"], settings: TrainSettings) -> st
     if settings.policy.vision == OWN:
         vlm = Vlm(settings.policy.language, None, settings.policy.image_size)
         return f"that of {vlm.name}, {vlm.tokens_a_side**2} tokens a frame"
-    vision = Vision(settings.policy, torch.float32, vision_output(settings.policy))
+    policy = settings.policy.chosen_for(Interface())
+    vision = Vision(policy, torch.float32, vision_output(policy, policy.additions(Interface())))
     encoders.append(vision)
     return f"{settings.policy.vision}, {vision.shape[-1]} features"
 

@@ -163,33 +163,14 @@ class TrainSettings(MachineSettings):
     wandb: WandbSettings = field(default_factory=WandbSettings)
 
 
-MAIN_SETTINGS = [
-    "env",
-    "world",
-    "episodes",
-    "tasks",
-    "device",
-    "algorithm",
-    "run.dir",
-    "run.total_steps",
-    "run.seed",
-    "run.start_from",
-    "run.eval_episodes",
-    "task.families",
-    "task.require_stop",
-    "policy.language",
-    "policy.layers",
-    "policy.step_layers",
-    "policy.lora_rank",
-    "policy.vision",
-    "policy.image_size",
-    "policy.head",
-    "policy.blind",
-    "ppo.num_envs",
-    "ppo.learning_rate",
-    "ppo.gamma",
-    "wandb.mode",
-]
+MAIN_SETTINGS = (
+    *("env", "world", "episodes", "tasks", "device", "algorithm"),
+    *("run.dir", "run.total_steps", "run.seed", "run.start_from", "run.eval_episodes"),
+    *("task.families", "task.require_stop"),
+    *("policy.language", "policy.layers", "policy.step_layers", "policy.lora_rank"),
+    *("policy.vision", "policy.image_size", "policy.head", "policy.blind"),
+    *("ppo.num_envs", "ppo.learning_rate", "ppo.gamma", "wandb.mode"),
+)
 """Those of training that `--help` shows."""
 
 

@@ -68,7 +68,6 @@ class LanguageSettings(PreprocessingSettings):
         most=100_000,
     )
     cache_mb: int = setting(128, "bound on the instruction cache", least=0, role=Role.NONE)
-    reader: str | None = setting(None, "the guided agent's second language model, which writes its plans")
 
     @property
     def trains_language(self) -> bool:
@@ -77,7 +76,7 @@ class LanguageSettings(PreprocessingSettings):
 
     def language_models(self) -> dict[str, str | None]:
         """The name of each, by its setting. A part that brings a model of its own adds it."""
-        return {"language": self.language} | {"reader": self.reader}
+        return {"language": self.language}
 
     def entry(self, depth: int) -> int:
         """The layer at which steps enter a model of `depth` layers."""

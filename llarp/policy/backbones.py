@@ -117,7 +117,9 @@ def _in_chat_template(
 def vision_output(settings: PolicySettings, additions: Mapping[str, Part]) -> Output:
     """What the parts need of the encoder."""
     adapters = (
-        [] if settings.adapter == "none" else [ADAPTERS.part(settings.adapter, settings.adapter_settings)]
+        []
+        if settings.adapter in ("none", OWN)
+        else [ADAPTERS.part(settings.adapter, settings.adapter_settings)]
     )
     if any(part.needs("patches") for part in [*adapters, *additions.values()]):
         return "patches"

@@ -1,6 +1,7 @@
 """The hooks for additions to a policy. Ours use the same as a user's: see docs/extending.md.
 
-Shapes: N steps, B instructions, A skills, S tokens of a step, F features of a skill, W of a step, D model width.
+Shapes: N steps, B instructions, A skills, S tokens of a step, F features of a skill, W of a step,
+D model width.
 """
 
 from collections.abc import Callable, Iterable, Sequence

@@ -222,7 +222,7 @@ class Language(nn.Module):
         rows = range(len(lengths))
         read = self.backbone.prefill(embeddings_ND, lengths, cache, self.first_layer, origin_N, rows)
         hidden_BD = read.hidden_ND[to_device(np.cumsum(lengths) - 1, embeddings_ND.device)]
-        found = {}
+        found: dict[str, Tensor] = {}
         for reader in self.readers:
             cache.lengths[:] = lengths
             with torch.no_grad():

@@ -45,15 +45,11 @@ def features(policy: PolicyDescription) -> dict[str, Feature]:
         # A VLM's connector serves every camera.
         own = [] if isinstance(policy.adapter, Connector) else [adapter(policy) for _ in range(others)]
         made["more_adapters"] = MoreCameras(policy, own)
-    made |= {
-        place: addition.make(policy) for place, addition in policy.additions.items() if addition.is_a(Feature)
-    }
-    has_own_input = any(overrides(feature, "before_adapter") for feature in made.values())
-    if (
-        type(policy.adapter) is MLPAdapter
-        and policy.adapter.shrinks
-        and not (has_own_input or policy.vision.is_tuned)
-    ):
+    for place, addition in policy.additions.items():
+        if addition.is_a(Feature):
+            made[place] = addition.make(policy)
+    is_fixed = not (policy.vision.is_tuned or any(overrides(x, "before_adapter") for x in made.values()))
+    if is_fixed and type(policy.adapter) is MLPAdapter and policy.adapter.shrinks:
         made["step_features.pooling"] = Pooling(policy.adapter)
     return made
 
@@ -73,23 +69,18 @@ def attach_extensions(
     """Builds those that are no features, and makes all of them parts of the model."""
     head = model.get_submodule("head")
     of_the_decoder = head.make_extensions(policy) if isinstance(head, DecoderWithExtensions) else {}
-    ours = [place for place in policy.additions if "." in place]
+    own = [place for place in policy.additions if "." in place]
     users = [place for place in policy.additions if "." not in place]
+    made: dict[str, Extension] = dict(features)
     # The order in which they draw their first weights is a part of what `run.seed` means.
-    made: dict[str, Extension] = {
-        place: policy.additions[place].make(policy)
-        for place in [*reversed(ours), *users]
-        if place not in features
-    }
-    made |= features
-    in_order = [
-        *(
-            (place, made[place])
-            for place in [*ours, *(place for place in features if place not in policy.additions)]
-        ),
-        *of_the_decoder.items(),
-        *((place, made[place]) for place in users),
-    ]
+    for place in [*reversed(own), *users]:
+        if place not in made:
+            made[place] = policy.additions[place].make(policy)
+
+    of_the_core = [place for place in features if place not in policy.additions]
+    in_order = [(place, made[place]) for place in own + of_the_core]
+    in_order += of_the_decoder.items()
+    in_order += [(place, made[place]) for place in users]
     for place, extension in in_order:
         _attach(model, place, extension)
     policy.language.describers += [extension.describe for _, extension in in_order]

@@ -50,6 +50,8 @@ class Policy(LLaRP):
             settings, skills, interface or Interface(), device, precision, shard_over, backbones
         )
         self.settings = described.settings
+        self._tokens_as_given = settings.tokens_per_frame
+        """With a VLM's own tower, `settings` has as many as that gives."""
         self.skills = described.skills
         self.interface = described.interface
         self.digests = described.backbones.digests
@@ -145,7 +147,7 @@ class Policy(LLaRP):
 
     def config(self) -> dict[str, Any]:
         """All that a saved policy has but for its weights."""
-        settings = dataclasses.asdict(self.settings)
+        settings = dataclasses.asdict(self.settings) | {"tokens_per_frame": self._tokens_as_given}
         # A backbone in a local folder must be found from any working directory.
         for key in self.settings.backbones():
             if settings[key] not in (None, OWN) and os.path.exists(split_stage(settings[key])[0]):

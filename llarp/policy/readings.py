@@ -3,7 +3,8 @@
     vector          MLP(asinh(vector))      asinh leaves small numbers as they are, and tames large ones
     text            W mean(LM(text))        only where steps do not pass the model's first layer
 
-Elsewhere a step's text stands in the sequence, word for word. Shapes: N steps, S tokens of one, D model width.
+Elsewhere a step's text stands in the sequence, word for word.
+Shapes: N steps, S tokens of one, D model width.
 """
 
 from collections.abc import Sequence

@@ -4,7 +4,8 @@
     acting      instruction   step 1   step 2   step 3 │ step 4        read now
 
 The episodes of a batch lie end to end, with no padding. `layout.py` says which tokens a step has.
-Shapes: B spans, N steps that are decided, C steps that are read, S soft tokens of one, T tokens, D model width.
+Shapes: B spans, N steps that are decided, C steps that are read, S soft tokens of one, T tokens,
+D model width.
 """
 
 from collections import abc

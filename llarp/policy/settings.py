@@ -59,7 +59,7 @@ class ModelSettings(DecoderSettings, AdapterSettings, BackboneSettings):
         )
 
     def additions(self, interface: Interface) -> dict[str, Part]:
-        """The features and extensions that it has, in order, by the name under which their weights are saved."""
+        """Its features and extensions in order, by the name under which their weights are saved."""
         found = self.built_in_additions(interface)
         own = self.extension_settings or {}
         for name in self.extensions or ():
@@ -76,7 +76,7 @@ class ModelSettings(DecoderSettings, AdapterSettings, BackboneSettings):
         return found
 
     def check(self, skills: Sequence[Skill] = (), interface: Interface | None = None) -> None:
-        """Refuses parts that cannot go together, or do not fit the environment, with the words that mend it."""
+        """Refuses what cannot go together, or does not fit the environment, with the words that mend it."""
         for name, (text, slot) in self.slots().items():
             if text is not None and text.count(slot) != 1:
                 raise InputError(f"policy.{name} must hold {slot} once, and {text!r} does not.")

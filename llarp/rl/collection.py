@@ -42,7 +42,9 @@ def collect(
     if first_decisions is None:
         collectors[0].actor.store.reserve(length * sum(sizes))
     rollout = Rollout(length, sum(sizes), policy.device, policy.interface.action_width)
-    decisions: Sequence[Decision | None] = first_decisions or [None for _ in collectors]
+    decisions: list[Decision | None] = (
+        [None] * len(collectors) if first_decisions is None else [*first_decisions]
+    )
     turns = [
         _Turns(collector, rollout, sum(sizes[:index]), rng, demonstrate, decisions[index])
         for index, collector in enumerate(collectors)

@@ -227,7 +227,7 @@ def _checkpoint_to_4(tensors: dict[str, "Tensor"]) -> dict[str, "Tensor"]:
 
 
 def _checkpoint_to_5(state: dict[str, Any], tensors: dict[str, "Tensor"]) -> dict[str, "Tensor"]:
-    """What filled the hand was in an episode's record, and the history had a place of its own for constants."""
+    """What filled the hand was in an episode's record, and the history kept its constants apart."""
     new = {key: tensor for key, tensor in tensors.items() if "/extensions/step_features.history/" not in key}
     for rank, its_state in enumerate(state["ranks"]):
         for index, group in enumerate(its_state["groups"]):

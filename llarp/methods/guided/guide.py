@@ -30,13 +30,11 @@ class Guide(Extension):
         self._sees = sees
         self.names = Names(policy.language, policy.skills)
         self.reader: Reader | None = None
-        if reads and settings.reader:
+        if reads and (name := settings.language_models()["reader"]):
             dtype = choose_reading_dtype(policy.precision, device)
             random_layers = settings.pretrained != "all"
             preprocessing = preprocessing_of(settings)
-            self.reader = Reader(
-                settings.reader, skills, device, dtype, random_layers, policy.backbones, preprocessing
-            )
+            self.reader = Reader(name, skills, device, dtype, random_layers, policy.backbones, preprocessing)
 
     def prepare(self, instructions: Iterable[str], console: Console, start: float) -> None:
         if self.reader:

@@ -8,7 +8,7 @@ from llarp.policy.language import Language
 
 
 class Naming:
-    """An argument is scored by its first token and by its last, which tells "left counter" from "left drawer"."""
+    """It scores the first token, and the last, which tells "left counter" from "left drawer"."""
 
     def __init__(self, language: Language, names: Sequence[str], prior_share: float = 0) -> None:
         spelled = [language.tokeniser.encode_after_word(f" {name}") or [0] for name in names]
@@ -20,7 +20,8 @@ class Naming:
 
     def __call__(self, hidden: Tensor) -> Tensor:
         """From …D to …2A."""
-        return self._logits(hidden, self._tokens).unflatten(-1, (2, -1))
+        logits: Tensor = self._logits(hidden, self._tokens).unflatten(-1, (2, -1))
+        return logits
 
     def prior(self) -> Tensor | float:
         """2A: a share of the logits after an empty instruction. Taking it off lets rare words compete."""

@@ -1,7 +1,7 @@
 """What an episode's own past says of each skill. It follows from the skills and the hand, in any environment.
 
-The tied decoder gets the `FEATURES` skill by skill. With `policy.history_counts`, it also gets how many skills
-of each verb have each, and the step's token gets MLP(those counts, hand_gain · ±1 for the hand).
+The tied decoder gets the `FEATURES` skill by skill. With `policy.history_counts`, it also gets how many
+skills of each verb have each, and the step's token gets MLP(those counts, hand_gain · ±1 for the hand).
 
 Shapes: N steps, A skills, V verbs, F features.
 """
