@@ -37,7 +37,10 @@ PAPER = [
     "device=cuda",
 ]
 LEARNING = [
-    "preset=llarp_gpu",
+    "preset=llarp",
+    "policy.step_layers=null",
+    "ppo.num_envs=128",
+    "ppo.env_groups=2",
     "policy.language=random:4x256x512x4x4",
     "policy.vision=random:resnet18:stage0",
     "policy.image_size=64",

@@ -147,7 +147,8 @@ class Policy(LLaRP):
 
     def config(self) -> dict[str, Any]:
         """All that a saved policy has but for its weights."""
-        settings = dataclasses.asdict(self.settings) | {"tokens_per_frame": self._tokens_as_given}
+        settings = dataclasses.asdict(self.settings)
+        settings["tokens_per_frame"] = self._tokens_as_given
         # A backbone in a local folder must be found from any working directory.
         for key in self.settings.backbones():
             if settings[key] not in (None, OWN) and os.path.exists(split_stage(settings[key])[0]):

@@ -39,6 +39,8 @@ KEPT_ON_RESUMING = (
     "policy.int8_prefill",
     "policy.int8_steps",
     "policy.tied.most_sightings",
+    "policy.normalise_vector",
+    "policy.gaussian.first_deviation",
     "ppo.normalise_returns",
 )
 """Their defaults differ between releases, so a run keeps its own unless others are given."""

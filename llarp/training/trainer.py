@@ -85,7 +85,7 @@ class Trainer:
         self.policy = first_policy.untrained(settings, envs[0], earlier, ranks, backbones, bool(checkpoint))
         self.policy.name_or_path = str(folder.path)
         console.print(announcement(self.policy.device, self.policy.language.precision))
-        console.print(what_runs(settings), markup=False)
+        console.print(what_runs(settings, self.policy), markup=False)
         self._learner = Learner(settings, self.policy, envs, ranks, demonstrations=demonstrations)
         self._normalising = [env for env in envs if isinstance(env, Normalising) and env.statistics()]
         self._earlier_runs: list[dict[str, Any]] = []

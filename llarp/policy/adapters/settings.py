@@ -30,6 +30,9 @@ class AdapterSettings:
     start_word: str | None = setting(
         None, "a step's tokens start as this word, so that the model first reads plain text", is_prose=True
     )
+    normalise_vector: bool = setting(
+        True, "standardise an observation's numbers by their mean and deviation in training"
+    )
     grid: int = setting(4, "the MLP pools patches into this many cells a side", least=1, most=64)
     cell_width: int = setting(16, "features that it keeps of each cell", least=1, most=MOST_SIZE)
     resampler: ResamplerSettings = field(default_factory=ResamplerSettings)

@@ -2,9 +2,12 @@
 
     π = Normal(c + r · W MLP(h), r · exp(s)),    V = w · MLP(h)
 
-s is learned, and is the same at every step. The environment clips what lies outside its bounds.
+s is the same at every step, and is learned from log(`policy.gaussian.first_deviation`) on.
+The environment clips what lies outside its bounds.
 Shapes: N steps, P numbers of an action, D model width.
 """
+
+import math
 
 import torch
 from torch import Tensor, nn
@@ -14,8 +17,6 @@ from llarp.policy.description import PolicyDescription
 from llarp.policy.distributions import Gaussian
 from llarp.policy.layers import output_layer, trunk
 from llarp.policy.spans import Spans
-
-_FIRST_LOG_DEVIATION = -0.5
 
 
 class GaussianDecoder(nn.Module):
@@ -29,7 +30,8 @@ class GaussianDecoder(nn.Module):
         self.trunk = trunk(policy.language.width, width)
         self.actor = output_layer(width, len(interface.centre))
         self.critic = output_layer(width, 1, gain=1.0)
-        self.log_deviation_P = nn.Parameter(torch.full([len(interface.centre)], _FIRST_LOG_DEVIATION))
+        first = math.log(policy.settings.gaussian.first_deviation)
+        self.log_deviation_P = nn.Parameter(torch.full([len(interface.centre)], first))
         self.register_buffer("centre_P", torch.tensor(interface.centre), persistent=False)
         self.register_buffer("radius_P", torch.tensor(interface.radius), persistent=False)
 

@@ -36,6 +36,11 @@ class WordsSettings:
 
 
 @dataclass(kw_only=True)
+class GaussianSettings:
+    first_deviation: float = setting(0.6, "before training, as a share of half an action's range", least=1e-6)
+
+
+@dataclass(kw_only=True)
 class DecoderSettings:
     head: str = setting(
         "auto",
@@ -46,4 +51,5 @@ class DecoderSettings:
     )
     head_width: int = setting(256, "hidden width of the decoder", least=1, most=MOST_SIZE)
     tied: TiedSettings = field(default_factory=TiedSettings)
+    gaussian: GaussianSettings = field(default_factory=GaussianSettings)
     words: WordsSettings = field(default_factory=WordsSettings)
