@@ -47,6 +47,7 @@ class Speller:
         self._rows = rows
         self._lines = [trajectory.lines[-1] for trajectory in trajectories]
         self._steps = [len(trajectory.lines) for trajectory in trajectories]
+        self._instructions = [trajectory.text for trajectory in trajectories]
         self._valued = valued
         self.written: list[list[int]] = [[] for _ in rows]
         """What the cache has of each answer."""
@@ -71,9 +72,10 @@ class Speller:
                     for step, f in forks.items()
                 }
             )
-            branches = _drawn(
-                self._decoder.at_forks(hidden_MD, list(forks.values())), [rngs[s] for s in forks]
+            at_forks_MK = self._decoder.at_forks(
+                hidden_MD, list(forks.values()), [self._instructions[step] for step in forks]
             )
+            branches = _drawn(at_forks_MK, [rngs[step] for step in forks])
             self._before_choices.append(hidden_MD)
             for (step, fork), branch in zip(forks.items(), branches, strict=True):
                 self._choices.append(Choice(step, len(self.written[step]), fork, branch))
@@ -157,7 +159,9 @@ class Speller:
         )
 
     def _decision(self) -> Decision:
-        skills = self._decoder.spelled(self._lines, self._choices, torch.cat(self._before_choices))
+        skills = self._decoder.spelled(
+            self._lines, self._instructions, self._choices, torch.cat(self._before_choices)
+        )
         return Decision(skills, self._valued.values_N, **self._valued.extras)
 
 
