@@ -17,7 +17,7 @@ from typing import Any
 
 ROOT = Path(__file__).parents[1]
 FLAT = [
-    "preset=paper_small",
+    "config=examples/paper_small.yaml",
     "policy.layers=null",
     "policy.image_size=224",
     "policy.head_width=512",
@@ -37,7 +37,10 @@ PAPER = [
     "device=cuda",
 ]
 LEARNING = [
-    "preset=llarp_gpu",
+    "preset=llarp",
+    "policy.step_layers=null",
+    "ppo.num_envs=128",
+    "ppo.env_groups=2",
     "policy.language=random:4x256x512x4x4",
     "policy.vision=random:resnet18:stage0",
     "policy.image_size=64",
@@ -51,7 +54,7 @@ LEARNING = [
     "device=cuda",
 ]
 SEMLANG = [
-    "preset=semlang",
+    "config=examples/semlang.yaml",
     "world=builtin",
     "episodes=null",
     "policy.language=random:7b",

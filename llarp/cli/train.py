@@ -17,6 +17,7 @@ from language_rearrangement.episodes.task_file import TaskFile
 from language_rearrangement.worlds import World
 from llarp.common.memory import check_fits
 from llarp.common.ranks import Ranks
+from llarp.config.plugins import DECODERS
 from llarp.config.settings import EvalSettings, MachineSettings, TrainSettings
 from llarp.demonstrations.dataset import Dataset
 from llarp.demonstrations.playback import Playback
@@ -34,7 +35,7 @@ from llarp.evaluation.agent_specs import spec_for
 from llarp.evaluation.evaluate import evaluate
 from llarp.evaluation.seen import evaluation_splits
 from llarp.evaluation.sources import final_source, source_for
-from llarp.storage import digests, model_card, saved_policy
+from llarp.storage import digests, saved_policy
 from llarp.training.best_policy import keep_if_best
 from llarp.training.distributed import joined
 from llarp.training.training_folder import TrainingFolder
@@ -65,6 +66,7 @@ def train_and_evaluate(
         closing(Watcher(folder.path, settings.wandb)) as watcher,
     ):
         console.quiet = ranks.rank > 0
+        settings.policy.check()
         ranks.on_first(folder.check)
         if settings.device.startswith("cuda"):
             from llarp.common.devices import choose_device  # Slow to import.
@@ -119,8 +121,8 @@ def _run_in(
         watcher.start()
         if settings.env:
             stored_env.mark_as_own(folder.path, settings.env, settings.env_kwargs)
-        if settings.policy.head == "grounded":
-            console.print("This is the guided agent, which has hand-written rules. It is not LLaRP.")
+        if caveat := DECODERS.caveats.get(settings.policy.head):
+            console.print(f"This is {caveat}. It is not LLaRP.")
 
     def validate(policy: "Policy", steps: int) -> dict[str, float]:
         here = dataclasses.replace(brief, out=str(folder.path / "validation" / str(steps)))
@@ -128,7 +130,9 @@ def _run_in(
             summary = evaluate(
                 here, ranks, Console(quiet=True), spec_for(here, policy), world, validation, is_thorough=False
             )
-            ranks.on_first(lambda: keep_if_best(policy, results.brief(summary), folder, console))
+            ranks.on_first(
+                lambda: keep_if_best(policy, results.brief(summary), folder.path / "best", console)
+            )
             return results.scores(summary, "validation")
         except (InputError, RunError) as error:
             if not ranks.all_have(error):
@@ -142,7 +146,7 @@ def _run_in(
         )
     hooks = Hooks(
         instructions=lambda: (episode.instruction for episode in episodes),
-        # Or else the guided agent's reader would be loaded again, beside all that training holds.
+        # Or else a part that works ahead would load its model again, beside all that training holds.
         validation_instructions=[episode.instruction for episode in validation.episodes]
         if validation
         else (),
@@ -175,7 +179,7 @@ def _run_in(
         summary = evaluate(
             final, ranks, console, spec_for(final, policy), world, benchmark, keeps_earlier=True
         )
-        policy.scores = model_card.with_added_notes(results.brief(summary), policy.scores)
+        policy.scores = results.brief(summary)
         ranks.on_first(lambda: policy.save_pretrained(folder.policy))
         metrics[-1:] = [last | results.scores(summary, "eval") for last in metrics[-1:]]
     return Outcome(policy, metrics, 0)

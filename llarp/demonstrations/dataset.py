@@ -17,6 +17,7 @@ from llarp.envs.normalisers import Moments, as_json, of_observations, of_task, t
 from llarp.envs.observations import MASK, Seen, Sorter
 from llarp.envs.protocol import Action, Env, interface_of
 from llarp.envs.translation import Translation
+from llarp.storage import upgrade
 from llarp_base.errors import InputError
 from llarp_base.storage import user_path
 
@@ -97,7 +98,7 @@ class Dataset:
             "privileged": self._ours.get("privileged"),
             "episodes": self.count,
             "digest": self.digest,
-            "sources": list(self._ours.get("sources", ())),
+            "sources": list(map(upgrade.episodes_source, self._ours.get("sources", ()))),
             "families": list(self._ours.get("families", ())),
             "evaluation_splits": list(self._ours.get("evaluation_splits", ())),
         }

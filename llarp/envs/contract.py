@@ -5,7 +5,6 @@ import re
 import traceback
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +15,6 @@ from llarp.envs.making import with_traceback
 from llarp.envs.naming import check_names
 from llarp.envs.normalisers import Moments, Statistics
 from llarp.envs.observations import NO_TEXT
-from llarp.envs.protocol import Lengths
 from llarp.envs.seeds import stream
 from llarp.envs.translation import Translation
 from llarp_base.errors import InputError, RunError
@@ -50,7 +48,6 @@ class Findings(NamedTuple):
     """So far. One that reports it only when it is won may still begin to."""
     renders: bool = False
     """It declares the render mode `rgb_array`."""
-    lengths: Lengths = Lengths()
     moments: Moments | None = None
     """What its normalisers start from, unless a policy brings its own."""
     by_task: tuple["Findings", ...] = ()
@@ -92,14 +89,12 @@ def together(each: Sequence[Findings]) -> Findings:
         notes=tuple(note for one in each for note in one.notes),
         reports_success=all(one.reports_success for one in each),
         renders=all(one.renders for one in each),
-        lengths=max((one.lengths for one in each), key=Lengths.of_an_episode),
         by_task=tuple(each),
     )
 
 
 def _of_one_instance(env: CheckedEnv, kwargs: Mapping[str, Any]) -> Findings:
     traces: list[seed_check.Trace] = [[] for _ in seed_check.SEEDS]
-    texts = []
     passed_on = defaultdict(list)
     for seed, trace in enumerate(traces):
         for stepped in seed_check.opening(env, seed):
@@ -107,16 +102,9 @@ def _of_one_instance(env: CheckedEnv, kwargs: Mapping[str, Any]) -> Findings:
             if trace and env.actions.interface.has_skills and isinstance(got, int | np.integer):
                 passed_on[given].append(int(got))
             trace += seed_check.trace_of([stepped])
-            texts.append((len(stepped.seen.text), len(stepped.seen.step_text)))
             if len(trace) == 1 or not stepped.ended:
                 limit = env.limits.lowest(env.game.steps)
     check_names(env.name, passed_on)
-
-    # For the estimate of a run's memory. An episode that was left unfinished may have had little time left.
-    steps = max(map(len, traces[1:])) - 1
-    if limit and (limit < steps or len(traces[0]) - 1 == limit <= 2 * steps):
-        steps = limit
-    instructions, step_texts = zip(*texts, strict=True)
     return Findings(
         follows_seed=not (env.env.spec and env.env.spec.nondeterministic),
         traces=traces,
@@ -124,7 +112,6 @@ def _of_one_instance(env: CheckedEnv, kwargs: Mapping[str, Any]) -> Findings:
         translation=env.translation,
         reports_success=env.reports_success,
         renders="rgb_array" in env.env.metadata.get("render_modes", ()),
-        lengths=Lengths(max(instructions), fmean(step_texts), steps),
         moments=_first_moments(env),
         takes_wide_seeds=_takes_wide_seeds(env),
     )

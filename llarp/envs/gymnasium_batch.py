@@ -170,7 +170,6 @@ class GymnasiumBatch(VectorEnv[Observation, Array, Array]):
             "has_success": findings.has_success,
             "statistics": self.statistics(),
             "translation": dict(zip(self._splits, tasks.translations, strict=True)),
-            "lengths": findings.lengths,
             "max_episode_steps": USUAL_STEPS,
             "overtime_until": MOST_STEPS,
         }

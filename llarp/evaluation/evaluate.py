@@ -24,7 +24,6 @@ from llarp.envs.wrapped_benchmark import WrappedBenchmark
 from llarp.evaluation import animation, folder, random_play, results, runner, statistics
 from llarp.evaluation.causes import NO_PLAN
 from llarp.evaluation.filming import Filming, rendered
-from llarp.evaluation.numbered import EVALUATIONS
 from llarp.evaluation.report import comparison, page
 from llarp.evaluation.runner import Case, Played
 from llarp.evaluation.seen import overlap
@@ -136,7 +135,7 @@ def _evaluate(
     ) as env:
         with ranks.together():
             agent = spec.make_agent(env, [episode.instruction for episode in ordered], console)
-        ranks.on_first(lambda: folder.claim(named, video) if named else make_folder(EVALUATIONS))
+        ranks.on_first(lambda: folder.claim(named, video) if named else make_folder(folder.EVALUATIONS))
         has_frames = interface_of(env).cameras > 0
         # What cannot be played again is filmed now.
         is_filmed = is_thorough and has_frames and not source.repeats
@@ -186,7 +185,7 @@ def _evaluate(
         at_once = world.most_rows or 1
         records = [results.record(result) for result in played]
         digest = folder.digest_of(settings, summary, records)
-        out = named or folder.take_default(str(settings.policy), digest)
+        out = named or folder.take_default(str(settings.policy))
         if keeps_earlier:
             folder.set_aside(out, digest)
         stored = summary | {"digest": digest}

@@ -13,14 +13,13 @@ from llarp.models import vc1
 from llarp.models.adapters import base_of, is_adapter
 from llarp.models.checks import loading
 from llarp.models.encoders import split_stage, timm_repository
+from llarp.models.preprocessing import LIBRARY, Preprocessing, preprocessing_of
 from llarp.models.random_weights import is_random
 from llarp.models.settings import OWN, BackboneSettings
 from llarp.storage import digests
 from llarp_base.errors import InputError
 from llarp_base.storage import user_path
 
-KEYS = "language", "reader", "vision", "vision_file"
-"""The settings that name a backbone."""
 _CONFIG = ("config.json",)
 _WEIGHTS = "model.safetensors", "pytorch_model.bin"
 
@@ -29,7 +28,7 @@ class Identity(NamedTuple):
     digests: dict[str, str]
     """By setting, such as `policy.language`."""
     revisions: dict[str, str]
-    """By `language`, `reader` and `vision`. A PEFT folder's base is `language_base` or `reader_base`."""
+    """By setting, such as `language`. A PEFT folder's base has a key such as `language_base`."""
 
     def commit(self, key: str) -> str | None:
         return self.revisions.get(key) or self.revisions.get(f"{key}_base")
@@ -51,9 +50,8 @@ def identify(settings: BackboneSettings, trained_with: Identity | None = None) -
 
 
 def check_same(settings: BackboneSettings, found: Identity, trained_with: Identity) -> None:
-    for key in KEYS:
+    for key, name in settings.backbones().items():
         setting = f"policy.{key}"
-        name = getattr(settings, key)
         if trained_with.digests.get(setting) not in (None, found.digests.get(setting)):
             raise InputError(
                 f"the files of {setting}={name} have changed since this policy was trained, or are gone. "
@@ -72,30 +70,26 @@ def check_same(settings: BackboneSettings, found: Identity, trained_with: Identi
 def local_digests(settings: BackboneSettings) -> dict[str, str]:
     """A digest for each setting that names a model on this machine."""
     found = {}
-    for key in KEYS:
-        name = getattr(settings, key)
-        if (
-            name
-            and (key, name) != ("vision", OWN)
-            and (digest := digest_of(name, f"policy.{key}", settings.is_legacy))
-        ):
+    for key, name in settings.backbones().items():
+        if not name or (key, name) == ("vision", OWN):
+            continue
+        if digest := digest_of(name, f"policy.{key}", preprocessing_of(settings)):
             found[f"policy.{key}"] = digest
     return found
 
 
-def digest_of(name: str, setting: str, is_legacy: bool) -> str | None:
+def digest_of(name: str, setting: str, preprocessing: Preprocessing) -> str | None:
     path, stages = split_stage(name.removeprefix("local-dir:"))
     with loading("model", name, setting):
         places = dict.fromkeys([user_path(path), user_path(base_of(path).name)])
-        digest = digests.of_model(*places, is_legacy=is_legacy)
+        digest = digests.of_model(*places, counts=preprocessing.is_digested)
     return f"{digest}:stage{'+'.join(map(str, stages))}" if digest and stages else digest
 
 
 def hub_revisions(settings: BackboneSettings, recorded: Mapping[str, str]) -> dict[str, str]:
     """A commit for each model that comes from the Hub: the `recorded` one, or else the newest."""
     found = {}
-    for key in ("language", "reader", "vision"):
-        name = getattr(settings, key)
+    for key, name in (settings.language_models() | {"vision": settings.vision}).items():
         if not name or is_random(name) or (key, name) == ("vision", OWN):
             continue
         setting = f"policy.{key}"
@@ -111,7 +105,7 @@ def identify_one(name: str, setting: str) -> dict[str, str]:
     """The `commit` and the `digest` of a transformers model outside a policy, as far as it has them."""
     if is_random(name):
         return {}
-    found = {"digest": digest} if (digest := digest_of(name, setting, is_legacy=False)) else {}
+    found = {"digest": digest} if (digest := digest_of(name, setting, LIBRARY)) else {}
     if repository := _language_repository(name):
         found["commit"] = _commit(repository, None, setting)
     return found
@@ -134,7 +128,7 @@ def _vision_repository(settings: BackboneSettings) -> _Repository | None:
     # For a model that it knows by name, timm fetches the weights alone.
     if known := timm_repository(name):
         return _Repository(known, None, _WEIGHTS)
-    if settings.is_legacy:
+    if not preprocessing_of(settings).needs_commit:
         return None
     raise InputError(
         f"timm has no weights of {name} on the Hub, so no commit could be recorded. Give a folder from "

@@ -38,7 +38,7 @@ def choose(
     rows = list(previous)
     decision = actor.observe(observation, previous, frame_since, scores=greedy)
     if greedy:
-        return decision.likeliest().tolist(), decision
+        return decision.distribution.mode().tolist(), decision
     if policy.interface.has_skills and not policy.layout.spells:
         by_row = zip(rows, decision.log_probabilities_NA.cpu().numpy(), strict=True)
         return [

@@ -17,8 +17,8 @@ from llarp.common.devices import start_to_host, to_device
 from llarp.models.attention import KVCache
 from llarp.models.backbone import Backbone
 from llarp.policy.decoders.base import Decision
-from llarp.policy.decoders.words import Choice, Spelled, WordsDecoder
-from llarp.policy.layout import Layout
+from llarp.policy.decoders.words import WordsDecoder
+from llarp.policy.layout import Choice, Layout
 from llarp.policy.spans import Trajectory
 from llarp.policy.spelling import Fork, Tokens
 
@@ -47,6 +47,7 @@ class Speller:
         self._rows = rows
         self._lines = [trajectory.lines[-1] for trajectory in trajectories]
         self._steps = [len(trajectory.lines) for trajectory in trajectories]
+        self._instructions = [trajectory.text for trajectory in trajectories]
         self._valued = valued
         self.written: list[list[int]] = [[] for _ in rows]
         """What the cache has of each answer."""
@@ -55,7 +56,7 @@ class Speller:
         self._choices: list[Choice] = []
         self._before_choices = [self._hidden_RD[:0]]
 
-    def draw(self, rngs: Generators) -> tuple[list[int], Spelled]:
+    def draw(self, rngs: Generators) -> tuple[list[int], Decision]:
         self._reason(rngs)
         spellings = [line.offered for line in self._lines]
         # Each is one of the skills that fit the branches so far.
@@ -71,16 +72,17 @@ class Speller:
                     for step, f in forks.items()
                 }
             )
-            branches = _drawn(
-                self._decoder.at_forks(hidden_MD, list(forks.values())), [rngs[s] for s in forks]
+            at_forks_MK = self._decoder.at_forks(
+                hidden_MD, list(forks.values()), [self._instructions[step] for step in forks]
             )
+            branches = _drawn(at_forks_MK, [rngs[step] for step in forks])
             self._before_choices.append(hidden_MD)
             for (step, fork), branch in zip(forks.items(), branches, strict=True):
                 self._choices.append(Choice(step, len(self.written[step]), fork, branch))
                 skills[step] = fork.first_skill_of(branch)
         return skills, self._decision()
 
-    def score(self) -> Spelled:
+    def score(self) -> Decision:
         """Every skill, after the likeliest reasoning."""
         self._reason(None)
         roots_RD = self._write(dict(enumerate(map(self._layout.before_skill, self._lines))))
@@ -156,10 +158,11 @@ class Speller:
             self._layout.shifts(rows, [self._steps[step] for step in trees]),
         )
 
-    def _decision(self) -> Spelled:
-        return self._decoder.spelled(
-            self._valued, self._lines, self._choices, torch.cat(self._before_choices)
+    def _decision(self) -> Decision:
+        skills = self._decoder.spelled(
+            self._lines, self._instructions, self._choices, torch.cat(self._before_choices)
         )
+        return Decision(skills, self._valued.values_N, **self._valued.extras)
 
 
 def _drawn(log_probabilities_MK: Tensor, rngs: Generators | None) -> list[int]:

@@ -21,14 +21,14 @@ from llarp.common.devices import announcement
 from llarp.common.memory import sparing_what_is_loaded
 from llarp.common.ranks import Ranks
 from llarp.config import schema
-from llarp.config.parsing import KEPT_ON_RESUMING
 from llarp.config.settings import TrainSettings
-from llarp.envs.protocol import Env, Normalising
-from llarp.models.identity import KEYS, local_digests
+from llarp.envs.protocol import Env, Normalising, interface_of
+from llarp.models.identity import local_digests
 from llarp.policy.policy import Policy
-from llarp.storage import saved_policy
+from llarp.storage import saved_policy, upgrade
 from llarp.storage.checkpoint_format import Checkpoint, decode
 from llarp.training import checkpoints, first_policy, trained_under
+from llarp.training.announcing import what_runs
 from llarp.training.learner import Learner
 from llarp.training.metrics import Metrics, progress_display
 from llarp.training.signals import noting_signals
@@ -36,7 +36,6 @@ from llarp.training.training_folder import TrainingFolder
 from llarp_base.errors import InputError
 
 BY_CALLBACK = -1
-_PATHS = [f"policy.{key}" for key in KEYS]
 Callback = Callable[[Policy, Metrics], object]
 
 
@@ -70,6 +69,8 @@ class Trainer:
         """Checks that the folder's run can go on, and takes it up, or else begins a new one."""
         if settings.shard and settings.compile:
             raise InputError("a sharded model cannot be compiled. Leave out shard or compile.")
+        # In place, so that the folder records what `auto` came to.
+        settings.policy = settings.policy.chosen_for(interface_of(envs[0]))
         self._settings = settings
         self._hooks = hooks
         self._folder = folder
@@ -84,6 +85,7 @@ class Trainer:
         self.policy = first_policy.untrained(settings, envs[0], earlier, ranks, backbones, bool(checkpoint))
         self.policy.name_or_path = str(folder.path)
         console.print(announcement(self.policy.device, self.policy.language.precision))
+        console.print(what_runs(settings, self.policy), markup=False)
         self._learner = Learner(settings, self.policy, envs, ranks, demonstrations=demonstrations)
         self._normalising = [env for env in envs if isinstance(env, Normalising) and env.statistics()]
         self._earlier_runs: list[dict[str, Any]] = []
@@ -172,13 +174,15 @@ class Trainer:
         self._record_history()
 
     def _resume(self, checkpoint: Checkpoint) -> None:
-        self._earlier_runs = checkpoint.state.get("earlier_runs", [])
-        self._stages = self._stages_of(checkpoint)
-        self._unvalidated = checkpoint.state.get("unvalidated")
+        self._earlier_runs = checkpoint.state["earlier_runs"]
+        so_far = self._ranks.gather(self._folder.settings_so_far)[0]
+        (latest,) = trained_under.extended([], 0, so_far, ranks=len(checkpoint.state["ranks"]))
+        self._stages = upgrade.stages(checkpoint.state["stages"], latest)
+        self._unvalidated = checkpoint.state["unvalidated"]
         self._prepare()
         for env in self._normalising:
             # For environments that begin anew, because their number has changed.
-            env.use_statistics(checkpoint.state.get("policy", {}).get("env_statistics", {}))
+            env.use_statistics(checkpoint.state["policy"]["env_statistics"])
         self._learner.restore(checkpoint)
         progress = self._learner.progress
         logged_updates = progress.updates - 1 if self._unvalidated else progress.updates
@@ -194,14 +198,6 @@ class Trainer:
         self._save_policy(self._folder.policy)
         self._ranks.on_first(self._keep_finished_policy)
 
-    def _stages_of(self, checkpoint: Checkpoint) -> list[trained_under.Stage]:
-        """Where an earlier release kept only a setting's latest value, that stands for all of its steps."""
-        latest = schema.values(self._settings) | self._ranks.gather(self._folder.settings_so_far)[0]
-        (whole,) = trained_under.extended([], 0, latest, ranks=len(checkpoint.state["ranks"]))
-        stages = checkpoint.state.get("stages") or [{}]
-        recorded = {key for stage in stages for key in stage}
-        return [{key: x for key, x in whole.items() if key not in recorded} | stages[0], *stages[1:]]
-
     def _keep_finished_policy(self) -> None:
         if self._folder.trains_past_its_end:
             kept = self._folder.kept_policy(self._learner.progress.steps)
@@ -216,12 +212,13 @@ class Trainer:
     def _check_ranks_agree(self) -> None:
         """These come from the run's folder, which only rank 0 need see."""
         values = schema.values(self._settings)
-        first, *others = self._ranks.gather([f"{key}={values[key]}" for key in KEPT_ON_RESUMING])
+        first, *others = self._ranks.gather([f"{key}={values[key]}" for key in upgrade.KEPT_ON_RESUMING])
         if any(other != first for other in others):
             raise InputError(f"some ranks cannot see how the run began. Add {' '.join(first)}.")
         if start := self._settings.run.start_from:
             # A local backbone's path is written in full only where the saved policy was read.
-            own = {k: v for k, v in values.items() if k.startswith("policy.") and k not in _PATHS}
+            paths = [f"policy.{key}" for key in self._settings.policy.backbones()]
+            own = {k: v for k, v in values.items() if k.startswith("policy.") and k not in paths}
             first, *others = self._ranks.gather(own)
             if any(other != first for other in others):
                 raise InputError(f"some ranks cannot see the policy in {start}. Copy it to every node.")

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from llarp.common.keywords import shareable
-from llarp.storage.local_paths import LocalPaths
+from llarp.storage.local_paths import without_paths
 from llarp_base.storage import as_json
 
 _OF_A_RUN = "env", "episodes", "tasks", "seed", "steps"
@@ -31,8 +31,7 @@ def shown(summary: Mapping[str, Any]) -> dict[str, str]:
     for stage in changes:
         for key in stage.keys() & texts.keys():
             texts[key] += f", and from step {stage['step']:,} {_as_text(stage[key])}"
-    paths = LocalPaths({"history": [*summary["training"], values]})
-    return {key: paths.hidden(text) for key, text in texts.items()}
+    return without_paths(texts, [*summary["training"], values])
 
 
 def _as_text(value: object) -> str:

@@ -18,7 +18,7 @@ class AdapterSettings:
     adapter: str = setting(
         "auto",
         "mlp, resampler, none, or MODULE:NAME; auto is a VLM's connector with policy.vision=own, else a "
-        "resampler for several tokens a frame, else none with validity, else mlp",
+        "resampler for several tokens a frame, else mlp",
     )
     adapter_settings: dict[str, Any] | None = setting(
         None, "a plug-in adapter's own, by name, as with env_kwargs"
@@ -29,6 +29,9 @@ class AdapterSettings:
     )
     start_word: str | None = setting(
         None, "a step's tokens start as this word, so that the model first reads plain text", is_prose=True
+    )
+    normalise_vector: bool = setting(
+        True, "standardise an observation's numbers by their mean and deviation in training"
     )
     grid: int = setting(4, "the MLP pools patches into this many cells a side", least=1, most=64)
     cell_width: int = setting(16, "features that it keeps of each cell", least=1, most=MOST_SIZE)
