@@ -20,7 +20,7 @@ from llarp.policy.decoders.base import Decision
 from llarp.policy.decoders.words import WordsDecoder
 from llarp.policy.extension import Extension
 from llarp.policy.instruction import Instruction
-from llarp.policy.observing import append_steps, start_features
+from llarp.policy.observing import append_steps, note_unnamed, start_features
 from llarp.policy.policy import Policy
 from llarp.policy.readings import encoded_again
 from llarp.policy.sequence import Cached
@@ -195,6 +195,7 @@ class Actor:
         self.trajectories[row] = trajectory = self._trajectory(record["text"], instruction)
         vars(trajectory).update({name: record[name] for name in _RECORDED})
         trajectory.lines = list(map(self.policy.layout.restored, record["lines"]))
+        note_unnamed(self.policy, trajectory)
         trajectory.slots += self.store.claim(len(tensors["steps/features"]))
         steps = Spans.latest([trajectory]).context
         for key, tensor in tensors.items():

@@ -61,6 +61,8 @@ class Line:
     """The names that were on offer, once a skill is taken, if the layout `keeps_offers`."""
     choices: Sequence[tuple[int, Fork | None, int]] = ()
     """Those that its answer has made, each as a `Choice` without its step."""
+    unnamed_A: Integers = field(default_factory=lambda: np.zeros(0, np.int64))
+    """For the words decoder's `copy_bonus`: see `Layout.unnamed`."""
 
     @property
     def offered(self) -> Spellings:
@@ -130,6 +132,12 @@ class Layout:
         of_text = self._encode(text) if text else []
         seen = [token for piece in self._step for token in (of_text if piece is None else piece)]
         return self._offering(seen, offered)
+
+    def unnamed(self, line: Line, instruction: str) -> Integers:
+        """A: how many of each offered skill's tokens, past its first, the instruction lacks."""
+        words = self._language.tokeniser.encode_after_word(f" {instruction} {instruction.lower()}")
+        named = {*words, *self._ending}
+        return np.array([sum(token not in named for token in (its or ())[1:]) for its in line.offered.tokens])
 
     def take(self, line: Line, skill: int) -> None:
         if line.spellings:

@@ -70,6 +70,7 @@ def append_steps(
     if not policy.layout.is_plain:
         for trajectory, row in zip(trajectories, rows, strict=True):
             trajectory.lines.append(_line(policy, observation, row))
+            note_unnamed(policy, trajectory)
     spans = Spans.latest(trajectories)
     spans.steps.write(
         {
@@ -86,6 +87,13 @@ def append_steps(
     for extension in policy.extensions.values():
         spans.steps.write(extension.observe(spans))
     return spans
+
+
+def note_unnamed(policy: Policy, trajectory: Trajectory) -> None:
+    """For its latest line, if the decoder copies from the instruction."""
+    if policy.layout.spells and policy.settings.words.copy_bonus is not None:
+        line = trajectory.lines[-1]
+        line.unnamed_A = policy.layout.unnamed(line, trajectory.text)
 
 
 def _line(policy: Policy, observation: Mapping[str, Any], row: int) -> Line:

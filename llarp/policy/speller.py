@@ -47,7 +47,6 @@ class Speller:
         self._rows = rows
         self._lines = [trajectory.lines[-1] for trajectory in trajectories]
         self._steps = [len(trajectory.lines) for trajectory in trajectories]
-        self._instructions = [trajectory.text for trajectory in trajectories]
         self._valued = valued
         self.written: list[list[int]] = [[] for _ in rows]
         """What the cache has of each answer."""
@@ -72,9 +71,8 @@ class Speller:
                     for step, f in forks.items()
                 }
             )
-            at_forks_MK = self._decoder.at_forks(
-                hidden_MD, list(forks.values()), [self._instructions[step] for step in forks]
-            )
+            lines = [self._lines[step] for step in forks]
+            at_forks_MK = self._decoder.at_forks(hidden_MD, list(forks.values()), lines)
             branches = _drawn(at_forks_MK, [rngs[step] for step in forks])
             self._before_choices.append(hidden_MD)
             for (step, fork), branch in zip(forks.items(), branches, strict=True):
@@ -159,9 +157,7 @@ class Speller:
         )
 
     def _decision(self) -> Decision:
-        skills = self._decoder.spelled(
-            self._lines, self._instructions, self._choices, torch.cat(self._before_choices)
-        )
+        skills = self._decoder.spelled(self._lines, self._choices, torch.cat(self._before_choices))
         return Decision(skills, self._valued.values_N, **self._valued.extras)
 
 

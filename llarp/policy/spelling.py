@@ -31,6 +31,12 @@ class Fork(NamedTuple):
     def branch_of(self, skill: int) -> int:
         return int(self.branch_S[self.skill_S.searchsorted(skill)])
 
+    def least(self, counts_A: Integers) -> Integers:
+        """For each of `tokens`, the least count among the skills that go on with it."""
+        least_K = np.full(len(self.tokens), counts_A.max())
+        np.minimum.at(least_K, self.branch_S, counts_A[self.skill_S])
+        return least_K
+
     def first_skill_of(self, branch: int) -> int:
         return int(self.skill_S[(self.branch_S == branch).argmax()])
 

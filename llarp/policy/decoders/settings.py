@@ -33,7 +33,7 @@ class WordsSettings:
     reasoning_weight: float = setting(0.3, "of their log-probability, beside the skill's", least=0, most=1)
     temperature: float = setting(1.0, "divides the logits at a fork; raise it for a cut model", least=0.01)
     copy_bonus: float | None = setting(
-        None, "at first, on the logit of a token that the instruction has; then it is learned; null for none"
+        None, "favours skills whose words the instruction has, by this at first and then as learned"
     )
     critic_share: float = setting(1.0, "of the value loss's gradient that reaches the model", least=0, most=1)
 

@@ -3,14 +3,15 @@
 With h the hidden state at which a step is decided, and h_f that just before a fork f (`policy/spelling.py`):
 
     p(token | f) = softmax, over the tokens of f, of logit(token | h_f) / temperature
-                   + (copy_bonus + w · LayerNorm(h_f)) · [the instruction has the token]
+                   - (copy_bonus + w · LayerNorm(h_f)) · unnamed(token)
     log π(a)     = Σ_{f on a's way} log p(a's token | f)
                    + reasoning_weight · Σ_k log p(free token k | all before it)
     entropy      = Σ_{f on a's way} H(p(· | f))              on average over a, that is the entropy of π
     V            = MLP(LayerNorm(h))
 
-The second term is there with `policy.words.copy_bonus`. Like a pointer network's gate, it lets a model of a few
-layers name a thing that training never had. Its w is learned, from 0.
+The second term is there with `policy.words.copy_bonus`. Of the skills that go on with that token, take the one
+with the fewest tokens, past its first, that the instruction lacks: `unnamed` counts those. Like a pointer
+network's gate, it lets a model of a few layers choose a thing that training never had. w is learned, from 0.
 
 Only the forks on the way of the chosen skill are computed. So in `log_probabilities_NA`, a branch that was
 not taken is shared evenly by its skills, and `is_exact_NA` marks the others. Scoring computes every fork.
@@ -93,7 +94,6 @@ class WordsDecoder(nn.Module):
             nn.LayerNorm(language.width), trunk(language.width, width), output_layer(width, 1, gain=0.1)
         )
         self.copy = None if self.settings.copy_bonus is None else output_layer(language.width, 1, gain=0)
-        self._encode = language.tokeniser.encode_after_word
         barred_V = torch.zeros(language.tokeniser.embeddings)
         markers = set(language.tokeniser.markers.values()) - set(policy.layout.after_reasoning[:1])
         barred_V[[token for token in markers if token < len(barred_V)]] = -torch.inf
@@ -105,36 +105,30 @@ class WordsDecoder(nn.Module):
         # The same numbers, with a share of the gradient.
         values_N = self.critic(hidden_ND.detach().lerp(hidden_ND, self.settings.critic_share))[:, 0]
         lines = spans.lines
-        if not any(line.taken for line in lines):
-            return Decision(Unspelled(), values_N, hidden=hidden_ND)
-        by_span = zip(spans.trajectories, spans.stop_B - spans.start_B, strict=True)
-        texts = [trajectory.text for trajectory, steps in by_span for _ in range(steps)]
-        skills = self.spelled(lines, texts, spans.choices, hidden[len(lines) :])
+        is_answered = any(line.taken for line in lines)
+        skills = self.spelled(lines, spans.choices, hidden[len(lines) :]) if is_answered else Unspelled()
         return Decision(skills, values_N, hidden=hidden_ND)
 
-    def at_forks(self, hidden_MD: Tensor, forks: Sequence[Fork], instructions: Sequence[str]) -> Tensor:
-        """MK: log p(token | f), and minus infinity past a fork's last token."""
+    def at_forks(self, hidden_MD: Tensor, forks: Sequence[Fork], lines: Sequence[Line]) -> Tensor:
+        """MK: log p(token | f), and minus infinity past a fork's last token. Each fork has its line."""
         token_MK = _padded([fork.tokens for fork in forks])
         tokens, place_MK = np.unique(token_MK.clip(0), return_inverse=True)
         logits_MK = self._logits(hidden_MD, tokens.tolist()).gather(1, to_device(place_MK, hidden_MD.device))
         logits_MK = logits_MK / self.settings.temperature
         if self.copy is not None:
-            tokens_of = {text: self._encode(f" {text} {text.lower()}") for text in set(instructions)}
-            is_there_MK = np.stack(
-                [np.isin(row, tokens_of[text]) for row, text in zip(token_MK, instructions, strict=True)]
+            unnamed_MK = _padded(
+                [fork.least(line.unnamed_A) for fork, line in zip(forks, lines, strict=True)]
             )
-            bonus_M1 = self.settings.copy_bonus + self.copy(layer_norm(hidden_MD, hidden_MD.shape[1:]))
-            logits_MK = logits_MK + bonus_M1 * to_device(is_there_MK, hidden_MD.device)
+            gate_M1 = self.settings.copy_bonus + self.copy(layer_norm(hidden_MD, hidden_MD.shape[1:]))
+            logits_MK = logits_MK - gate_M1 * to_device(unnamed_MK, hidden_MD.device)
         return logits_MK.masked_fill(to_device(token_MK < 0, hidden_MD.device), -torch.inf).log_softmax(dim=1)
 
     def while_reasoning(self, hidden_MD: Tensor) -> Tensor:
         """MV."""
         return (self._all_logits(hidden_MD) + self.barred_V).log_softmax(dim=1)
 
-    def spelled(
-        self, lines: Sequence[Line], instructions: Sequence[str], choices: Sequence[Choice], hidden_MD: Tensor
-    ) -> Spelled:
-        """Each of `lines` has its instruction. `hidden_MD` comes before each choice."""
+    def spelled(self, lines: Sequence[Line], choices: Sequence[Choice], hidden_MD: Tensor) -> Spelled:
+        """`hidden_MD` comes before each choice."""
         device = hidden_MD.device
         is_allowed_NA = _padded([line.is_allowed_A for line in lines]) > 0
         log_probabilities_NA = to_device(np.where(is_allowed_NA, 0, -np.inf).astype(np.float32), device)
@@ -148,8 +142,8 @@ class WordsDecoder(nn.Module):
         if forked := [(choice.step, choice.fork, choice.taken) for choice in choices if choice.fork]:
             place = to_device(np.flatnonzero(~is_free_M), device)
             forks = [fork for _, fork, _ in forked]
-            texts = [instructions[step] for step, _, _ in forked]
-            at_forks_MK = self.at_forks(hidden_MD.index_select(0, place), forks, texts)
+            its_lines = [lines[step] for step, _, _ in forked]
+            at_forks_MK = self.at_forks(hidden_MD.index_select(0, place), forks, its_lines)
             # An entry for each skill that passes each fork: one for every pair would take their square.
             skills = is_allowed_NA.shape[1]
             branches = at_forks_MK.shape[1]
