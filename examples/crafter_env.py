@@ -2,22 +2,17 @@
 
 import crafter
 import gymnasium
-import numpy as np
+from gymnasium import spaces
 
 GOAL = "Survive, and unlock as many achievements as you can."
+SKILLS = [name.replace("_", " ").partition(" ")[::2] for name in crafter.constants.actions]
+IMAGE = spaces.Box(0, 255, (64, 64, 3), "uint8")
 
 
 class Crafter(gymnasium.Env):
-    action_space = gymnasium.spaces.Discrete(len(crafter.constants.actions))
-    observation_space = gymnasium.spaces.Dict(
-        image=gymnasium.spaces.Box(0, 255, (64, 64, 3), np.uint8),
-        goal=gymnasium.spaces.Text(60, charset=GOAL),
-    )
-
-    def __init__(self):
-        self.metadata = {
-            "skills": [name.replace("_", " ").partition(" ")[::2] for name in crafter.constants.actions]
-        }
+    metadata = {"skills": SKILLS}  # noqa: RUF012
+    action_space = spaces.Discrete(len(SKILLS))
+    observation_space = spaces.Dict(image=IMAGE, goal=spaces.Text(len(GOAL), charset=GOAL))
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)

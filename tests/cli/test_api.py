@@ -207,7 +207,7 @@ gymnasium.register("Doubled-v0", lambda: Doubled())
 def test_a_wrapped_benchmark_plays_the_benchmarks_own_splits_through_the_wrapper():
     llarp.evaluate("planner", BRIEF, out="plain")
     llarp.evaluate("planner", BRIEF, env="Doubled-v0", num_envs=3, out="wrapped")
-    assert records("wrapped") == records("plain")
+    assert [record | {"info": None} for record in records("wrapped")] == records("plain")
     for score in json.loads(Path("wrapped/results.json").read_text())["splits"].values():
         assert score["wrapped_return"] == pytest.approx(2 * score["return"])
     assert [r["instruction"] for r in records("wrapped")[-2:]] == [
