@@ -10,7 +10,7 @@ IMAGE = spaces.Box(0, 255, (64, 64, 3), "uint8")
 
 
 class Crafter(gymnasium.Env):
-    metadata = {"skills": SKILLS}  # noqa: RUF012
+    metadata = {"skills": SKILLS, "render_modes": []}  # noqa: RUF012
     action_space = spaces.Discrete(len(SKILLS))
     observation_space = spaces.Dict(image=IMAGE, goal=spaces.Text(len(GOAL), charset=GOAL))
 
