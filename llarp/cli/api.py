@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from llarp.cli import eval as eval_command
 from llarp.cli import train as train_command
+from llarp.cli.fitting import fitted_settings
 from llarp.common.kernel_caches import limit_kernel_caches
 from llarp.common.terminal import plain_console
 from llarp.config import schema
-from llarp.config.parsing import eval_settings, train_settings
+from llarp.config.parsing import eval_settings
 from llarp.config.settings import EvalSettings, TrainSettings
 from llarp.config.words import Given, overlaid, with_config_file
 
@@ -33,7 +34,7 @@ def train(settings: Given | TrainSettings = (), callbacks: Sequence["Callback"] 
     """
     limit_kernel_caches()
     policy, metrics, exit_code = train_command.train_and_evaluate(
-        train_settings(_given(settings)), plain_console(), callbacks
+        fitted_settings(_given(settings)), plain_console(), callbacks
     )
     if exit_code:
         # Returning would pass for a finished run, and a loop over seeds would go on.

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from llarp.cli.fitting import fitted_settings
 from llarp.common.terminal import plain_console
 from llarp.config import parsing, presets, schema
 from llarp.config.settings import MAIN_SETTINGS, TrainSettings
@@ -31,7 +32,7 @@ def _method(name: str, about: str) -> _Command:
 COMMANDS = {
     "train": _Command(
         "Train a policy, then evaluate it. The same command again resumes.",
-        parsing.train_settings,
+        fitted_settings,
     ),
     "eval": _Command("Score a policy or a named agent.", parsing.eval_settings),
     "record": _Command("Write the episodes of any agent as a Minari dataset.", parsing.record_settings),
@@ -45,9 +46,7 @@ COMMANDS = {
     "replay": _Command("Draw any episode of an evaluation, afterwards.", parsing.replay_settings),
     "download": _Command("Download the official episode files.", parsing.download_settings),
     "bench": _Command("Measure training against a plain baseline, or the worlds.", parsing.bench_settings),
-    "doctor": _Command(
-        "Check that this machine can run `llarp train` with these settings.", parsing.train_settings
-    ),
+    "doctor": _Command("Check that this machine can run `llarp train` with these settings.", fitted_settings),
 }
 _METHODS = {
     "rememberer": "Have a frozen LLM act from a memory of experience, and compare.",

@@ -2,12 +2,13 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
 from language_rearrangement.catalogue import MAX_STEPS
+from llarp.common.interface import Interface
 from llarp.config import forms, plugins, presets, schema, words
 from llarp.config.settings import (
     BenchSettings,
@@ -45,12 +46,14 @@ _HOST_BENCH: Flat = {
     "ppo.minibatches": 4,
 }
 """A GPU's set-up for the paper's architecture, with models too small to count."""
+_Look = Callable[[TrainSettings], Interface]
 _Machine = TypeVar("_Machine", bound=MachineSettings)
 _Training = TypeVar("_Training", bound=TrainSettings)
 
 
-def train_settings(given: Given) -> TrainSettings:
-    return _training(TrainSettings, given)
+def train_settings(given: Given, look: _Look | None = None) -> TrainSettings:
+    """It makes no environment. A preset gets its settings for a kind of environment only if `look` tells it."""
+    return _training(TrainSettings, given, look=look)
 
 
 def bench_settings(given: Sequence[str]) -> BenchSettings:
@@ -109,17 +112,21 @@ def download_settings(given: Sequence[str]) -> DownloadSettings:
     return schema.build(DownloadSettings, words.with_config_file(given))
 
 
-def _training(kind: type[_Training], given: Given, more: Flat | None = None) -> _Training:
+def _training(
+    kind: type[_Training], given: Given, more: Flat | None = None, look: _Look | None = None
+) -> _Training:
     """Each layer overrides those before it: preset, `more`, the run's own, `config=FILE`, words."""
     file, typed = words.layers(given)
     is_whole = words.is_whole(file)
     chosen = _with_envs_joined(words.overlaid(upgrade.run_settings(file) if is_whole else file, typed))
     preset, usual_folder = _preset(chosen)
-    base = words.overlaid(preset, more or {})
+    base = words.overlaid(presets.for_interface(preset, None), more or {})
     settings = _after_imports(kind, words.overlaid(base, chosen))
     # Before a saved policy's settings come in: only what the user has named may be imported.
     named = settings.policy.adapter, settings.policy.head, *(settings.policy.extensions or ())
     plugins.import_modules(plugins.modules_of([*named, settings.algorithm]))
+    if look and preset != presets.for_interface(preset, None):
+        base = words.overlaid(presets.for_interface(preset, look(settings)), more or {})
 
     folder = settings.run.dir or words.sweep_folder() or usual_folder
     saved = user_path(folder) / "policy", *sorted(user_path(folder).glob(_CHECKPOINTS), reverse=True)

@@ -1,9 +1,13 @@
-"""Named settings. A preset is a YAML file whose first line says what it is, and may start from another."""
+"""Named settings. A preset is a YAML file whose first line says what it is, and may start from another.
 
-from collections.abc import Mapping
+Its sections that are named in `KINDS` hold further settings, for environments of that kind.
+"""
+
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from pathlib import Path
 
+from llarp.common.interface import Interface
 from llarp.config import installed, words
 from llarp_base.errors import unknown
 from llarp_base.textfiles import Entry
@@ -21,6 +25,10 @@ PRESETS = {name: path for group in _GROUPS.values() for name, path in group.item
 """Those of `llarp train`."""
 DEFAULT = "llarp" if "llarp" in PRESETS else "llarp_mlp"
 DEFAULT_WITH_ENV = "any_env"
+KINDS: dict[str, Callable[[Interface], object]] = {
+    "with_a_camera": lambda interface: interface.cameras,
+    "with_texts_as_actions": lambda interface: interface.offers_texts,
+}
 
 
 def read(name: object, presets: Mapping[str, Path] = PRESETS) -> words.Flat:
@@ -32,6 +40,14 @@ def read(name: object, presets: Mapping[str, Path] = PRESETS) -> words.Flat:
     own = words.read_yaml(presets[text])
     base = read(own.pop("preset"), presets) if "preset" in own else {}
     return words.overlaid(base, own)
+
+
+def for_interface(preset: words.Flat, interface: Interface | None) -> words.Flat:
+    """With the sections that apply in place of them all. None does before the environment is known."""
+    found = {key: value for key, value in preset.items() if key.partition(".")[0] not in KINDS}
+    for kind in (kind for kind, applies in KINDS.items() if interface and applies(interface)):
+        found |= {key.partition(".")[2]: x for key, x in preset.items() if key.startswith(f"{kind}.")}
+    return found
 
 
 def listing() -> str:

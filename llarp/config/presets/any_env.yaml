@@ -7,13 +7,13 @@ policy:
   language: HuggingFaceTB/SmolLM2-135M-Instruct
   layers: 1
   prompt: "Task: {instruction}\n"
-  memory_steps: 8
-  image_size: 64
+  memory_steps: 4
+  own_state: false
 ppo:
-  num_envs: 16
-  rollout_steps: 16
-  epochs: 4
-  minibatches: 4
+  num_envs: 8
+  rollout_steps: 32
+  epochs: 3
+  minibatches: 2
   optimiser: muon
   learning_rate: 1.5e-3
   gamma: 0.99
@@ -22,3 +22,43 @@ ppo:
   verb_entropy_weight: 0
   normalise_returns: true
   reward_scale: 1
+# These come on top, if the environment is of that kind.
+with_a_camera:
+  policy:
+    image_size: 64
+    # The stem of a ResNet-18 learns, since a thing may be a pixel wide.
+    tune_vision: trained
+    background: true
+    grid: 8
+    cell_width: 8
+  ppo:
+    num_envs: 16
+    epochs: 2
+    minibatches: 4
+    vision_learning_rate: 2.0e-5
+    gamma: 0.96
+    gae_lambda: 0.85
+    entropy_weight: 0.01
+with_texts_as_actions:
+  run:
+    total_steps: 30_000
+  policy:
+    layers: 2
+    lora_rank: 8
+    lora_targets: [all-linear]
+    memory_steps: 16
+    own_state: true
+    words:
+      # The first layers alone give logits that lie far apart.
+      temperature: 8
+      critic_share: 0.5
+      copy_bonus: 2
+  ppo:
+    num_envs: 8
+    rollout_steps: 16
+    epochs: 1
+    minibatches: 4
+    lora_learning_rate: 2.0e-3
+    gamma: 0.9
+    gae_lambda: 0.8
+    entropy_weight: 0.02
