@@ -52,7 +52,7 @@ _Training = TypeVar("_Training", bound=TrainSettings)
 
 
 def train_settings(given: Given, look: _Look | None = None) -> TrainSettings:
-    """It makes no environment. A preset gets its settings for a kind of environment only if `look` tells it."""
+    """It makes no environment. Only with `look` does a preset get its settings for a kind of one."""
     return _training(TrainSettings, given, look=look)
 
 

@@ -9,9 +9,9 @@ With h the hidden state at which a step is decided, and h_f that just before a f
     entropy      = Σ_{f on a's way} H(p(· | f))              on average over a, that is the entropy of π
     V            = MLP(LayerNorm(h))
 
-The second term is there with `policy.words.copy_bonus`. Of the skills that go on with that token, take the one
-with the fewest tokens, past its first, that the instruction lacks: `unnamed` counts those. Like a pointer
-network's gate, it lets a model of a few layers choose a thing that training never had. w is learned, from 0.
+The second term is there with `policy.words.copy_bonus`. Of the skills that go on with that token, take the
+one with the fewest tokens, past its first, that the instruction lacks: `unnamed` counts those. Like a pointer
+network's gate, it lets a model of few layers choose a thing that training never had. w is learned, from 0.
 
 Only the forks on the way of the chosen skill are computed. So in `log_probabilities_NA`, a branch that was
 not taken is shared evenly by its skills, and `is_exact_NA` marks the others. Scoring computes every fork.
