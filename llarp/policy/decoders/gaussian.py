@@ -2,8 +2,8 @@
 
     π = Normal(c + r · W MLP(h), r · exp(s)),    V = w · MLP(h)
 
-s is the same at every step, and is learned from log(`policy.gaussian.first_deviation`) on.
-The environment clips what lies outside its bounds.
+s is learned, and is the same at every step. exp(s) starts at `policy.gaussian.first_deviation`. By default
+the deviation starts at 1, as is usual, but within r / 3 and r. The environment clips what is out of bounds.
 Shapes: N steps, P numbers of an action, D model width.
 """
 
@@ -30,8 +30,9 @@ class GaussianDecoder(nn.Module):
         self.trunk = trunk(policy.language.width, width)
         self.actor = output_layer(width, len(interface.centre))
         self.critic = output_layer(width, 1, gain=1.0)
-        first = math.log(policy.settings.gaussian.first_deviation)
-        self.log_deviation_P = nn.Parameter(torch.full([len(interface.centre)], first))
+        first = policy.settings.gaussian.first_deviation
+        shares = [first or 1 / min(max(radius, 1), 3) for radius in interface.radius]
+        self.log_deviation_P = nn.Parameter(torch.tensor([math.log(share) for share in shares]))
         self.register_buffer("centre_P", torch.tensor(interface.centre), persistent=False)
         self.register_buffer("radius_P", torch.tensor(interface.radius), persistent=False)
 

@@ -40,7 +40,9 @@ class WordsSettings:
 
 @dataclass(kw_only=True)
 class GaussianSettings:
-    first_deviation: float = setting(0.6, "before training, as a share of half an action's range", least=1e-6)
+    first_deviation: float | None = setting(
+        None, "as a share of half an action's range; null for 1 unit, from a third to all of that", least=1e-6
+    )
 
 
 @dataclass(kw_only=True)
