@@ -1,3 +1,4 @@
+import importlib
 import re
 import runpy
 from pathlib import Path
@@ -9,40 +10,47 @@ from llarp.config import schema
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
-EXAMPLES = [
-    code for page in PAGES for code in re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S)
-]
 KNOWN = {key for command in COMMANDS.values() for key in schema.values(command.parse([]))}
 # Sections of settings, a file, and what a plug-in is given.
 OTHER_NAMES = {key.rpartition(".")[0] for key in KNOWN} | {"memory.sqlite"}
 OTHER_NAMES |= {"policy.interface", "policy.settings", "policy.skills", "policy.verbs_AV"}
+OTHER_NAMES |= {"policy.act"}
+SHORT = {"preset": "smoke", "run.total_steps": 1, "run.eval_episodes": 0}
 
 
-def test_the_python_examples_run(llarp):
-    short = "run.total_steps=1", "run.eval_episodes=0"
-    assert llarp("train", "preset=smoke", "run.dir=runs/llarp", *short)[0] == 0
-    assert len(EXAMPLES) == 16
-    for code in EXAMPLES:
-        code = code.replace('"HuggingFaceTB/SmolLM2-135M", components', '"random:tiny", components')
-        exec(
-            code.replace('"preset": "smoke"', '"preset": "smoke", **short'),
-            {"short": dict(word.split("=") for word in short)},
-        )
+@pytest.mark.parametrize("name", ["benchmark", "environments", "extending", "methods"])
+def test_the_examples_of_a_page_run_in_order(name, llarp, monkeypatch):
+    """A block that begins with a file's name is written to it. Training is tiny and takes one update."""
+    if name == "methods" and "dicl" not in COMMANDS:
+        pytest.skip("llarp/methods has been deleted")
+    monkeypatch.syspath_prepend(Path.cwd())
+    blocks = re.findall(r"```(python|bash)\n(.*?)```", (ROOT / f"docs/{name}.md").read_text("utf-8"), re.S)
+    assert blocks
+    for language, code in blocks:
+        if file := re.match(r"# (\w+\.py)\n", code):
+            Path(file[1]).write_text(code, "utf-8")
+            importlib.invalidate_caches()
+        elif language == "python":
+            code = code.replace('"HuggingFaceTB/SmolLM2-135M", components', '"random:tiny", components')
+            exec(code.replace('"preset": "smoke"', "**SHORT"), {"SHORT": SHORT})
+        else:
+            for _, command, *words in map(str.split, code.splitlines()):
+                given = dict(word.split("=") for word in words) | (SHORT if command == "train" else {})
+                status, printed = llarp(command, *(f"{key}={value}" for key, value in given.items()))
+                assert status == 0, printed
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_commands_settings_and_files_that_a_page_names_exist(page):
+def test_the_commands_settings_and_files_that_a_page_names_exist(page, monkeypatch):
+    monkeypatch.chdir(ROOT)
     text = page.read_text("utf-8")
-    if "kalm" not in COMMANDS and re.search("kalm|dicl|rememberer|preset=(cpu|babyai)", text):
+    if "kalm" not in COMMANDS and re.search("kalm|dicl|rememberer|guided_", text):
         pytest.skip("it speaks of llarp/methods, which has been deleted")
     sections = "run|task|policy|ppo|habitat|agent|wandb|data|sac|memory|offline|grounding|test"
     assert set(re.findall(rf"[` ]((?:{sections})\.\w+)[`=]", text)) <= KNOWN | OTHER_NAMES
     for name, words in re.findall(r"^(?:\w+=\S+ )?llarp (\w+)([^#\"\n]*)", text, re.M):
-        if (
-            name in COMMANDS
-            and not {"--help", "config=mine.yaml", "\\"} & set(words.split())
-            and "my_parts" not in words
-        ):
+        # A plug-in's module exists only once its example has run.
+        if name in COMMANDS and "--help" not in words and "my_" not in words:
             COMMANDS[name].parse(words.split())
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", text):
         linked = page.parent / target if target else page

@@ -1,16 +1,13 @@
 # The tables of docs/results.md. Each folder holds the results.json that its command wrote.
-# The rows of paper_small and llarp_harder ran with policy.preprocessing=legacy. Add it to repeat them.
-# The rows with preset=paper_small or examples/door.yaml ran with policy.int8_steps=false.
-# The rows of llarp_mlp, and llarp-official, ran in bf16. The other rows with late entry ran as precision=fp32 does,
-# but for llarp-0 and llarp_int8-in-habitat.
+# To repeat a row, also match the precision that its table shows. The rows of llarp_harder trained in bf16.
 headline:
   rows:
   - name: '`llarp` in Habitat'
     folders: llarp-official
     command: llarp train run.eval_episodes=0; llarp eval policy=runs/llarp world=habitat episodes=data/datasets
-  - name: '`llarp_mlp_habitat`'
+  - name: '`llarp_mlp` in Habitat'
     folders: llarp_mlp_habitat
-    command: llarp train preset=llarp_mlp policy.blind=true run.eval_episodes=0; llarp train preset=llarp_mlp_habitat
+    command: llarp train preset=llarp_mlp policy.blind=true run.eval_episodes=0; llarp train config=examples/llarp_mlp_habitat.yaml
       policy.blind=false policy.image_size=128 habitat.workers=1 run.eval_episodes=0; llarp eval policy=runs/llarp_mlp_habitat world=habitat
       episodes=data/datasets
   - name: Its blind control
@@ -24,18 +21,13 @@ ablations:
   - mean of the five
   - train
   - spatial_relationships
-  - irrelevant_text
   - multiple_rearrangements
-  - multiple_objects
-  - conditional_instructions
   # Each is: llarp train SETTINGS run.eval_episodes=0 run.dir=RUN; llarp eval policy=RUN world=habitat episodes=data/datasets
   rows:
   - name: '`llarp`'
     folders: llarp-in-habitat-?
     curve: llarp
     settings: run.seed=SEED
-  - name: its seed 0
-    folders: llarp-in-habitat-0
   - name: with 8-bit prefill
     folders: llarp_int8-in-habitat
     settings: policy.int8_prefill=true
@@ -45,9 +37,9 @@ ablations:
   - name: without the visual token
     folders: without-token
     settings: policy.adapter=none
-  - name: with a 1.7B model (`llarp_long`)
+  - name: with a 1.7B model
     folders: llarp_long-in-habitat
-    settings: preset=llarp_long
+    settings: config=examples/llarp_long.yaml
   - name: '**Blind**'
     folders: llarp_blind-in-habitat-0
     curve: blind
@@ -70,9 +62,9 @@ ablations:
   - name: and with the flat decoder
     folders: without-flat
     settings: policy.blind=true policy.head=flat
-  - name: and with an LSTM (`tied_lstm_llama`)
+  - name: and with an LSTM
     folders: without-lstm
-    settings: preset=tied_lstm_llama policy.blind=true
+    settings: policy.blind=true policy.core=lstm policy.step_layers=null policy.preamble=null policy.replies=false
 harder:
   splits:
   - train
@@ -85,20 +77,10 @@ harder:
   - name: '`llarp_habitat`, blind'
     folders: llarp_habitat_harder_blind
     command: the same, with policy.blind=true
-  - name: '`llarp_habitat`, trained further'
-    folders: llarp_habitat_harder_more
-    command: llarp train preset=llarp_habitat run.start_from=runs/hh task.require_stop=true task.forgiven=5 run.total_steps=18000
-      habitat.workers=1 run.eval_episodes=0 run.dir=runs/hh_more; llarp eval policy=runs/hh_more world=habitat splits=[train] count=500
-  - name: '`llarp_habitat`, blind, trained further'
-    folders: llarp_habitat_harder_blind_more
-    command: the same, from the blind policy
-harder_builtin:
-  splits:
-  - train
-  rows:
   - name: '`llarp_harder`'
     folders: llarp_harder-?
-    command: llarp train preset=llarp_harder run.eval_episodes=0 run.seed=SEED run.dir=runs/llarp_harder-SEED; llarp eval
+    command: llarp train config=examples/llarp_harder.yaml policy.preprocessing=legacy
+      run.eval_episodes=0 run.seed=SEED run.dir=runs/llarp_harder-SEED; llarp eval
       policy=runs/llarp_harder-SEED splits=[train] count=500
   - name: '`llarp_harder`, blind'
     folders: llarp_harder_blind-?
@@ -109,15 +91,28 @@ door:
   rows:
   - name: The paper's architecture
     folders: door
-    command: llarp train config=examples/door.yaml; llarp eval policy=runs/door tasks=examples/door_tasks.yaml count=500
+    command: llarp train config=examples/door.yaml policy.int8_steps=false; llarp eval policy=runs/door tasks=examples/door_tasks.yaml count=500
   - name: The same, blind
     folders: door_blind
     command: the same, with policy.blind=true
 controls:
-  splits: [total, train, rephrasing, referring_expressions, context, novel_objects]
-  # Each is: llarp train preset=llarp_mlp run.total_steps=150000 ppo.prior_share=0.4 SETTINGS
+  splits: [total, train]
+  # A row with no command is: llarp train preset=llarp_mlp run.total_steps=150000 ppo.prior_share=0.4 SETTINGS
   rows:
-  - name: "`llarp_mlp`, short"
+  - name: '`llarp_mlp`'
+    folders: llarp_mlp-?
+    command: llarp train preset=llarp_mlp run.seed=SEED
+  - name: '`llarp_mlp`, blind'
+    folders: llarp_mlp_blind
+    command: llarp train preset=llarp_mlp policy.blind=true
+  - name: '`llarp_mlp`, trained further on three moves'
+    folders: mlp-three_moves
+    command: llarp train preset=llarp_mlp run.start_from=runs/llarp_mlp task.families=[three_moves] task.pool=3000
+      run.total_steps=150000 ppo.prior_weight=0 run.dir=runs/three_moves
+  - name: '`random`'
+    folders: random
+    command: llarp eval policy=random
+  - name: "**Short**"
     folders: mlp-short
   - name: "with AdamW"
     folders: mlp-adamw
@@ -146,30 +141,6 @@ controls:
   - name: "imitating the privileged planner"
     folders: mlp-imitation
     settings: run.imitation_steps=41000 run.total_steps=41000 ppo.prior_weight=0
-flat:
-  splits: [total, train, multiple_rearrangements]
-  rows:
-  - name: '`llarp_mlp`'
-    folders: llarp_mlp-?
-    command: llarp train preset=llarp_mlp run.seed=SEED
-  - name: '`llarp_mlp`, blind'
-    folders: llarp_mlp_blind
-    command: llarp train preset=llarp_mlp policy.blind=true
-  - name: '`llarp_mlp`, trained further on three moves'
-    folders: mlp-three_moves
-    command: llarp train preset=llarp_mlp run.start_from=runs/llarp_mlp task.families=[three_moves] task.pool=3000
-      run.total_steps=150000 ppo.prior_weight=0 run.dir=runs/three_moves
-  - name: '`paper_small`'
-    folders: paper_small
-    command: llarp train preset=paper_small precision=bf16 run.total_steps=1070905
-  - name: '`paper_small`, imitation on `move` alone'
-    folders: paper_small-imitation
-    command: llarp train preset=paper_small task.families=[move] run.imitation_steps=150000 run.total_steps=150000 task.pool=5000
-      ppo.entropy_weight=0 ppo.epochs=3 ppo.learning_rate=1e-3 run.eval_episodes=0 run.dir=runs/paper_small-imitation; llarp
-      eval policy=runs/paper_small-imitation splits=[train] count=500
-  - name: '`random`'
-    folders: random
-    command: llarp eval policy=random
 words:
   splits:
   - train
@@ -179,20 +150,6 @@ words:
     command: llarp train preset=words task.families=[move] run.total_steps=4000 run.eval_episodes=0 ppo.micro_batch_tokens=4096;
       llarp episodes splits=[train] count=1100 format=jsonl out=train.jsonl; grep '"family":.\?"move"' train.jsonl > move200.jsonl;
       llarp eval policy=runs/words episodes=move200.jsonl
-shown:
-  splits:
-  - total
-  - train
-  rows:
-  - name: '`words`, imitation and then PPO'
-    folders: words_shown
-    command: llarp record policy=runs/llarp-0 count=500 only_successes=true out=sets/llarp-v0; llarp train preset=words
-      run.demonstrations=sets/llarp-v0 run.imitation_steps=3000 run.total_steps=5000 run.eval_episodes=0 ppo.micro_batch_tokens=4096;
-      llarp eval policy=runs/words count=20
-  - name: '`paper_small`, imitation and then PPO'
-    folders: flat_shown
-    command: llarp train preset=paper_small run.demonstrations=sets/llarp-v0 run.imitation_steps=30000 run.total_steps=60000
-      run.eval_episodes=0; llarp eval policy=runs/paper_small count=20
 vlm:
   splits:
   - BabyAI-GoToObj-v0
@@ -212,30 +169,10 @@ babyai:
   rows:
   - name: '`llarp_babyai`'
     folders: llarp_babyai
-    command: llarp train preset=llarp_babyai precision=fp32
+    command: llarp train config=examples/llarp_babyai.yaml precision=fp32
   - name: '`llarp_babyai`, blind'
     folders: llarp_babyai_blind
-    command: llarp train preset=llarp_babyai policy.blind=true run.dir=runs/babyai_blind
+    command: llarp train config=examples/llarp_babyai.yaml policy.blind=true run.dir=runs/babyai_blind
   - name: random play
     folders: random-local
     command: llarp eval policy=random env=BabyAI-GoToLocal-v0 count=500
-levels:
-  splits:
-  - BabyAI-GoToObj-v0
-  - BabyAI-GoToRedBall-v0
-  - BabyAI-GoToLocal-v0
-  rows:
-  - name: '`llarp_babyai`, on all three'
-    folders: three_levels
-    command: llarp train preset=llarp_babyai precision=fp32 env=[BabyAI-GoToObj-v0,BabyAI-GoToRedBall-v0,BabyAI-GoToLocal-v0]
-      run.total_steps=40000 run.eval_episodes=100
-textworld:
-  splits:
-  - TextWorld-v0
-  rows:
-  - name: '`examples/textworld.yaml`'
-    folders: textworld
-    command: llarp train config=examples/textworld.yaml; llarp eval policy=runs/textworld env_kwargs.folder=games/test count=100
-  - name: random play
-    folders: random-textworld
-    command: llarp eval policy=random env=examples.textworld_games:TextWorld-v0 env_kwargs.folder=games/test count=100

@@ -24,18 +24,19 @@ FIVE = (
     "multiple_objects",
     "conditional_instructions",
 )
-"""The generalisation splits whose official files have been played."""
+"""The generalisation splits that the ablations play."""
 
 
 def compared(row: dict[str, Any]) -> dict[str, Any]:
-    """What `llarp report` makes of a row's seeds, and their steps."""
+    """What `llarp report` makes of a row's seeds, with their steps and precision."""
     folders = sorted((DOCS / "results").glob(row["folders"]))
     if not folders:
         raise FileNotFoundError(f"docs/results has no {row['folders']}")
     runs = list(map(read_summary, folders))
     steps = fmean(sum(part["steps"] for part in run["training"]) for run in runs)
     method = comparison.compare([comparison.Method(row["name"], runs, {})])[0]
-    return method | {"steps": f"{steps / 1000:,.0f}k" if steps else ""}
+    precision = ", ".join(sorted({run.get("precision") or "" for run in runs}))
+    return method | {"steps": f"{steps / 1000:,.0f}k" if steps else "", "precision": precision}
 
 
 def mean_of_five(method: dict[str, Any]) -> str:
@@ -66,21 +67,26 @@ def by_split(methods: list[dict[str, Any]]) -> str:
         [split.replace("_", " "), *(success(method, split) for method in methods), str(PAPER["LLaRP"][split])]
         for split in (*SPLITS, "total")
     ]
-    of_paper = fmean(PAPER["LLaRP"][split] for split in FIVE)
-    rows.append(["mean of the five", *map(mean_of_five, methods), f"{of_paper:.1f}"])
     rows.append(["efficiency on `train`", *map(efficiency, methods), PAPER_EFFICIENCY])
     rows.append(["seeds", *(str(method["seeds"]) for method in methods), ""])
+    rows.append(["precision", *(method["precision"] for method in methods), ""])
     return markdown_table(["Split", *(method["name"] for method in methods), "Paper: 7B, in Habitat"], rows)
 
 
 def by_method(methods: list[dict[str, Any]], splits: list[str]) -> str:
     """A row for each method."""
+    facts = "seeds", "steps", "precision"
     rows = [
-        [m["name"], *(success(m, split) for split in splits), efficiency(m), str(m["seeds"]), m["steps"]]
+        [
+            m["name"],
+            *(success(m, split) for split in splits),
+            efficiency(m),
+            *(str(m[fact]) for fact in facts),
+        ]
         for m in methods
     ]
     names = [split.replace("_", " ") for split in splits]
-    return markdown_table(["Method", *names, "efficiency", "seeds", "steps"], rows)
+    return markdown_table(["Method", *names, "efficiency", *facts], rows)
 
 
 def index() -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""A YAML file of a user's own families, wordings and splits. See docs/tasks.md."""
+"""A YAML file of a user's own families, wordings and splits. See docs/benchmark.md."""
 
 import math
 import re

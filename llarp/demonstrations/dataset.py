@@ -1,4 +1,4 @@
-"""A Minari dataset on the disk, read one episode at a time. See docs/demonstrations.md."""
+"""A Minari dataset on the disk, read one episode at a time. See docs/training.md."""
 
 import hashlib
 import json

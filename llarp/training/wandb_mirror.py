@@ -1,4 +1,4 @@
-"""Copies a run's folder to W&B as it grows, until standard input closes. See docs/watching.md."""
+"""Copies a run's folder to W&B as it grows, until standard input closes. See docs/training.md."""
 
 import json
 import os

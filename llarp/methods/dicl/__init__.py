@@ -1,4 +1,4 @@
-"""DICL: a frozen LLM forecasts a trajectory in context. See docs/dicl.md."""
+"""DICL: a frozen LLM forecasts a trajectory in context. See docs/methods.md."""
 
 from typing import TYPE_CHECKING
 

@@ -1,1 +1,1 @@
-"""KALM: a fine-tuned LLM imagines rollouts, and a small policy learns from them offline. See docs/kalm.md."""
+"""KALM: a fine-tuned LLM imagines rollouts, and a small policy learns from them offline. See docs/methods.md."""

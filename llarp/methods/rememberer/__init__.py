@@ -1,1 +1,1 @@
-"""Rememberer: a frozen LLM acts from retrieved experience; only a table learns. See docs/rememberer.md."""
+"""Rememberer: a frozen LLM acts from retrieved experience; only a table learns. See docs/methods.md."""

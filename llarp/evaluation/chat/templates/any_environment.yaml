@@ -1,4 +1,4 @@
-# The prompt of a chat agent in another environment. docs/baselines.md lists what a template is given.
+# The prompt of a chat agent in another environment. docs/evaluation.md lists what a template is given.
 system: |-
   You control an agent. {% if numbers %}An action is {{ numbers }}. Answer with the next one alone, as a list in brackets.
   {%- elif offered %}Answer with the next action alone, exactly as it is offered.

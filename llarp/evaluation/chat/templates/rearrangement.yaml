@@ -1,4 +1,4 @@
-# The prompt of a chat agent in Language Rearrangement. docs/baselines.md lists what a template is given.
+# The prompt of a chat agent in Language Rearrangement. docs/evaluation.md lists what a template is given.
 system: |-
   You plan for a home robot with one hand. Answer with its skills alone, separated by commas.
   {{ skill_list }}
