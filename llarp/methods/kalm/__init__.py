@@ -1,1 +1,1 @@
-"""KALM: a fine-tuned LLM imagines rollouts, and a small policy learns from them offline. See docs/methods.md."""
+"""KALM: a fine-tuned LLM imagines rollouts, which a small policy learns from offline. See docs/methods.md."""
