@@ -1,17 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: train test gpu wheels results setup
+.PHONY: train test test-all gpu wheels results setup
 
 # Settings go in ARGS, for example: make train ARGS="preset=smoke"
 train: setup
 	$(BIN)/llarp train $(ARGS)
 
-test: setup
+# Lint, types and the tests. Only test-all has those that kill jobs, build the wheel or download models.
+test: MARKED = not slow
+test test-all: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder -m "$(MARKED)" $(ARGS)
 
 # Tests, benchmarks, a profile and a short run on a GPU. It needs no network and no `make setup`: without .venv it takes
 # $(PYTHON), and whatever that lacks from wheels/. ARGS=--rehearse tries it on a CPU.

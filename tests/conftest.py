@@ -14,6 +14,12 @@ settings.load_profile("seeded")
 # As in sitecustomize.py, which only the jobs that the tests start import.
 gc.set_threshold(100_000)
 
+_DELETED = [
+    name for name in ("recipes", "methods") if not (Path(__file__).parents[1] / "llarp" / name).is_dir()
+]
+# The releases' files and the manuals need every package.
+collect_ignore = [*_DELETED, "released"] if _DELETED else []
+
 
 @pytest.fixture(scope="session")
 def official_folder():

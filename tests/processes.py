@@ -2,14 +2,17 @@
 
 import json
 import os
+import random
 import socket
 import subprocess
 import sys
+import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
 import pytest
+from helpers import wait_until
 
 TRAIN = Path(__file__).parents[1] / "train.py"
 SMOKE = "preset=smoke", "run.dir=run", "run.eval_episodes=0", "device=cpu"
@@ -85,3 +88,28 @@ def assert_follows(folder, curve):
     for now, then in zip(metrics(folder), stored, strict=True):
         keys = [key for key in then if key.endswith("loss") or key in ("steps", "entropy", "kl")]
         assert [now[key] for key in keys] == pytest.approx([then[key] for key in keys], rel=1e-3, abs=1e-4)
+
+
+def assert_kills_change_nothing(folder, ranks, *words):
+    """LLARP_KILLS says how often the run is killed."""
+    kills = int(os.environ.get("LLARP_KILLS", 1))
+    command = *launcher(ranks), TRAIN, *words, f"run.total_steps={ranks * (800 + 400 * kills)}"
+    config, rng = folder / "run/config.yaml", random.Random(ranks)
+
+    def updates():
+        return (folder / "run/metrics.jsonl").read_bytes().count(b"\n")
+
+    for _ in range(kills):
+        before = config.exists() and config.stat().st_mtime_ns
+        with started(folder, *command, "run.checkpoint_every=1") as job:
+            wait_until(lambda before=before: config.exists() and config.stat().st_mtime_ns != before)
+            # At any point of the next two updates, however fast this machine is.
+            done, began = updates(), time.perf_counter()
+            wait_until(lambda done=done: updates() > done)
+            time.sleep(rng.uniform(0, 2) * (time.perf_counter() - began))
+            assert job.poll() is None
+            kill(job)
+    run(folder, *command)
+    run(folder, *command, "run.dir=unbroken", "run.checkpoint_every=5")
+    assert weights(folder / "run") == weights(folder / "unbroken")
+    assert metrics(folder / "run") == metrics(folder / "unbroken")

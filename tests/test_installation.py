@@ -8,9 +8,12 @@ import sys
 import venv
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[1]
 
 
+@pytest.mark.slow
 def test_a_wheel_holds_every_file_and_trains_outside_the_checkout(tmp_path):
     packages, junk = (
         ("habitat_configs", "language_rearrangement", "llarp", "llarp_base"),

@@ -13,16 +13,23 @@ from llarp.common.ranks import Ranks
 from llarp.config.parsing import train_settings
 from llarp.envs.protocol import interface_of
 from llarp.policy.spans import Spans
+from llarp.policy.steps import StepStore
 from llarp.rl.collection import Collector, collect
 from llarp.rl.optimisers import make_optimiser
 from llarp.rl.ppo import PPO
 
-PLAIN = {"head": "flat", "step_layers": None, "preamble": None, "prompt": "{instruction}"}
-PLAIN |= dict.fromkeys(("history", "whereabouts", "validity", "replies", "trust"), False)
-PLAIN |= {"adapter": "auto", "history_counts": True}
-"""What makes the preset smoke the paper's architecture."""
-PLAIN_WORDS = [f"policy.{key}={'null' if value is None else value}" for key, value in PLAIN.items()]
-SMOKE = train_settings(["preset=smoke", *PLAIN_WORDS])
+SMALL_FEATURES = tuple(f"policy.learned_validity.{word}" for word in ("width=32", "passes=2", "batch=128"))
+SMALL_FEATURES += ("policy.learned_relevance.passes=2",)
+SMOKE = train_settings(["preset=smoke", *SMALL_FEATURES])
+"""The paper's model."""
+FEATURES = "history", "validity", "relevance", "trust", "background"
+FEATURED = "policy.head=tied", "policy.step_layers=1", *SMALL_FEATURES
+FEATURED += tuple(f"policy.{name}=true" for name in FEATURES)
+"""What gives the preset smoke the tied decoder, late entry and all of the core's features."""
+
+
+def as_mapping(words):
+    return dict(word.split("=", 1) for word in words)
 
 
 VARIANTS = {
@@ -45,6 +52,12 @@ def collector_of(env, policy, seed=0, **options):
     return collector
 
 
+def collectors_of(envs, policy, **options):
+    """Their episodes can be learned from in one batch."""
+    store = StepStore()
+    return [collector_of(env, policy, seed, store=store, **options) for seed, env in enumerate(envs)]
+
+
 def rollouts(env, policy, seed=0):
     """A function from a length to the next rollout."""
     collector, rng = collector_of(env, policy, seed), np.random.default_rng(seed)
@@ -63,6 +76,19 @@ def spans_of(*spans):
 
 def each_span(spans):
     return list(zip(spans.trajectories, spans.start_B.tolist(), spans.stop_B.tolist(), strict=True))
+
+
+def newest(actor):
+    return Spans.latest(list(actor.trajectories.values())).steps
+
+
+def assert_learning_sees_what_acting_saw(policy, rollout):
+    spans = whole(rollout)
+    decision = policy(spans)
+    assert len(decision.values_N) == rollout.steps
+    again = decision.distribution.log_probability(spans.steps["skill"]), decision.values_N
+    acted = spans.steps["log_probability"], spans.steps["value"]
+    torch.testing.assert_close(again, acted, atol=1e-4, rtol=1e-4)
 
 
 def objective_of(policy, kind=PPO, **settings):
@@ -88,9 +114,13 @@ def tiny_policy(env, shaken=True, **settings):
     )
     policy.translation = {task: its.as_json() for task, its in env.metadata.get("translation", {}).items()}
     if shaken:
-        for weight in policy.trained_parameters().values():
-            weight.data += 0.1 * torch.randn_like(weight)
+        shake(policy)
     return policy
+
+
+def shake(policy):
+    for weight in policy.trained_parameters().values():
+        weight.data += 0.1 * torch.randn_like(weight)
 
 
 def saved_llama(folder, words, pieces=r"\w+|\S", **tokeniser):
@@ -106,3 +136,14 @@ def saved_llama(folder, words, pieces=r"\w+|\S", **tokeniser):
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=splitter, **tokeniser)
     tokenizer.save_pretrained(folder)
     return model.requires_grad_(False), tokenizer
+
+
+def bytes_kept(words, actions, verbs=None):
+    """Those of an episode of three steps, of the weights and of the buffers. `verbs` names the actions."""
+    skills = [(f"do{n % verbs}", f"x{n // verbs}") if verbs else (f"action {n}", "") for n in range(actions)]
+    actor = Actor(policy := Policy(train_settings(words).policy, skills), 1)
+    seen = {"image": np.zeros((1, 32, 32, 3), np.uint8), "instruction": ["Go."]}
+    for skill in (None, 3, 9):
+        actor.observe(seen | {"holding": [skill == 3]}, {0: skill})
+    kept = actor.save_row(0)[1].values(), policy.parameters(), policy.buffers()
+    return np.array([sum(tensor.nbytes for tensor in tensors) for tensors in kept])

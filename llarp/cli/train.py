@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from rich.console import Console
 
 from language_rearrangement import SPLITS, Episode, training_episodes
+from language_rearrangement.catalogue import SKILLS_WITH_STOP
 from language_rearrangement.episodes.generator import TRAINING_EPISODES, Generated, Rearranged
 from language_rearrangement.episodes.reading import read_training_episodes, training_file
 from language_rearrangement.episodes.record import Subset, scene_of
 from language_rearrangement.episodes.splits import TRAINING_FAMILIES
 from language_rearrangement.episodes.task_file import TaskFile
 from language_rearrangement.worlds import World
+from llarp.common.interface import Interface
 from llarp.common.memory import check_fits
 from llarp.common.ranks import Ranks
 from llarp.config.plugins import DECODERS
@@ -66,7 +68,10 @@ def train_and_evaluate(
         closing(Watcher(folder.path, settings.wandb)) as watcher,
     ):
         console.quiet = ranks.rank > 0
-        settings.policy.check()
+        if not settings.env:
+            # Another environment has to be made first, so that one refusal has all the words.
+            skills = [(skill.verb, skill.argument) for skill in SKILLS_WITH_STOP]
+            settings.policy.chosen_for(Interface()).check(skills, Interface())
         ranks.on_first(folder.check)
         if settings.device.startswith("cuda"):
             from llarp.common.devices import choose_device  # Slow to import.

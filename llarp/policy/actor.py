@@ -20,8 +20,8 @@ from llarp.policy.decoders.base import Decision
 from llarp.policy.decoders.words import WordsDecoder
 from llarp.policy.extension import Extension
 from llarp.policy.instruction import Instruction
+from llarp.policy.model import LLaRP
 from llarp.policy.observing import append_steps, start_features
-from llarp.policy.policy import Policy
 from llarp.policy.readings import encoded_again
 from llarp.policy.sequence import Cached
 from llarp.policy.spans import Spans, Trajectory
@@ -38,7 +38,7 @@ class Actor:
     """Owns the episode of each of `rows` environments, and their keys and values."""
 
     def __init__(
-        self, policy: Policy, rows: int, *, compile: bool = False, store: StepStore | None = None
+        self, policy: LLaRP, rows: int, *, compile: bool = False, store: StepStore | None = None
     ) -> None:
         """Actors whose episodes are learned from in one batch share a `store`."""
         self.policy = policy

@@ -41,6 +41,9 @@ class LLaRP(nn.Module):
 
     def __init__(self, described: PolicyDescription) -> None:
         super().__init__()
+        self.settings = described.settings
+        self.skills = described.skills
+        self.interface = described.interface
         self.verbs = described.verbs
         self.layout = described.layout
         self.vision = described.vision
@@ -55,6 +58,10 @@ class LLaRP(nn.Module):
         self.extensions: dict[str, Extension] = parts.attach_extensions(self, described, features)
         """The features and all other additions, in the order in which they observe a step."""
         self._encoding = parts.column_for_adapter(self.features)
+
+    @property
+    def device(self) -> torch.device:
+        return self.verbs.verb_A.device
 
     def forward(self, spans: Spans, cache: Cached | None = None) -> Decision:
         """The decision at each step of `spans`, which are runs of steps from several episodes.

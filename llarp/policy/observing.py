@@ -12,7 +12,7 @@ from llarp.envs.protocol import Action
 from llarp.models.attention import Integers
 from llarp.models.frame_encoder import FrameEncoder
 from llarp.policy.layout import Line
-from llarp.policy.policy import Policy
+from llarp.policy.model import LLaRP
 from llarp.policy.spans import Spans, Trajectory
 from llarp.policy.steps import FORBIDDEN, MORE_FEATURES, PREVIOUS_ACTION, TEXT_SUMMARY, VECTOR, StepStore
 
@@ -47,7 +47,7 @@ def start_features(
 
 
 def append_steps(
-    policy: Policy,
+    policy: LLaRP,
     store: StepStore,
     playing: Mapping[int, Trajectory],
     features: Tensor,
@@ -88,7 +88,7 @@ def append_steps(
     return spans
 
 
-def _line(policy: Policy, observation: Mapping[str, Any], row: int) -> Line:
+def _line(policy: LLaRP, observation: Mapping[str, Any], row: int) -> Line:
     offered: Sequence[str | None] | None = None
     if policy.interface.offers_texts:
         # At an episode's end there may be none.
@@ -100,7 +100,7 @@ def _line(policy: Policy, observation: Mapping[str, Any], row: int) -> Line:
 
 
 def _further_columns(
-    policy: Policy, observation: Mapping[str, Any], previous_skills: Mapping[int, Action | None]
+    policy: LLaRP, observation: Mapping[str, Any], previous_skills: Mapping[int, Action | None]
 ) -> dict[str, Tensor]:
     """What only some environments and encoders have."""
     interface = policy.interface

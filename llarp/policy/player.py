@@ -18,7 +18,7 @@ from llarp.envs.seeds import stream
 from llarp.envs.translation import Translation
 from llarp.policy.actor import Actor
 from llarp.policy.decoders.base import Decision
-from llarp.policy.policy import Policy
+from llarp.policy.model import LLaRP
 from llarp_base.errors import InputError, blame, unknown
 
 _BENCHMARK = "Language Rearrangement"
@@ -51,15 +51,22 @@ def choose(
 class Player:
     """A policy in one of its tasks."""
 
-    def __init__(self, policy: Policy, task: str | None) -> None:
+    def __init__(
+        self,
+        policy: LLaRP,
+        task: str | None,
+        translations: Mapping[str, Any],
+        env_statistics: dict[str, Any],
+        was_in_an_env: bool,
+    ) -> None:
         self._policy = policy
-        self._translation = translation = _translation_of(policy, task)
+        self._translation = translation = _translation_of(policy, task, translations, was_in_an_env)
         self.task = translation.env
         self._numbers = list(range(len(policy.skills)))
         """The policy's, of each of the task's own skills. They differ where it has learned several tasks."""
-        if len(policy.translation) > 1 and translation.skills != list(policy.skills):
+        if len(translations) > 1 and translation.skills != list(policy.skills):
             self._numbers = list(map(policy.skills.index, translation.skills))
-        self._moments = of_task(policy.env_statistics, self.task)
+        self._moments = of_task(env_statistics, self.task)
         self._lacks_its_scale = bool(of_observations(self._moments))
         self._actor = Actor(policy, rows=1)
         self.reset(None)
@@ -116,10 +123,11 @@ class Player:
         return seen
 
 
-def _translation_of(policy: Policy, task: str | None) -> Translation:
-    stored = policy.translation
+def _translation_of(
+    policy: LLaRP, task: str | None, stored: Mapping[str, Any], was_in_an_env: bool
+) -> Translation:
     if not stored:
-        if policy.interface != Interface() or any(run.get("env") for run in policy.history[-1:]):
+        if policy.interface != Interface() or was_in_an_env:
             raise InputError(
                 "this policy was saved without its environment's spaces, as earlier releases did. Run its "
                 "`llarp train` command again, which saves it anew and trains no further. `llarp eval` and "

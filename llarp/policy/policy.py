@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from rich.console import Console
@@ -21,12 +21,10 @@ from llarp.models.identity import Identity, check_same, identify
 from llarp.models.settings import OWN
 from llarp.policy.backbones import describe
 from llarp.policy.model import LLaRP
+from llarp.policy.player import Player
 from llarp.policy.spans import Trajectory
 from llarp.storage import saved_policy, sharing
 from llarp_base.errors import InputError
-
-if TYPE_CHECKING:
-    from llarp.policy.player import Player
 
 _CACHED_TOKENS_AS_ONE = 3
 """In a layer of width D, two copies of a key and a value take 4 D at most, and a token's activations 15 D."""
@@ -54,11 +52,8 @@ class Policy(LLaRP):
         described = describe(
             settings, skills, interface or Interface(), device, precision, shard_over, backbones
         )
-        self.settings = described.settings
         self._tokens_as_given = settings.tokens_per_frame
         """With a VLM's own tower, `settings` has as many as that gives."""
-        self.skills = described.skills
-        self.interface = described.interface
         self.digests = described.backbones.digests
         """Of its local backbones, as they were when it was built."""
         self.revisions = described.backbones.revisions
@@ -80,10 +75,6 @@ class Policy(LLaRP):
             self.language.keep_on_disk(described.language_identity)
         self.to(self.language.device)
 
-    @property
-    def device(self) -> torch.device:
-        return self.verbs.verb_A.device
-
     def reset(self, seed: int | None = None, *, task: str | None = None) -> None:
         """Start an episode. Under the seed of the environment's `reset`, it plays as `llarp eval` does.
 
@@ -99,11 +90,10 @@ class Policy(LLaRP):
         """`env` as in evaluations: its normalisers stay where training left them, and MiniGrid is drawn."""
         return self._player_of(task).wrap(env)
 
-    def _player_of(self, task: str | None) -> "Player":
-        from llarp.policy.player import Player  # Its actor imports this module.
-
+    def _player_of(self, task: str | None) -> Player:
         if self._player is None or task not in (None, self._player.task):
-            self._player = Player(self, task)
+            was_in_an_env = any(run.get("env") for run in self.history[-1:])
+            self._player = Player(self, task, self.translation, self.env_statistics, was_in_an_env)
         return self._player
 
     def tokens_to_replay(self, trajectory: Trajectory, steps: int) -> tuple[int, int]:

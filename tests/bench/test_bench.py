@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from tiny import PLAIN_WORDS, TIED, VARIANTS, each_span, rollouts, spans_of, tiny_env, tiny_policy, whole
+from tiny import TIED, VARIANTS, each_span, rollouts, spans_of, tiny_env, tiny_policy, whole
 
 from language_rearrangement import training_episodes
 from language_rearrangement.envs import RearrangementVectorEnv
@@ -83,7 +83,7 @@ def test_bench_train_gives_both_the_same_steps_and_times_them_after_warming_up(l
         clock.append((6 if isinstance(learner.policy, PlainPolicy) else 2) if is_warm else 100)
 
     after_each_call(monkeypatch, Learner, "iterate", take_time)
-    figures, printed = figures_of(llarp, "train", "preset=smoke", *PLAIN_WORDS, *FEW, "ppo.rollout_steps=12")
+    figures, printed = figures_of(llarp, "train", "preset=smoke", *FEW, "ppo.rollout_steps=12")
     full, short = figures["full_episodes"], figures["short_episodes"]
     # Two rows take twelve steps each. In the planner's episodes they also rest between two of them.
     assert full["ours"]["steps"] == full["baseline"]["steps"] == 24

@@ -12,7 +12,7 @@ import pytest
 import torch
 from processes import metrics as logged
 from processes import weights
-from tiny import tiny_env, tiny_policy
+from tiny import FEATURED, as_mapping, tiny_env, tiny_policy
 
 import llarp
 from language_rearrangement import SKILLS, SPLITS, evaluation_episodes
@@ -267,3 +267,14 @@ def test_an_episode_begun_in_inference_mode_can_be_forked_and_played_on():
 def test_the_results_of_a_wrapped_benchmark_say_if_it_requires_a_stop():
     gymnasium.register("Stopping-v0", lambda: gymnasium.make("LanguageRearrangement-v0", require_stop=True))
     assert llarp.evaluate("planner", env="Stopping-v0", splits=["context"], **BRIEF)["require_stop"] is True
+
+
+def test_an_extensions_loss_may_have_the_name_of_a_features():
+    class Namesake(llarp.Extension):
+        def losses(self, spans, decision):
+            return {"validity_loss": 7 + 0 * decision.values_N}
+
+    llarp.register_extension("validity", Namesake)
+    own = {"policy.extensions": ["validity"], "run.total_steps": 1, "run.imitation_steps": 1}
+    (logged,) = llarp.train(FLAT | as_mapping(FEATURED) | own).metrics
+    assert logged["validity_loss"] == pytest.approx(7) != logged["step_features.validity/validity_loss"]

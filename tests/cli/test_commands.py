@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -7,13 +8,14 @@ from pathlib import Path
 import processes
 import pytest
 import safetensors.torch
+from tiny import FEATURED
 from transformers import T5Config
 
 from llarp import cli
 from llarp.cli.dispatch import COMMANDS
 from llarp.config import schema
 from llarp.config.parsing import train_settings
-from llarp.config.presets import PRESETS
+from llarp.config.presets import DEFAULT, PRESETS
 
 QUICK = "train", "preset=smoke", "run.dir=run", "run.eval_episodes=0"
 
@@ -26,10 +28,11 @@ def snapshot(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.name != ".lock"}
 
 
+@pytest.mark.slow
 def test_the_scripts_train_and_then_evaluate_to_the_same_scores(tmp_path):
     root = Path(__file__).parents[2]
     for script, *words in (
-        ["train.py", "preset=smoke", "precision=fp32"],
+        ["train.py", "preset=smoke", *FEATURED, "precision=fp32"],
         ["eval.py", "policy=runs/smoke", "count=2", "num_envs=3", "precision=fp32"],
     ):
         processes.run(tmp_path, sys.executable, root / script, *words)
@@ -49,7 +52,7 @@ def test_the_scripts_train_and_then_evaluate_to_the_same_scores(tmp_path):
 
 def test_a_seed_decides_the_weights(llarp, tmp_path):
     for name, seed in (("a", 1), ("b", 1), ("c", 2)):
-        assert llarp(*QUICK, f"run.dir={name}", f"run.seed={seed}", "run.total_steps=200")[0] == 0
+        assert llarp(*QUICK, *FEATURED, f"run.dir={name}", f"run.seed={seed}", "run.total_steps=200")[0] == 0
     a, b, c = ((tmp_path / name / "policy/model.safetensors").read_bytes() for name in "abc")
     assert a == b != c
 
@@ -77,9 +80,9 @@ def test_the_same_command_resumes_from_the_last_checkpoint(llarp, tmp_path):
 def test_resuming_with_other_settings_is_refused_and_loses_nothing(llarp, tmp_path):
     llarp(*QUICK, "run.total_steps=100")
     before = snapshot(tmp_path)
-    code, printed = llarp(*QUICK, "policy.head=flat")
+    code, printed = llarp(*QUICK, "policy.head=tied")
     assert code == 2
-    assert "policy.head was tied and is now flat" in printed
+    assert "policy.head was flat and is now tied" in printed
     assert snapshot(tmp_path) == before
 
 
@@ -120,7 +123,7 @@ def test_a_policy_trained_with_the_stop_skill_is_evaluated_with_it(llarp, tmp_pa
         ([*QUICK, "task.families=[mvoe]"], "Did you mean 'move'"),
         ([*QUICK, "run.start_from=nowhere"], "nowhere holds no saved policy"),
         ([*QUICK, "policy.vision=random:test_resnet:stage9"], "cannot load the vision model"),
-        ([*QUICK, "policy.lora_rank=2", "policy.train_language=true"], "choose one of"),
+        ([*QUICK, "policy.lora_rank=2", "policy.train_language=true"], "Set policy.lora_rank=0"),
         (["eval", "policy=llm", "agent.endpoint=localhost:8000"], "must be a URL"),
         (["eval", "policy=vlm", "agent.model=./nowhere/at/all"], "cannot load the chat model"),
         ([*QUICK, "wandb.project=team/x"], "Give a team as wandb.entity"),
@@ -142,7 +145,7 @@ def test_bad_input_gets_exit_code_2_and_its_cause_and_writes_nothing(llarp, tmp_
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.network
+@pytest.mark.slow
 def test_a_model_that_the_hub_does_not_have_is_named(llarp):
     code, printed = llarp(*QUICK, "policy.language=HuggingFaceTB/SmolLM2-135")
     assert code == 2
@@ -171,12 +174,50 @@ def test_a_wrong_setting_in_a_file_is_named_with_its_line(llarp, tmp_path):
     assert "c.yaml, line 4: run.total_steps must be at least 1" in llarp("train", "config=c.yaml")[1]
 
 
+def help_of(capsys, *words):
+    with pytest.raises(SystemExit, match="0"):
+        cli.main(words)
+    return capsys.readouterr().out
+
+
+def listed(text):
+    """Each setting of a help, with its default."""
+    return dict(re.findall(r"^  ([\w.]+)=(\S*)", text, re.M))
+
+
 @pytest.mark.parametrize("command", COMMANDS)
-def test_help_lists_every_setting(command, capsys):
-    with pytest.raises(SystemExit):
-        cli.main([command, "--help"])
-    printed = capsys.readouterr().out
-    assert all(f"{key}=" in printed for key in schema.values(COMMANDS[command].parse([])))
+def test_help_all_lists_every_setting_and_so_does_help_but_for_those_of_training(command, capsys):
+    defaults = COMMANDS[command].parse([])
+    assert listed(help_of(capsys, command, "--help-all")).keys() == schema.values(defaults).keys()
+    text = help_of(capsys, command, "--help")
+    is_whole = listed(text).keys() == schema.values(defaults).keys()
+    assert is_whole == (command not in ("train", "doctor", "bench")) == ("--help-all" not in text)
+
+
+def test_help_has_a_few_settings_of_training_with_the_values_that_a_run_gets(capsys):
+    brief, whole = (listed(help_of(capsys, "train", word)) for word in ("--help", "--help-all"))
+    assert 20 <= len(brief) <= 30
+    assert {"env", "run.total_steps", "policy.language"} < brief.keys()
+    assert brief.items() < whole.items()
+    typed = [f"{key}={default}" for key, default in brief.items()]
+    assert train_settings(["preset=" + DEFAULT, *typed]) == train_settings([])
+    assert brief.keys() | {"what", "out", "repeats"} == listed(help_of(capsys, "bench", "--help")).keys()
+
+
+def test_help_says_what_each_preset_is_under_the_package_that_has_it(capsys):
+    lines = help_of(capsys, "train", "--help").partition("presets:\n")[2].partition("\n\n")[0].splitlines()
+    folders_under = {}
+    for line in lines:
+        if line.startswith("    "):
+            name, about = line.split(maxsplit=1)
+            assert len(about.split()) > 3
+            folders_under[list(folders_under)[-1]].append(PRESETS[name].parent)
+        else:
+            folders_under[line] = []
+    assert sum(map(len, folders_under.values())) == len(PRESETS)
+    for title, folders in folders_under.items():
+        (folder,) = set(folders)
+        assert ("guided" in folder.parts) == ("not LLaRP" in title)
 
 
 def test_help_names_the_presets_without_importing_torch():

@@ -160,7 +160,7 @@ def test_a_plug_ins_text_stays_as_it_was_typed(label):
         (["algorithm=mine:Eye"], "nor has a subclass of PPO"),
         (["policy.head=Stubborn"], "One of your own is MODULE:NAME"),
         (["imports=mine.py"], "cannot import mine.py"),
-        (["policy.head_settings.label=x"], "tied has none"),
+        (["policy.head_settings.label=x"], "flat has none"),
         ([*PARTS, "policy.head_settings.lable=x"], "Did you mean 'policy.head_settings.label'"),
         ([*PARTS, "policy.adapter_settings.width=0"], "policy.adapter_settings.width must be at least 1"),
         ([*PARTS, "policy.extension_settings.Tax.rate=much"], "policy.extension_settings.Tax.rate cannot be"),

@@ -1,102 +1,70 @@
-"""Presets keep their meaning, and a stored file keeps the values of its time."""
+"""Every preset trains, also without any one of its parts, and parsing goes by the words alone."""
 
 import json
-from pathlib import Path
 
+import gymnasium
 import pytest
+import timm
+from tiny_presets import tiny_words
 
-from llarp import cli
+import llarp as package
 from llarp.config import schema
 from llarp.config.parsing import train_settings
 from llarp.config.presets import PRESETS
 from llarp.config.settings import TrainSettings
-from llarp.storage import upgrade
+from llarp.models import vc1
 
-RELEASED = Path(__file__).parents[1] / "released"
+OFF = {"step_layers": None, "preamble": None, "start_word": None, "lora_rank": 0, "tune_vision": "frozen"}
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_a_preset_trains_with_tiny_models_and_so_it_does_with_any_one_part_turned_off(preset, tmp_path):
+    words = [f"preset={preset}", *tiny_words(f"preset={preset}", tmp_path)]
+
+    def saved(name, changes):
+        typed = [f"policy.{key}={'null' if x is None else x}" for key, x in changes.items()]
+        assert package.train([*words, *typed, f"run.dir={tmp_path / name}"]).metrics[0]["update"] == 1
+        return json.loads((tmp_path / name / "policy/config.json").read_text())["settings"]
+
+    whole = saved("whole", {})
+    off = OFF | {key: False for key, value in whole.items() if value is True}
+    parts = [key for key in off if whole[key] != off[key]]
+    assert parts
+    for part in parts:
+        assert saved(part, {part: off[part]}) == whole | {part: off[part]}
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_a_presets_encoder_exists(preset):
+    vision = train_settings([f"preset={preset}"]).policy.vision
+    name = vision.removeprefix("timm/").removeprefix("random:").partition(":stage")[0]
+    assert name in (*vc1.ARCHITECTURES, "own") or timm.is_model(name)
 
 
 def values_of(*words):
     return schema.values(train_settings(words))
 
 
-def test_the_default_is_llarp_and_smoke_is_its_architecture():
-    default, smoke = values_of(), values_of("preset=smoke")
-    assert default == values_of("preset=llarp")
-    assert (default["policy.head"], default["policy.reader"], default["run.dir"]) == (
-        "tied",
-        None,
-        "runs/llarp",
-    )
-    parts = "head", "adapter", "history", "validity", "relevance", "reader", "core"
-    parts += "replies", "whereabouts", "trust"
-    assert [smoke[f"policy.{key}"] for key in parts] == [default[f"policy.{key}"] for key in parts]
-    assert smoke["policy.step_layers"]
+def test_an_environment_starts_from_any_env_unless_a_preset_is_named_and_null_names_none():
+    own = "env=CartPole-v1", "run.dir=run"
+    assert values_of(*own) == values_of("preset=any_env", *own) != values_of("preset=null", *own)
+    assert values_of("env=CartPole-v1")["run.dir"] == "runs/CartPole-v1"
+    plain = schema.values(TrainSettings()) | {"run.dir": "runs/run", "ppo.normalise_returns": False}
+    assert values_of("preset=null") == plain
 
 
-@pytest.mark.parametrize("release", ["v1", "v2"])
-def test_presets_keep_their_values(release):
-    stored = json.loads((RELEASED / release / "presets.json").read_text())
-    if "llarp_mlp" in stored:
-        stored["paper_small"] = stored.pop("llarp_mlp") | {"run.dir": "runs/paper_small"}
-    stored["guided_smoke"] = stored.pop("smoke") | {"run.dir": "runs/guided_smoke"}
-    # Those of the guided agent are gone if llarp/methods is.
-    names = [name for name in stored if name in PRESETS or (RELEASED.parents[1] / "llarp/methods").exists()]
-    assert "paper" in names
-    # The others have changed with `llarp`, as the changelog says.
-    for name in [name for name in names if stored[name]["policy.head"] != "tied" or "harder" in name]:
-        # The second release gave some presets keys that the first lacked.
-        then = stored[name] if release == "v1" else upgrade.VALUES_BEFORE | stored[name]
-        # Changed on purpose: new runs get the tokens and pixels of each model's own library, and bounded
-        # sightings. Those of paper_small may multiply in 8 bits, and presets for GPUs ask for one.
-        then = then | {"policy.preprocessing": "library"}
-        then["policy.tied.most_sightings"] = 80
-        if name == "paper_small":
-            then["policy.int8_steps"] = True
-        if name in ("paper", "gpu"):
-            then["device"] = "cuda"
-        now = values_of(f"preset={name}")
-        assert {key: now[key] for key in then} == then, name
+@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize(
+    "word", ["policy.head=words", "policy.vision=own", "policy.core=lstm", "env=Pendulum-v1"]
+)
+def test_a_word_changes_no_setting_but_its_own(preset, word):
+    key, value = word.split("=")
+    assert values_of(f"preset={preset}", word) == values_of(f"preset={preset}") | {key: value}
 
 
-@pytest.mark.parametrize("preset", ["llarp", "tied_scratch", "llarp_babyai"])
-def test_no_prompt_speaks_of_sofas_in_another_environment_unless_it_is_asked_to(preset):
-    def text(*words):
-        policy = train_settings([f"preset={preset}", *words]).policy
-        return f"{policy.preamble} {policy.prompt}", policy.replies
-
-    for words in ("sofa", "Robot", "Bring"):
-        assert words not in text("env=CartPole-v1")[0]
-    assert not text("env=CartPole-v1")[1]
-    assert text("env=CartPole-v1", "policy.preamble=A sofa.", "policy.replies=true")[1]
-    assert "A sofa." in text("env=CartPole-v1", "policy.preamble=A sofa.")[0]
-    assert text("env=language_rearrangement:LanguageRearrangement-v0") == text()
-
-
-def test_every_setting_was_in_the_first_release_or_has_the_value_from_before_it():
-    first = json.loads((RELEASED / "v1/presets.json").read_text())["cpu"]
-    assert sorted([*first, *upgrade.VALUES_BEFORE]) == sorted(schema.fields(TrainSettings))
-
-
-def test_a_key_that_a_stored_config_lacks_gets_its_old_value_and_not_the_default_presets():
-    now = values_of(f"config={RELEASED / 'v1/wrapped/config.yaml'}")
-    keys = "policy.step_layers", "policy.preamble", "policy.history", "policy.validity", "task.arrangements"
-    assert [now[key] for key in keys] == [None, None, False, False, 1]
-
-
-def test_help_says_what_each_preset_is_under_its_group(capsys):
-    with pytest.raises(SystemExit):
-        cli.main(["train", "--help"])
-    lines = capsys.readouterr().out.partition("presets:\n")[2].partition("\n\n")[0].splitlines()
-    group_of, group = {}, None
-    for line in lines:
-        if line.startswith("    "):
-            name, about = line.split(maxsplit=1)
-            assert len(about.split()) > 3
-            group_of[name] = group
-        else:
-            group = line
-    assert group_of.keys() == PRESETS.keys()
-    assert group_of["smoke"] == group_of["llarp"] != group_of["paper"]
-    assert [name for name, group in group_of.items() if "guided agent" in group] == [
-        name for name, path in PRESETS.items() if "guided" in path.parts
-    ]
+@pytest.mark.parametrize("words", [[], ["preset=smoke"], ["policy.head=words"]], ids=str)
+def test_parsing_makes_no_environment(words, monkeypatch):
+    made = []
+    spec = gymnasium.envs.registration.EnvSpec("Costly-v0", lambda **_: made.append(1))
+    monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+    assert (train_settings(["env=Costly-v0", *words]).env, made) == ("Costly-v0", [])

@@ -83,7 +83,7 @@ CHOSEN = {
     "ppo.num_envs": 64.0,
     "ppo.anneal": False,
     "policy.blind": True,
-    "policy.reader": None,
+    "policy.step_layers": None,
     "task.pool": None,
     "task.families": ["move", "fetch"],
 }

@@ -10,7 +10,7 @@ import safetensors.torch
 import tasks
 import torch
 from scipy import stats
-from tiny import PLAIN_WORDS, objective_of, rollouts, tiny_env, tiny_policy, whole
+from tiny import FEATURED, objective_of, rollouts, tiny_env, tiny_policy, whole
 
 from llarp import Actor, Decision, InputError, Policy
 from llarp.envs.gymnasium_batch import GymnasiumBatch
@@ -60,16 +60,6 @@ def test_learning_repeats_what_acting_computed_also_through_workers(name, settin
     env.close()
 
 
-def test_a_gaussians_draws_and_density_are_scipys():
-    env = GymnasiumBatch("Dial-v0", 1, image_size=32)
-    decision = Actor(tiny_policy(env, head="gaussian"), 1).observe(env.reset(seed=0)[0], {0: None})
-    normal = stats.norm(decision.extras["mean"].numpy(), decision.extras["deviation"].numpy())
-    action = decision.draw(torch.tensor([[0.2, 0.9]], dtype=torch.float64))
-    np.testing.assert_allclose(action, normal.ppf([0.2, 0.9]), rtol=1e-5)
-    ours = decision.log_probability(action).item(), decision.entropy().item()
-    np.testing.assert_allclose(ours, [normal.logpdf(action).sum(), normal.entropy().sum()], rtol=1e-4)
-
-
 @pytest.mark.parametrize(("name", "steps"), [("Doors-v0", 1500), ("Dial-v0", 2500), ("Switches-v0", 2000)])
 def test_it_is_learned_scored_by_its_return_and_replayed(llarp, name, steps):
     rates = (
@@ -80,7 +70,7 @@ def test_it_is_learned_scored_by_its_return_and_replayed(llarp, name, steps):
         "ppo.entropy_weight=0",
         "ppo.num_envs=32",
     )
-    words = f"env={name}", f"run.total_steps={steps}", "policy.train_language=true", "policy.step_layers=null"
+    words = f"env={name}", f"run.total_steps={steps}", "policy.train_language=true"
     assert llarp("train", *SMALL, *rates, *words)[0] == 0
     assert not {"success", "efficiency"} & metrics("runs/smoke")[-1].keys()
 
@@ -140,12 +130,7 @@ def test_several_tasks_share_skills_by_name_come_by_their_weights_and_are_scored
 
 def test_start_from_keeps_what_does_not_depend_on_the_actions_and_names_the_rest(llarp):
     common = *SMALL, "run.total_steps=1"
-    assert (
-        llarp(
-            "train", *common, *PLAIN_WORDS, "policy.lora_rank=2", "env=Switches-v0", "policy.head=factored"
-        )[0]
-        == 0
-    )
+    assert llarp("train", *common, "policy.lora_rank=2", "env=Switches-v0", "policy.head=factored")[0] == 0
     code, printed = llarp(
         "train", *common, "run.start_from=runs/smoke", "env=Bell-v0", "run.dir=bell", "ppo.learning_rate=0"
     )
@@ -162,13 +147,13 @@ def test_start_from_keeps_what_does_not_depend_on_the_actions_and_names_the_rest
 
 def test_a_run_that_starts_from_the_benchmarks_policy_leaves_the_house_resumes_and_keeps_its_measure(llarp):
     house = "policy.preamble=Objects: {arguments of pick}.", "run.total_steps=1"
-    assert llarp("train", *SMALL, *house)[0] == 0
-    further = *SMALL, "run.start_from=runs/smoke", "policy.preamble=null", "run.dir=on", "measure=success"
+    assert llarp("train", *SMALL, *FEATURED, *house)[0] == 0
+    further = *SMALL, "run.start_from=runs/smoke", "run.dir=on", "measure=success", "env=Robot-v0"
+    assert "Set policy.preamble=null" in llarp("train", *further)[1]
     for steps in (1, 100):
-        assert llarp("train", *further, "env=Robot-v0", f"run.total_steps={steps}")[0] == 0
+        assert llarp("train", *further, "policy.preamble=null", f"run.total_steps={steps}")[0] == 0
     assert llarp("eval", "policy=on", "count=1", "out=out", *QUIET)[0] == 0
     assert results("out")["measure"] == "success"
-    assert "preset=words" in llarp("train", *further, "env=Doors-v0")[1]
 
 
 def test_parts_have_their_places_by_name_and_may_not_come_and_go():

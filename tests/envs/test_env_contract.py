@@ -13,8 +13,7 @@ import torch
 from gymnasium import spaces
 from minigrid import wrappers
 from processes import metrics, weights
-from tiny import SMOKE, rollouts, tiny_policy, whole
-from torch.testing import assert_close
+from tiny import SMOKE, assert_learning_sees_what_acting_saw, rollouts, tiny_policy
 
 import llarp as package
 from llarp.envs.gymnasium_batch import GymnasiumBatch
@@ -73,15 +72,6 @@ def records():
 
 def batch(rows=3, **kwargs):
     return GymnasiumBatch("Mine-v0", rows, image_size=SMOKE.policy.image_size, kwargs=kwargs)
-
-
-def assert_learning_sees_what_acting_saw(policy, rollout):
-    spans = whole(rollout)
-    scores, values = policy(spans)
-    assert len(values) == rollout.steps
-    assert_close(values, spans.steps["value"], atol=1e-4, rtol=1e-4)
-    chosen = scores.gather(1, spans.steps["skill"][:, None])[:, 0]
-    assert_close(chosen, spans.steps["log_probability"], atol=1e-4, rtol=1e-4)
 
 
 def test_a_policy_learns_from_a_text_that_comes_later_and_the_records_have_it(llarp, mine):

@@ -11,14 +11,15 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import data_equivalence
 from processes import SMOKE, metrics, weights
-from tiny import tiny_env
+from tiny import FEATURED, tiny_env
 
 import llarp as package
 from llarp.envs.workers import Workers
 from llarp_base.errors import InputError, RunError
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="workers are forked")
-TRAIN = "train", *SMOKE, "ppo.env_workers=4", "ppo.env_groups=2", "ppo.anneal=false", "task.patience=3"
+TRAIN = "train", *SMOKE, *FEATURED, "ppo.env_workers=4", "ppo.env_groups=2"
+TRAIN += "ppo.anneal=false", "task.patience=3"
 
 
 def test_workers_that_prepare_ahead_give_what_their_environments_give_in_this_process():

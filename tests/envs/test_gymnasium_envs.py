@@ -6,6 +6,7 @@ import pytest
 from gymnasium import spaces
 from minigrid.wrappers import RGBImgPartialObsWrapper
 from processes import metrics, weights
+from tiny import FEATURED
 
 from llarp.envs.gymnasium_batch import TRAINING_SEEDS, GymnasiumBatch, trials
 
@@ -67,7 +68,7 @@ def test_babyai_rows_show_the_pixels_and_rewards_of_minigrid_itself():
 
 
 def test_a_babyai_run_resumes_exactly(llarp, tmp_path):
-    words = *TINY, "env=BabyAI-GoToLocal-v0", "ppo.anneal=false"
+    words = *TINY, *FEATURED, "env=BabyAI-GoToLocal-v0", "ppo.anneal=false"
     for name, steps in (("whole", 500), ("run", 200), ("run", 500)):
         assert llarp(*words, f"run.dir={name}", f"run.total_steps={steps}")[0] == 0
     assert weights(tmp_path / "run") == weights(tmp_path / "whole")

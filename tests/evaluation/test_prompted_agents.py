@@ -105,6 +105,7 @@ def test_an_evaluation_that_dies_asks_for_no_reply_twice(llarp, server):
     assert (len(server.requests), records(), journal.exists()) == (3, unbroken, False)
 
 
+@pytest.mark.slow
 def test_after_a_kill_only_the_request_that_was_under_way_is_sent_again(llarp, server, tmp_path):
     command = "eval", "policy=vlm", "env=BabyAI-GoToRedBall-v0", "count=1", server.setting, *QUIET
     server.script = ["left, left, left, left"] * 5 + [None]

@@ -2,7 +2,6 @@
 
 import json
 import re
-import sys
 from pathlib import Path
 
 import pytest
@@ -65,8 +64,7 @@ def test_greedy_takes_the_top_choice_and_results_say_which_it_was(llarp):
 
 
 def test_without_the_recipes_a_failure_is_reported_with_no_cause(llarp, monkeypatch):
-    monkeypatch.setitem(sys.modules, "llarp.recipes", None)
-    monkeypatch.delitem(sys.modules, "llarp.recipes.causes", raising=False)
+    monkeypatch.setattr("llarp.config.installed._PACKAGES", ())
     assert llarp(*EVAL, "policy=random", "splits=[context]", "gif_episodes=0")[0] == 0
     assert [(r["success"], r["cause"]) for r in records()] == [(False, "no known cause")] * 2
     assert llarp("report", "out")[0] == 0

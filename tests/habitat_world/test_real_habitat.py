@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 from helpers import SKILL, episode, is_running, node, wait_until
 from PIL import Image
+from tiny import FEATURED
 
 from language_rearrangement import SPLITS, InputError, evaluation_episodes
 from language_rearrangement.apartments.floor import geometry_of
@@ -163,6 +164,7 @@ def test_training_survives_a_killed_worker_unchanged_then_resumes_and_is_evaluat
     words = (
         "train",
         "preset=smoke",
+        *FEATURED,
         *in_habitat,
         "ppo.num_envs=3",
         "run.eval_episodes=0",

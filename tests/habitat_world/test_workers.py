@@ -113,6 +113,7 @@ def test_restarts_are_bounded():
         pool.run([0], lambda *_: [("crash", {})])
 
 
+@pytest.mark.slow
 def test_no_process_or_shared_memory_outlives_a_killed_run(tmp_path):
     sign, shared = tmp_path / "hung", set(Path("/dev/shm").iterdir())
     script = (

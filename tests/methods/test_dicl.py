@@ -291,7 +291,7 @@ def test_bad_use_of_the_forecaster_is_refused(tmp_path):
             call()
 
 
-@pytest.mark.network
+@pytest.mark.slow
 def test_the_pretrained_model_continues_a_pattern():
     sawtooth = np.tile([0.0, 2, 7, 3], 8)[:, None]
     assert Forecaster().fit(sawtooth).forecast(4, feed="mode").mode == pytest.approx(sawtooth[:4], abs=0.1)

@@ -9,24 +9,14 @@ import yaml
 from llarp.config import schema
 from llarp.methods import tables
 
-PACKAGE = Path(__file__).parents[2] / "llarp"
 
-
-def test_the_core_imports_no_method_and_no_method_imports_another():
-    for path in PACKAGE.rglob("*.py"):
-        parts = path.relative_to(PACKAGE).parts
-        imports = [line for line in path.read_text("utf-8").splitlines() if " import " in line]
-        foreign = [f"methods.{m}" for m in ("dicl", "kalm", "rememberer") if m not in parts]
-        assert not [
-            line
-            for line in imports
-            for name in (foreign if "methods" in parts else ["methods"])
-            if name in line
-        ]
-    loaded = (
-        "import sys, llarp; llarp.main(['report']); print([m for m in sys.modules if 'llarp.methods' in m])"
-    )
-    assert subprocess.run([sys.executable, "-c", loaded], capture_output=True, text=True).stdout == "[]\n"
+def test_a_command_of_the_core_loads_no_method_but_the_guided_agents_settings():
+    script = "import sys, llarp; llarp.main(['report']); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout.split()
+    assert sorted(name for name in loaded if name.startswith("llarp.methods.")) == [
+        "llarp.methods.guided",
+        "llarp.methods.guided.settings",
+    ]
 
 
 def test_intervals_by_hand():

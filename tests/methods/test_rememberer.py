@@ -244,6 +244,7 @@ def test_every_condition_plays_the_same_episodes_and_the_memory_can_be_inspected
     assert (code, "damaged" in printed) == (2, True)
 
 
+@pytest.mark.slow
 def test_a_killed_run_ends_with_the_memory_of_an_undisturbed_one(llarp, tmp_path):
     words = (
         "rememberer",
@@ -324,7 +325,7 @@ def test_each_condition_asks_with_its_own_examples(llarp, server):
     assert {re.sub("Discouraged.*\n", "", text) for text in asked["trained"]} == asked["no_discouraged"]
 
 
-@pytest.mark.network
+@pytest.mark.slow
 def test_the_encoder_finds_a_paraphrase_closer_than_a_sentence_with_the_same_words():
     embed = Sentences("sentence-transformers/all-MiniLM-L12-v2")
     one, alike, other = embed(["Shut the fridge.", "Close the refrigerator.", "Shut the laptop."])

@@ -1,7 +1,6 @@
 """VC-1's real checkpoint has never been opened here: these tests write one of its published layout."""
 
 import argparse
-import json
 import os
 from pathlib import Path
 from unittest.mock import Mock
@@ -17,13 +16,10 @@ from tiny import tiny_env, tiny_policy
 from tokenizers import Tokenizer, models, pre_tokenizers
 from torchvision import transforms
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
-from vlms import saved_vlm
 
 from language_rearrangement import InputError, evaluation_episodes
 from llarp import Policy
 from llarp.config.installed import PolicySettings
-from llarp.config.parsing import train_settings
-from llarp.config.presets import PRESETS
 from llarp.models import identity, vc1
 from llarp.models.vision import Vision
 
@@ -89,37 +85,6 @@ def test_gated_weights_get_the_fix(llarp, monkeypatch):
     code, printed = llarp("train", "preset=smoke", "policy.language=meta-llama/Llama-2-7b-hf")
     assert code == 2
     assert "hf auth login" in printed
-
-
-@pytest.mark.parametrize("preset", PRESETS)
-def test_every_preset_runs_an_update_with_its_models_swapped_for_tiny_ones(llarp, tmp_path, preset):
-    policy = train_settings([f"preset={preset}"]).policy
-    tiny = [
-        "policy.language=random:tiny",
-        "policy.layers=null",
-        *["policy.step_layers=1"] * bool(policy.step_layers),
-    ]
-    tiny.append("policy.vision=random:test_vit")
-    if policy.vision == "own":
-        tiny = [f"policy.language={saved_vlm('llava', tmp_path / 'vlm')}"]
-    if preset in ("atari", "semlang"):
-        tiny += ["env=null", "env_kwargs=null", "ppo.rollout_steps=4"]
-    short = (
-        "policy.reader=random:tiny",
-        "policy.image_size=32",
-        "task.pool=4",
-        "run.start_from=null",
-        "device=cpu",
-        "wandb.mode=disabled",
-        "ppo.num_envs=2",
-        "run.total_steps=1",
-        "run.eval_episodes=0",
-    )
-    assert llarp("train", f"preset={preset}", "world=builtin", "episodes=null", *tiny, *short)[0] == 0
-    assert json.loads((tmp_path / f"runs/{preset}/metrics.jsonl").read_text())["update"] == 1
-    name = policy.vision.removeprefix("timm/").removeprefix("random:")
-    name = name.removesuffix(":stage0")
-    assert name in (*vc1.ARCHITECTURES, "own", "openai/clip-vit-large-patch14-336") or timm.is_model(name)
 
 
 def test_a_policy_on_a_local_model_loads_from_another_directory(llarp, tmp_path, monkeypatch):

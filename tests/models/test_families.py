@@ -170,13 +170,13 @@ def test_decoding_is_one_graph_with_fixed_shapes(name, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "more", [{"head": "flat", "layers": 2}, {"lora_rank": 2, "pretrained": "embeddings"}]
+    "more", [{"layers": 2}, {"head": "tied", "step_layers": 1, "lora_rank": 2, "pretrained": "embeddings"}]
 )
 def test_each_family_trains_from_its_folder_with_a_ratio_of_one(family, tmp_path, more):
     settings = SHORT | {
         "run.dir": tmp_path,
         "ppo.minibatches": 1,
-        "policy": {"language": family[1], "reader": None, **more},
+        "policy": {"language": family[1], **more},
     }
     policy, metrics = llarp.train(settings)
     assert len(metrics) == 2
@@ -268,7 +268,7 @@ def test_an_encoder_in_transformers_format_gives_its_own_features_and_trains(tmp
     assert llarp.train(SHORT | {"run.dir": tmp_path / "run", "policy.vision": tmp_path}).metrics
 
 
-@pytest.mark.network
+@pytest.mark.slow
 def test_real_dinov2_trains_and_gives_the_features_of_its_own_processor(tmp_path):
     name, frames = "facebook/dinov2-small", tiny_env(2).reset(seed=0)[0]["image"]
     assert llarp.train(SHORT | {"run.dir": tmp_path, "policy.vision": name}).metrics

@@ -190,7 +190,7 @@ def test_an_older_policy_keeps_the_digest_of_its_time(tmp_path):
     assert identify(settings).digests == {"policy.language": expected}
 
 
-@pytest.mark.network
+@pytest.mark.slow
 def test_a_real_backbones_commit_is_recorded_and_one_that_the_hub_lacks_is_refused(llarp):
     llarp(*TRAIN, "run.total_steps=1", "policy.vision=resnet18.a1_in1k:stage0")
     revision = Path(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")).parent.name

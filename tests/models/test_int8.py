@@ -114,7 +114,7 @@ def test_the_benchmarks_baseline_keeps_its_stock_weights(has_int8):
 
 
 def test_a_run_goes_on_as_it_began_whatever_its_preset_says_now(llarp, has_int8):
-    words = "train", "preset=smoke", "run.dir=run", "run.eval_episodes=1"
+    words = "train", "preset=smoke", "policy.step_layers=1", "run.dir=run", "run.eval_episodes=1"
     assert llarp(*words, "run.total_steps=100", "policy.int8_prefill=true")[0] == 0
     assert llarp(*words, "run.total_steps=256")[0] == 0
     assert json.loads(Path("run/eval/results.json").read_text())["precision"] == "int8"

@@ -8,13 +8,13 @@ import pytest
 import torch
 from families import saved, tiny_model
 from processes import weights
-from tiny import PLAIN, objective_of, rollouts, tiny_env, tiny_policy, whole
+from tiny import objective_of, rollouts, tiny_env, tiny_policy, whole
 from torch.testing import assert_close
 from vlms import saved_vlm
 
 from llarp import InputError, train
 
-RUN = {"preset": "smoke", "run.eval_episodes": 0, "policy": PLAIN | {"lora_rank": 2}, "run.total_steps": 200}
+RUN = {"preset": "smoke", "run.eval_episodes": 0, "policy": {"lora_rank": 2}, "run.total_steps": 200}
 
 
 @pytest.fixture(autouse=True)
@@ -69,7 +69,6 @@ def test_the_penalty_is_the_divergence_from_a_copy_whose_lora_is_zero():
     rollout = rollouts(env, policy)(5)
     free, held = objective_of(policy), objective_of(policy, reference_weight=0.5)
     free.add_targets(rollout)
-    plain.store = policy.store
     spans = whole(rollout)
     ours, theirs = (torch.distributions.Categorical(logits=one(spans)[0]) for one in (policy, plain))
     expected = torch.distributions.kl_divergence(ours, theirs).sum().item()

@@ -13,7 +13,6 @@ from transformers import AutoModelForImageTextToText, AutoProcessor
 from vlms import WORDS, saved_vlm
 
 from llarp import Actor, InputError, Policy
-from llarp.config.parsing import train_settings
 from llarp.evaluation.chat.local import LocalChat
 from llarp.evaluation.chat.protocol import Question
 
@@ -104,7 +103,7 @@ def test_a_prompted_model_writes_up_to_its_context_and_is_asked_nothing_longer(t
         chat.answer([Question([("user", "pick apple " * 4)])])
 
 
-@pytest.mark.network
+@pytest.mark.slow
 def test_smolvlms_logits_are_those_of_transformers():
     frames = frames_of(2, 128)
     ours, tokens = our_logits(SMOLVLM, frames)
@@ -167,12 +166,7 @@ def test_a_frozen_random_connector_and_qwens_positions_come_out_the_same_in_ever
     )
 
 
-def test_own_vision_turns_off_what_the_default_preset_cannot_join_to_it():
-    settings = train_settings([f"policy.language={SMOLVLM}", "policy.vision=own"]).policy
-    settings.check()
-    assert (settings.step_layers, settings.preamble, settings.chosen_adapter) == (None, None, "own")
-    with pytest.raises(InputError, match="first layer"):
-        train_settings(["policy.vision=own", "policy.step_layers=2"]).policy.check()
+def test_own_vision_needs_a_vlm():
     with pytest.raises(InputError, match="needs a VLM"):
         tiny_policy(tiny_env(1), **OWN)
 

@@ -7,7 +7,6 @@ import pytest
 import torch
 from processes import metrics, weights
 from tiny import (
-    PLAIN_WORDS,
     collector_of,
     each_span,
     objective_of,
@@ -78,11 +77,11 @@ def test_the_lstm_equals_a_loop_over_each_episode():
     for rollout in (next_rollout(3), next_rollout(6)):
         for spans in (rollout.spans([segment]) for segment in rollout.segments):
             ((trajectory, start, _),), state, hidden = each_span(spans), None, []
-            tokens, pooled = policy.step_tokens(spans.context), trajectory.instruction.pooled_D[None]
+            tokens, pooled = policy.embed(spans.context), trajectory.instruction.pooled_D[None]
             for token in torch.nn.functional.layer_norm(tokens, tokens.shape[-1:]):
                 output, state = policy.lstm.layer(torch.cat([token, pooled], 1), state)
                 hidden.append(policy.lstm.output(output))
-            values = policy.decide(torch.cat(hidden)[start:], tokens[start:], spans).values_N
+            values = policy.decode(torch.cat(hidden)[start:], tokens[start:], spans).values_N
             torch.testing.assert_close(spans.steps["value"], values, atol=1e-4, rtol=0)
 
 
@@ -115,7 +114,7 @@ def test_results_say_what_a_policy_learned_from(llarp, tmp_path, imitated, label
 
 
 def test_a_saved_policy_goes_on_with_a_new_family_and_its_results_say_so(llarp, tmp_path):
-    llarp(*TINY, "run.dir=first", "run.total_steps=100", *PLAIN_WORDS, "policy.head_width=8")
+    llarp(*TINY, "run.dir=first", "run.total_steps=100", "policy.head_width=8")
     further = *TINY, "run.start_from=first", "task.families=[move_all]", "run.total_steps=200", "run.seed=1"
     assert llarp(*further, "ppo.learning_rate=0")[0] == 0
     assert weights(tmp_path / "run") == weights(tmp_path / "first")

@@ -6,7 +6,16 @@ import json
 import numpy as np
 import pytest
 import torch
-from tiny import SMOKE, rollouts, saved_llama, tiny_env, tiny_policy, updates, whole
+from tiny import (
+    SMOKE,
+    assert_learning_sees_what_acting_saw,
+    rollouts,
+    saved_llama,
+    tiny_env,
+    tiny_policy,
+    updates,
+    whole,
+)
 
 from language_rearrangement import InputError
 from llarp import Actor, Policy
@@ -68,7 +77,7 @@ def test_a_step_may_fill_all_the_room_and_no_more(reader):
             "lora_rank": 2,
             "words": WordsSettings(reasoning_tokens=2, reasoning="{reasoning}\n"),
         },
-        {"head": "tied", "history": True, "whereabouts": True, "tokens_per_frame": 7, "step_layers": 1},
+        {"head": "tied", "history": True, "tokens_per_frame": 7, "step_layers": 1},
     ],
 )
 def test_learning_sees_what_acting_saw_and_neither_passes_the_context(settings, monkeypatch):
@@ -81,11 +90,7 @@ def test_learning_sees_what_acting_saw_and_neither_passes_the_context(settings, 
     )
     next_rollout, update = rollouts(env, policy), updates(policy)
     for _ in range(2):
-        spans = whole(rollout := next_rollout(7))
-        decision = policy(spans)
-        again = decision.log_probability(spans.steps["skill"]), decision.values_N
-        acted = spans.steps["log_probability"], spans.steps["value"]
-        torch.testing.assert_close(again, acted, atol=1e-4, rtol=1e-4)
+        assert_learning_sees_what_acting_saw(policy, rollout := next_rollout(7))
         update(rollout)
-    assert any(trajectory.forgotten for trajectory in spans.trajectories)
+    assert any(trajectory.forgotten for trajectory in whole(rollout).trajectories)
     assert CONTEXT - 10 < max(ends) <= CONTEXT

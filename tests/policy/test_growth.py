@@ -6,11 +6,10 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from tiny import SMOKE
+from tiny import FEATURED, SMOKE, bytes_kept
 
 from llarp import Actor, Policy
 from llarp.common.interface import Interface
-from llarp.config.parsing import train_settings
 from llarp.envs.protocol import ONE_SKILL
 from llarp.policy.verbs import Verbs
 
@@ -33,34 +32,24 @@ def test_a_past_step_keeps_a_few_bytes_for_each_offered_text():
 
 
 def test_an_instruction_that_keeps_changing_takes_one_slot_for_each_step_and_gives_them_back():
-    actor = Actor(policy := policy_of([("left", ""), ("right", "")]), 1)
+    actor = Actor(policy_of([("left", ""), ("right", "")]), 1)
     learned_from = []
     for step in range(20):
         actor.observe(SEEN | {"instruction": [f"{step} to go."]}, {0: step % 2 if step else None})
         learned_from.append(actor.trajectories[0])
-    capacity = len(policy.store.columns["holding"])
-    assert capacity - len(policy.store.free) == 20
+    capacity = len(actor.store.columns["holding"])
+    assert capacity - len(actor.store.free) == 20
 
     learned_from.clear()
-    assert capacity - len(policy.store.free) == 20
+    assert capacity - len(actor.store.free) == 20
     actor.trajectories.clear()
-    assert sorted(policy.store.free) == list(range(capacity))
+    assert sorted(actor.store.free) == list(range(capacity))
 
 
 @pytest.mark.parametrize("verbs", [5, None], ids=["named", "numbered"])
 def test_four_times_the_actions_take_at_most_four_times_the_weights_and_the_bytes_of_a_step(verbs):
-    def sizes(count):
-        skills = [
-            (f"do{n % verbs}", f"x{n // verbs}") if verbs else (f"action {n}", "") for n in range(count)
-        ]
-        policy = Policy(train_settings(["preset=smoke", "policy.replies=false"]).policy, skills)
-        actor = Actor(policy, 1)
-        for skill in (None, 3, 9):
-            actor.observe(SEEN | {"holding": [skill == 3]}, {0: skill})
-        kept = actor.save_row(0)[1].values(), policy.parameters(), policy.buffers()
-        return np.array([sum(tensor.nbytes for tensor in tensors) for tensors in kept])
-
-    assert (sizes(1000) <= 4 * sizes(250)).all()
+    more, fewer = (bytes_kept(["preset=smoke", *FEATURED], count, verbs) for count in (1000, 250))
+    assert (more <= 4 * fewer).all()
 
 
 @pytest.mark.parametrize("verbs", [3, 90])

@@ -33,7 +33,7 @@ def pretrained():
     return Policy(PolicySettings(), env.metadata["skills"]), env
 
 
-@pytest.mark.network
+@pytest.mark.slow
 def test_the_default_backbones_also_equal_a_plain_forward_pass(pretrained):
     assert_equals_plain_forward(*pretrained)
 
@@ -145,7 +145,7 @@ def test_a_resampler_takes_a_convolutional_networks_feature_map():
     actor.observe(env.reset(seed=0)[0], {0: None})
     steps = Spans.latest([actor.trajectories[0]]).steps
     assert steps["features"].shape == (1, 1, 512)
-    assert actor.policy.step_tokens(steps).shape == (1, 2, 32)
+    assert actor.policy.embed(steps).shape == (1, 2, 32)
 
 
 @pytest.mark.parametrize("variant", VARIANTS)

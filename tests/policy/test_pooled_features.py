@@ -16,9 +16,10 @@ def test_an_episode_that_is_taken_up_gets_the_tokens_of_its_whole_patches(was_sa
     assert tensors["steps/pooled features"].shape[1] == 4
     if not was_saved_with_them:
         del tensors["steps/pooled features"]
+        record["unsaved"] = ["step_features.pooling"]
     (actor := Actor(other, 1)).load_row(0, record, tensors)
     steps = Spans.latest([actor.trajectories[0]]).steps
 
     quarters = tensors["steps/features"].view(1, 2, 2, 2, 2, -1).mean(dim=(2, 4)).flatten(1, 2)
-    expected = policy.adapter(quarters) + policy.step_embeddings["own_state"](steps)[:, None]
-    torch.testing.assert_close(other.step_tokens(steps), expected)
+    expected = policy.adapter(quarters) + policy.step_embeddings.own_state.embed(steps)[:, None]
+    torch.testing.assert_close(other.embed(steps), expected)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from processes import SMOKE, metrics, weights
-from tiny import collector_of, objective_of, tiny_env, tiny_policy
+from tiny import FEATURED, collector_of, objective_of, tiny_env, tiny_policy
 
 import llarp as package
 from llarp.envs.gymnasium_batch import GymnasiumBatch
@@ -15,7 +15,7 @@ from llarp.envs.workers import Workers, share_out
 from llarp.rl import grpo
 from llarp.rl.collection import collect_groups
 
-TRAIN = "train", *SMOKE, "algorithm=grpo", "ppo.group_size=4"
+TRAIN = "train", *SMOKE, *FEATURED, "algorithm=grpo", "ppo.group_size=4"
 
 
 @pytest.mark.parametrize(

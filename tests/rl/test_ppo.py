@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tiny import (
     VARIANTS,
-    collector_of,
+    collectors_of,
     objective_of,
     rollouts,
     spans_of,
@@ -216,7 +216,7 @@ def test_a_loss_that_is_not_finite_stops_before_the_weights_change():
 def test_two_groups_take_turns_and_a_rollout_cut_short_is_still_valued():
     envs, order = [tiny_env(2, episodes=[episode(goal=node("OR"))]) for _ in range(2)], []
     policy = tiny_policy(envs[0])
-    collectors = [collector_of(env, policy, seed) for seed, env in enumerate(envs)]
+    collectors = collectors_of(envs, policy)
     for name, env in zip("ab", envs, strict=True):
         env.step = lambda skills, name=name, step=env.step: order.append(name) or step(skills)
     rollout = collect(collectors, 10, np.random.default_rng(0), is_late=lambda done: done == 3)
@@ -236,4 +236,4 @@ def test_the_store_of_steps_stays_bounded_and_keeps_a_rollout_for_as_long_as_it_
     for _ in range(20):
         next_rollout(8)
     assert torch.equal(whole(held).steps["features"], features)
-    assert len(policy.store.columns["features"]) <= 4 * 4 * 8
+    assert len(held.segments[0].trajectory.slots.store.columns["features"]) <= 4 * 4 * 8

@@ -7,7 +7,7 @@ import tasks  # noqa: F401
 import torch
 from gymnasium import spaces
 from processes import metrics
-from tiny import PLAIN, objective_of, rollouts, saved_llama, tiny_env, tiny_policy, whole
+from tiny import objective_of, rollouts, saved_llama, tiny_env, tiny_policy, whole
 from torch.utils.flop_counter import FlopCounterMode
 
 import llarp
@@ -42,7 +42,7 @@ class Names(gymnasium.Env):
 
 
 gymnasium.register("Names-v0", Names, max_episode_steps=2)
-FLAT = {f"policy.{key}": value for key, value in PLAIN.items()} | {"preset": "smoke", "run.eval_episodes": 0}
+FLAT = {"preset": "smoke", "run.eval_episodes": 0}
 
 
 def save_lopsided_model(folder):
@@ -181,12 +181,12 @@ def test_a_policy_that_imitates_another_takes_over_its_marks():
         assert (has_the_mark(student), has_the_mark(of_a_plain_teacher)) == (True, False)
 
 
-def test_the_prior_is_refused_for_numbered_actions_unless_only_the_preset_asks_for_it(llarp):
+def test_the_prior_is_refused_for_numbered_actions_with_the_words_that_mend_it(llarp):
     tiny = "policy.language=random:tiny", "policy.layers=1", "run.total_steps=1", "run.eval_episodes=0"
-    words = "train", "preset=llarp_mlp", "env=CartPole-v1", "ppo.num_envs=2", *tiny
-    code, printed = llarp(*words, "ppo.prior_weight=1")
-    assert (code, "actions that have names" in " ".join(printed.split())) == (2, True)
-    assert llarp(*words)[0] == 0
+    words = "train", "preset=llarp_mlp", "env=CartPole-v1", "ppo.num_envs=2", "wandb.mode=disabled", *tiny
+    code, printed = llarp(*words, "policy.vision=random:test_resnet")
+    assert (code, "actions that have names" in printed, "ppo.prior_weight=0" in printed) == (2, True, True)
+    assert llarp(*words, "policy.vision=random:test_resnet", "ppo.prior_weight=0")[0] == 0
 
 
 def test_self_imitation_goes_on_past_the_clip_and_only_for_steps_that_did_better():

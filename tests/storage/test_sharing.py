@@ -15,13 +15,13 @@ import torch
 from helpers import loopback
 from huggingface_hub import ModelCard, constants
 from processes import SMOKE, metrics, weights
-from tiny import saved_llama, tiny_env, tiny_policy
+from tiny import FEATURED, saved_llama, tiny_env, tiny_policy
 
 from llarp import InputError, Policy
 from llarp.evaluation import statistics
 from llarp.storage import model_card
 
-TRAIN = "train", *SMOKE, "policy.head=flat", "ppo.num_envs=2", "ppo.rollout_steps=4", "ppo.anneal=false"
+TRAIN = "train", *SMOKE, *FEATURED, "ppo.num_envs=2", "ppo.rollout_steps=4", "ppo.anneal=false"
 EVAL = "eval", "splits=[train]", "count=2", "out=out", "gif_episodes=0", "report_frames=0"
 COMMIT = "c0ffee" + "0" * 34
 CARD = Path("mine/README.md")

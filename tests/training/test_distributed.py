@@ -9,6 +9,9 @@ import psutil
 import pytest
 from helpers import wait_until
 from processes import SMOKE, TRAIN, finish, free_port, metrics, run, started, torchrun
+from tiny import FEATURED
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -52,12 +55,12 @@ def node(folder, rank, port, *settings):
     """Each node has its own working folder, as if they shared no disk."""
     (folder / f"node{rank}").mkdir(exist_ok=True)
     command = torchrun(1, "--nnodes=2", f"--node-rank={rank}", port=port)
-    return started(folder / f"node{rank}", *command, TRAIN, *SMOKE, *settings)
+    return started(folder / f"node{rank}", *command, TRAIN, *SMOKE, *FEATURED, *settings)
 
 
 def test_two_nodes_take_over_from_one_rank_shard_the_evaluation_and_hand_back(llarp, tmp_path):
     folder, port = tmp_path / "node0/run", free_port()
-    assert llarp("train", *SMOKE, f"run.dir={folder}", "run.total_steps=200")[0] == 0
+    assert llarp("train", *SMOKE, *FEATURED, f"run.dir={folder}", "run.total_steps=200")[0] == 0
     settings = "run.total_steps=600", "run.eval_episodes=1"
     with node(tmp_path, 0, port, *settings) as first, node(tmp_path, 1, port, *settings) as second:
         (first_code, first_printed), (second_code, second_printed) = finish(first), finish(second)
@@ -68,7 +71,7 @@ def test_two_nodes_take_over_from_one_rank_shard_the_evaluation_and_hand_back(ll
     assert llarp("eval", f"policy={folder}", "count=1", "out=alone", "gif_episodes=0")[0] == 0
     assert (tmp_path / "alone/episodes.jsonl").read_text() == (folder / "eval/episodes.jsonl").read_text()
 
-    assert llarp("train", *SMOKE, f"run.dir={folder}", "run.total_steps=800")[0] == 0
+    assert llarp("train", *SMOKE, *FEATURED, f"run.dir={folder}", "run.total_steps=800")[0] == 0
     steps = [0, *(line["steps"] for line in metrics(folder))]
     assert [round((after - before) / 128) for before, after in itertools.pairwise(steps)][:5] == [
         1,
@@ -92,7 +95,7 @@ def test_a_lost_rank_ends_the_job_with_a_message(tmp_path, fate):
 
 def test_a_signal_to_one_rank_saves_and_stops_them_all(tmp_path):
     settings = "run.total_steps=1e9", "run.checkpoint_every=1000"
-    with started(tmp_path, *torchrun(2), TRAIN, *SMOKE, *settings) as job:
+    with started(tmp_path, *torchrun(2), TRAIN, *SMOKE, *FEATURED, *settings) as job:
         wait_until(lambda: (log := tmp_path / "run/metrics.jsonl").exists() and log.stat().st_size)
         psutil.Process(job.pid).children()[-1].send_signal(signal.SIGUSR1)
         assert "Saved on signal" in finish(job)[1]

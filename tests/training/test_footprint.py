@@ -44,8 +44,8 @@ def test_with_a_gpu_it_is_the_gpus_memory_that_counts(monkeypatch):
 def test_the_bound_on_a_rollout_is_near_what_one_holds_and_no_more():
     env = tiny_env(SMOKE.ppo.num_envs)
     policy = tiny_policy(env)
-    rollouts(env, policy)(SMOKE.ppo.rollout_steps)
-    held = policy.store.columns["features"].nbytes
+    rollout = rollouts(env, policy)(SMOKE.ppo.rollout_steps)
+    held = rollout.segments[0].trajectory.slots.store.columns["features"].nbytes
     assert held / 2 < footprint.check_rollout(SMOKE, policy.vision, cameras=1) <= held
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from processes import SMOKE, TRAIN, metrics, run, torchrun
-from tiny import TIED, VARIANTS, collector_of, tiny_env, tiny_policy, whole
+from tiny import FEATURED, TIED, VARIANTS, collectors_of, tiny_env, tiny_policy, whole
 
 from llarp import Actor, Policy
 from llarp.rl.collection import collect
@@ -29,7 +29,7 @@ def test_a_gpu_decides_as_the_cpu_does(tmp_path, variant, precision, tolerance):
 def test_overlapped_acting_equals_the_training_pass_and_never_stalls_the_host(tmp_path, compiled):
     tiny_policy(tiny_env()).save_pretrained(tmp_path)
     policy, rng = Policy.from_pretrained(tmp_path, device="cuda", precision="fp32"), np.random.default_rng(0)
-    collectors = [collector_of(tiny_env(patience=6), policy, seed, compile=compiled) for seed in (0, 1)]
+    collectors = collectors_of([tiny_env(patience=6) for _ in range(2)], policy, compile=compiled)
     collect(collectors, 40, rng)
     torch.cuda.set_sync_debug_mode("error")
     try:
@@ -42,12 +42,14 @@ def test_overlapped_acting_equals_the_training_pass_and_never_stalls_the_host(tm
 
 
 def test_a_run_moves_from_a_gpu_to_the_cpu(llarp):
-    assert llarp("train", *SMOKE, "device=cuda", "ppo.env_groups=2")[0] == 0
-    code, printed = llarp("train", *SMOKE, "ppo.env_groups=2", "run.total_steps=900", "run.eval_episodes=1")
+    assert llarp("train", *SMOKE, *FEATURED, "device=cuda", "ppo.env_groups=2")[0] == 0
+    code, printed = llarp(
+        "train", *SMOKE, *FEATURED, "ppo.env_groups=2", "run.total_steps=900", "run.eval_episodes=1"
+    )
     assert (code, "device was cuda and is now cpu" in printed) == (0, True)
 
 
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
 def test_two_gpus_train_together(tmp_path):
-    run(tmp_path, *torchrun(2), TRAIN, *SMOKE, "device=cuda")
+    run(tmp_path, *torchrun(2), TRAIN, *SMOKE, *FEATURED, "device=cuda")
     assert metrics(tmp_path / "run")[0]["steps"] > 8 * 16

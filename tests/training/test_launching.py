@@ -43,6 +43,7 @@ def test_a_taken_port_is_named(llarp):
     assert (code, f"{port} is taken" in printed) == (2, True)
 
 
+@pytest.mark.slow
 def test_it_runs_where_neither_the_installation_nor_home_can_be_written(tmp_path):
     """Files stand where the folders would be made, so that this holds for root too."""
     source, skipped = Path(language_rearrangement.__file__).parent, shutil.ignore_patterns("__pycache__")
@@ -54,6 +55,7 @@ def test_it_runs_where_neither_the_installation_nor_home_can_be_written(tmp_path
     assert json.loads((tmp_path / "out/results.json").read_text())["splits"]["train"]["success"] == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("module", ["language_rearrangement", "yaml", "numpy", "torch"])
 def test_ctrl_c_during_any_import_is_one_line_even_if_the_library_raises_something_else(tmp_path, module):
     script = f"""
@@ -109,7 +111,7 @@ def test_results_record_the_software_the_device_and_the_precision(llarp):
         assert results["versions"]["torch"] == metadata.version("torch")
 
 
-@pytest.mark.parametrize("preset", ["paper", "semlang", "llarp_gpu"])
+@pytest.mark.parametrize("preset", ["paper", "paper_fast"])
 def test_a_preset_for_gpus_is_refused_where_the_driver_fails(llarp, tmp_path, monkeypatch, preset):
     monkeypatch.setattr("torch.cuda.device_count", lambda: 8)
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)

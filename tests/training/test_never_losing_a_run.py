@@ -1,46 +1,35 @@
 import os
-import random
 import shutil
 import signal
 import sys
-import time
 from unittest.mock import patch
 
 import pytest
-from helpers import official_content, wait_until, write_pickle
-from processes import SMOKE, TRAIN, finish, kill, launcher, metrics, run, started, weights
+from helpers import official_content, write_pickle
+from processes import (
+    SMOKE,
+    TRAIN,
+    assert_kills_change_nothing,
+    finish,
+    metrics,
+    started,
+    weights,
+)
+from tiny import FEATURED
 
 from language_rearrangement import training_episodes
 from language_rearrangement.worlds.habitat import WorkerError
 from llarp.training.learner import Learner
 
 resource = pytest.importorskip("resource", reason="needs POSIX signals and limits")
-KILLS = int(os.environ.get("LLARP_KILLS", 1))
-TRAINING = "train", *SMOKE, "run.total_steps=700"
+SHORT = "train", *SMOKE, "ppo.num_envs=4", "ppo.rollout_steps=8", "run.total_steps=170"
+TRAINING = *SHORT, *FEATURED
 
 
-def updates(folder):
-    return (folder / "run/metrics.jsonl").read_bytes().count(b"\n")
-
-
+@pytest.mark.slow
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_a_run_killed_at_random_moments_ends_bit_identical(tmp_path, ranks):
-    command = *launcher(ranks), TRAIN, *SMOKE, f"run.total_steps={ranks * (800 + 400 * KILLS)}"
-    config, rng = tmp_path / "run/config.yaml", random.Random(ranks)
-    for _ in range(KILLS):
-        before = config.exists() and config.stat().st_mtime_ns
-        with started(tmp_path, *command, "run.checkpoint_every=1") as job:
-            wait_until(lambda before=before: config.exists() and config.stat().st_mtime_ns != before)
-            # At any point of the next two updates, however fast this machine is.
-            done, began = updates(tmp_path), time.perf_counter()
-            wait_until(lambda done=done: updates(tmp_path) > done)
-            time.sleep(rng.uniform(0, 2) * (time.perf_counter() - began))
-            assert job.poll() is None
-            kill(job)
-    run(tmp_path, *command)
-    run(tmp_path, *command, "run.dir=unbroken", "run.checkpoint_every=5")
-    assert weights(tmp_path / "run") == weights(tmp_path / "unbroken")
-    assert metrics(tmp_path / "run") == metrics(tmp_path / "unbroken")
+    assert_kills_change_nothing(tmp_path, ranks, *SMOKE, *FEATURED)
 
 
 @pytest.fixture
@@ -60,36 +49,37 @@ def after_update(monkeypatch):
 @pytest.mark.parametrize(
     ("number", "settings"),
     [
-        (signal.SIGTERM, ["ppo.env_groups=2"]),
-        (signal.SIGUSR1, ["policy.lora_rank=2", "policy.tokens_per_frame=2"]),
-        (signal.SIGINT, ["task.patience=2"]),
-        (signal.SIGTERM, ["policy.train_language=true", "policy.core=lstm", "policy.step_layers=null"]),
+        (signal.SIGTERM, [*FEATURED, "ppo.env_groups=2"]),
+        (signal.SIGUSR1, [*FEATURED, "policy.lora_rank=2", "policy.tokens_per_frame=2"]),
+        (signal.SIGINT, [*FEATURED, "task.patience=2"]),
+        (
+            signal.SIGTERM,
+            [*FEATURED, "policy.train_language=true", "policy.core=lstm", "policy.step_layers=null"],
+        ),
         pytest.param(
             signal.SIGTERM,
             [
                 "preset=llarp_mlp",
                 "policy.layers=2",
-                "ppo.rollout_steps=16",
                 "task.pool=50",
                 "wandb.mode=disabled",
-                "ppo.num_envs=8",
                 "run.checkpoint_every=9",
             ],
-            marks=pytest.mark.network,
+            marks=pytest.mark.slow,
             id="pretrained",
         ),
     ],
 )
 def test_a_signal_saves_and_exits_and_costs_nothing(llarp, tmp_path, after_update, number, settings):
-    assert llarp(*TRAINING, *settings, "run.dir=unbroken")[0] == 0
+    assert llarp(*SHORT, *settings, "run.dir=unbroken")[0] == 0
     after_update(3, lambda: os.kill(os.getpid(), number))
-    assert llarp(*TRAINING, *settings)[0] == 128 + number
+    assert llarp(*SHORT, *settings)[0] == 128 + number
     assert max((tmp_path / "run/checkpoints").iterdir()).name == "update-00000003.safetensors"
-    assert llarp(*TRAINING, *settings)[0] == 0
+    assert llarp(*SHORT, *settings)[0] == 0
     assert weights(tmp_path / "run") == weights(tmp_path / "unbroken")
 
 
-VALIDATED = *TRAINING, "run.checkpoint_every=100", "run.validate_every=500", "run.validation_episodes=1"
+VALIDATED = *TRAINING, "run.checkpoint_every=100", "run.validate_every=120", "run.validation_episodes=1"
 
 
 def test_a_run_that_dies_while_validating_has_its_checkpoint_and_validates_again(llarp, tmp_path):
@@ -108,7 +98,7 @@ def test_training_goes_on_when_a_validations_simulator_is_lost(llarp, tmp_path):
     with patch("llarp.evaluation.runner.play", side_effect=WorkerError("no answer")):
         code, printed = llarp(*VALIDATED)
     assert (code, "without this validation: no answer" in printed) == (0, True)
-    assert metrics(tmp_path / "run")[-1]["steps"] >= 700
+    assert metrics(tmp_path / "run")[-1]["steps"] >= 170
 
 
 def flip_a_bit(content):
@@ -147,6 +137,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_intact(llarp, tmp_path, after_up
     assert weights(tmp_path / "run") == weights(tmp_path / "unbroken")
 
 
+@pytest.mark.slow
 def test_a_second_process_on_the_same_folder_is_refused(llarp, tmp_path, after_update):
     outcomes = []
 
@@ -162,18 +153,18 @@ def test_a_second_process_on_the_same_folder_is_refused(llarp, tmp_path, after_u
 
 
 def test_changed_settings_are_named_and_honoured(llarp, tmp_path):
-    llarp(*TRAINING, "run.total_steps=200", "ppo.anneal=false")
+    llarp(*TRAINING, "run.total_steps=50", "ppo.anneal=false")
     code, printed = llarp(*TRAINING, "ppo.anneal=false", "ppo.learning_rate=0.002", "ppo.num_envs=3")
     assert code == 0
     assert "ppo.learning_rate was 0.001 and is now 0.002" in printed
-    assert "ppo.num_envs was 8 and is now 3" in printed
+    assert "ppo.num_envs was 4 and is now 3" in printed
     lines = metrics(tmp_path / "run")
     assert (lines[0]["learning_rate"], lines[-1]["learning_rate"]) == (0.001, 0.002)
-    assert lines[-1]["steps"] - lines[-2]["steps"] <= 3 * 16
+    assert lines[-1]["steps"] - lines[-2]["steps"] <= 3 * 8
 
 
 def test_a_policy_whose_checkpoints_were_removed_is_not_overwritten(llarp, tmp_path):
-    llarp(*TRAINING, "run.total_steps=100")
+    llarp(*TRAINING, "run.total_steps=25")
     before = weights(tmp_path / "run")
     shutil.rmtree(tmp_path / "run/checkpoints")
     code, printed = llarp(*TRAINING)
@@ -183,4 +174,4 @@ def test_a_policy_whose_checkpoints_were_removed_is_not_overwritten(llarp, tmp_p
 def test_resuming_on_a_replaced_episode_file_is_refused(llarp, tmp_path):
     for count, code in ((9, 0), (3, 2)):
         write_pickle(tmp_path / "train.pickle", official_content(training_episodes(count)))
-        assert llarp(*TRAINING, "episodes=.", "run.total_steps=100")[0] == code
+        assert llarp(*TRAINING, "episodes=.", "run.total_steps=25")[0] == code

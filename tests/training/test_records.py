@@ -9,11 +9,12 @@ import numpy as np
 import pytest
 import torch
 from processes import SMOKE, metrics, weights
+from tiny import FEATURED
 
 from llarp import Extension, InputError, register_extension, train
 from llarp.training import checkpoints
 
-SHORT = *SMOKE, "ppo.num_envs=2", "ppo.rollout_steps=4", "ppo.anneal=false", "run.total_steps=16"
+SHORT = *SMOKE, *FEATURED, "ppo.num_envs=2", "ppo.rollout_steps=4", "ppo.anneal=false", "run.total_steps=16"
 
 
 @pytest.fixture(autouse=True)

@@ -3,6 +3,7 @@
 import pytest
 import tasks  # noqa: F401
 from processes import metrics, weights
+from tiny import FEATURED, as_mapping
 from vlms import saved_vlm
 
 import llarp
@@ -14,7 +15,10 @@ SMALL = {
     "run.total_steps": 24,
     "run.eval_episodes": 0,
 }
-WORDS = {"policy.head": "words", "policy.words.reasoning_tokens": 2, "policy.lora_dropout": 0.1}
+WORDS = {"policy.head": "words", "policy.lora_rank": 8, "policy.lora_dropout": 0.1}
+WORDS |= {"policy.words.reasoning_tokens": 2, "policy.words.copy_bonus": 1}
+ALL = as_mapping(FEATURED)
+LATE = {"policy.step_layers": 1}
 MUON = {"ppo.optimiser": "muon", "ppo.prior_weight": 1, "ppo.prior_share": 0.9}
 SHOWN = {"run.demonstrations": "set", "run.imitation_steps": 12, "ppo.demonstration_weight": 0.5}
 
@@ -24,14 +28,14 @@ SHOWN = {"run.demonstrations": "set", "run.imitation_steps": 12, "ppo.demonstrat
     [
         WORDS | SHOWN | {"policy.language": "vlm", "policy.vision": "own", "policy.tune_vision": "trained"},
         WORDS | {"env": "Doors-v0"},
-        {"env": "Dial-v0"},
-        {"env": "Robot-v0", "policy.frame_cache_mb": 1},
-        {"env": ["Bell-v0", "Lift-v0"]},
-        {"policy.lora_rank": 2},
-        MUON | {"ppo.self_imitation_weight": 1, "task.name_held_out": True},
+        LATE | {"env": "Dial-v0"},
+        ALL | {"env": "Robot-v0", "policy.frame_cache_mb": 1},
+        LATE | {"env": ["Bell-v0", "Lift-v0"], "policy.head": "tied", "policy.history": True},
+        ALL | {"policy.lora_rank": 2},
+        ALL | MUON | {"ppo.self_imitation_weight": 1, "task.name_held_out": True},
         MUON | WORDS | {"env": "Doors-v0"},
     ],
-    ids=["vlm", "texts", "numbers", "cameras", "several", "reply under lora", "muon", "prior over texts"],
+    ids=["vlm", "texts", "numbers", "cameras", "several", "lora", "muon", "prior over texts"],
 )
 def test_it_ends_as_an_unbroken_run(settings, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -6,8 +6,11 @@ from pathlib import Path
 import pytest
 from families import saved, tiny_model
 from processes import SMOKE, run, torchrun
+from tiny import FEATURED
 
-WORDS = *SMOKE, "shard=true", "run.total_steps=60", "ppo.num_envs=2", "run.eval_episodes=1", "task.patience=5"
+pytestmark = pytest.mark.slow
+WORDS = *SMOKE, *FEATURED, "shard=true", "run.total_steps=60", "ppo.num_envs=2"
+WORDS += "run.eval_episodes=1", "task.patience=5"
 # In bf16, the fast path of the unsharded model rounds differently.
 WORDS += ("precision=fp32",)
 

@@ -54,6 +54,7 @@ def history(folder):
     return its_folder, list(filter(None, rows))
 
 
+@pytest.mark.slow
 def test_two_ranks_and_a_restart_make_one_offline_run_with_everything_in_it(llarp, tmp_path):
     printed = run(tmp_path, *torchrun(2), TRAIN, *WATCHED, "run.total_steps=400")
     assert printed.count("wandb sync run/wandb/offline-run-") == 1
@@ -101,6 +102,7 @@ def test_no_panel_shows_success_until_an_episode_has_ended_for_each_environment_
         assert [row["steps"] for row in rows if key in row] == steps
 
 
+@pytest.mark.slow
 def test_a_refusing_server_means_offline_and_validation_leaves_training_alone(llarp, tmp_path, monkeypatch):
     class Refusing(BaseHTTPRequestHandler):
         def do_POST(self):
@@ -135,6 +137,7 @@ def online(monkeypatch):
         yield server
 
 
+@pytest.mark.slow
 def test_online_a_restart_goes_on_in_one_run_that_has_its_group_name_tags_and_notes(
     llarp, online, monkeypatch
 ):
@@ -157,9 +160,10 @@ def test_online_a_restart_goes_on_in_one_run_that_has_its_group_name_tags_and_no
     assert not list(Path("run/wandb").glob("offline-*"))
 
 
+@pytest.mark.slow
 def test_the_real_agent_runs_the_documented_sweep_and_each_trial_has_a_folder(online, tmp_path, monkeypatch):
     online.sweep = yaml.safe_load((TRAIN.parent / "examples/sweep.yaml").read_text())
-    tiny = {"preset": "smoke", "wandb.mode": "auto", "policy.history": True, "policy.step_layers": 1}
+    tiny = {"preset": "smoke", "wandb.mode": "auto", "policy.step_layers": 1}
     tiny |= {"run.total_steps": 1, "run.eval_episodes": 0}
     for seed in (0, 1):
         chosen = {key: its.get("values", [None] * 2)[seed] for key, its in online.sweep["parameters"].items()}

@@ -9,12 +9,14 @@ from contextlib import suppress
 from pathlib import Path
 from unittest.mock import patch
 
+import tasks  # noqa: F401
 import torch
-from tiny import SMOKE, TIED, rollouts, tiny_env, tiny_policy
+from tiny import FEATURED, SMOKE, TIED, rollouts, tiny_env, tiny_policy
 from vlms import saved_vlm
 
 from llarp import train
 from llarp.common.ranks import Ranks
+from llarp.envs.gymnasium_batch import GymnasiumBatch
 from llarp.policy.decoders.settings import WordsSettings
 from llarp.rl.ppo import PPO
 from llarp.training.distributed import joined
@@ -64,7 +66,7 @@ with joined("cpu", timeout=120) as ranks:
 
     # With one row and one step, a rank has no steps while it restarts, and the ranks restart at other times.
     single = dataclasses.replace(SMOKE, ppo=dataclasses.replace(SMOKE.ppo, rollout_steps=1))
-    policies = [policy, tiny_policy(env, **TIED)]
+    policies = [policy, tiny_policy(env, **TIED, trust=True, background=True)]
     for each in policies:
         learner = Learner(single, each, [tiny_env(1, max_steps=1 + ranks.rank)], ranks)
         learner.begin()
@@ -95,6 +97,13 @@ with joined("cpu", timeout=120) as ranks:
     assert learner.iterate()["demonstration_loss"] > 0
     assert learner.progress.demonstration_steps == learner.progress.steps == 8
 
+    # Each rank sees other numbers, and both keep the moments of all.
+    dial = GymnasiumBatch("Dial-v0", 1 + ranks.rank, image_size=32)
+    policies.append(tiny_policy(dial))
+    learner = Learner(SMOKE, policies[-1], [dial], ranks)
+    learner.begin()
+    assert learner.iterate()["steps"] == policies[-1].step_embeddings.vector.count
+
     failure = None
     try:
         with ranks.together():
@@ -105,7 +114,7 @@ with joined("cpu", timeout=120) as ranks:
     assert not ranks.all_have(RunError("only here"))
 
     trained = torch.cat(
-        [weight.detach().flatten() for p in policies for weight in p.trained_parameters().values()]
+        [tensor.detach().double().flatten() for p in policies for tensor in p.saved_tensors().values()]
     )
     seen = {
         "gradient_error": float((together - alone).norm() / alone.norm()),
@@ -127,7 +136,7 @@ assert not leave.called, "under NCCL that would wait for the other ranks, with t
 short = "run.total_steps=12", "run.validate_every=8", "run.validation_episodes=1", "ppo.rollout_steps=2"
 words = "preset=smoke", "device=cpu", "run.dir=run", "run.eval_episodes=0", "ppo.num_envs=2", "task.pool=4"
 with patch("llarp.evaluation.folder.write", side_effect=RunError("the disk is full")):
-    metrics = train([*words, *short]).metrics
+    metrics = train([*words, *FEATURED, *short]).metrics
 Path(f"validated{ranks.rank}.json").write_text(json.dumps([line["steps"] for line in metrics]))
 
 # A program may train and then evaluate, with one rank late for the second.

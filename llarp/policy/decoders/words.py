@@ -9,8 +9,8 @@ With h the hidden state at which a step is decided, and h_f that just before a f
     entropy      = Σ_{f on a's way} H(p(· | f))              on average over a, that is the entropy of π
     V            = MLP(LayerNorm(h))
 
-The second term is there with `policy.words.copy_bonus`. Like a pointer network's gate, it lets a model of a few
-layers name a thing that training never had. Its w is learned, from 0.
+The second term is there with `policy.words.copy_bonus`. Like a pointer network's gate, it lets a model of a
+few layers name a thing that training never had. Its w is learned, from 0.
 
 Only the forks on the way of the chosen skill are computed. So in `log_probabilities_NA`, a branch that was
 not taken is shared evenly by its skills, and `is_exact_NA` marks the others. Scoring computes every fork.

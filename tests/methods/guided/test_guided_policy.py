@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import pairings
 import pytest
 import torch
 from processes import metrics, weights
@@ -19,6 +20,12 @@ TINY = "train", "preset=guided_smoke", "run.dir=run", "run.eval_episodes=0"
 def test_the_cached_path_equals_a_plain_forward_pass_in_outputs_and_gradients(more):
     env = tiny_env(patience=7)
     assert_equals_plain_forward(tiny_policy(env, head="grounded", reader="random:tiny", **more), env)
+
+
+def test_it_trains_with_every_other_part_or_is_refused_with_the_mend(tmp_path, monkeypatch):
+    cases = pairings.sample(pairings.CORE | {"head": ("grounded",)}, {("head", "grounded")})
+    reader = "policy.reader=random:tiny"
+    pairings.assert_each_trains_as_typed_or_as_its_refusal_says(cases, tmp_path, monkeypatch, reader)
 
 
 def test_a_run_resumes_exactly(llarp):
@@ -42,7 +49,7 @@ def test_training_says_when_it_is_the_guided_agent(llarp):
     assert said == {"grounded": True, "tied": False}
 
 
-@pytest.mark.network
+@pytest.mark.slow
 def test_real_embeddings_find_the_names_in_a_sentence():
     policy = Policy(PolicySettings(head="grounded"), [(s.verb, s.argument) for s in SKILLS])
     (instruction,) = policy.language.instructions(["Take my Screwdriver or toy airplane to the left counter"])

@@ -117,9 +117,11 @@ def test_prompts_hold_training_wordings_only():
     ]
 
 
-@pytest.mark.network
+@pytest.mark.slow
 def test_the_default_reader_binds_objects_to_targets_and_knows_what_things_are_for():
-    writer = PlanWriter(train_settings(["preset=cpu"]).policy.reader, BENCHMARK, CPU, torch.float32, False)
+    writer = PlanWriter(
+        train_settings(["preset=guided_cpu"]).policy.reader, BENCHMARK, CPU, torch.float32, False
+    )
     two, implied = writer.write(
         [
             "The pear goes on the sink, and the lego on the left counter.",

@@ -7,13 +7,13 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
-import stored_v1
 from gymnasium.wrappers import TimeLimit
 from processes import metrics
+from released import stored_v1
 
 from language_rearrangement import read_episodes
 
-V1 = Path(__file__).parents[1] / "released/v1"
+V1 = Path(__file__).parent / "v1"
 
 
 def stored_json(name):

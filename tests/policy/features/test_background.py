@@ -18,7 +18,7 @@ def test_the_adapter_gets_standardised_features_and_later_rollouts_move_the_mean
     first = whole(collect(6))
     feature.after_update(first, None, None, Ranks())
     with policy.adapter.register_forward_pre_hook(lambda _, inputs: given.append(inputs[0])):
-        policy.step_tokens(first.steps)
+        policy.embed(first.steps)
     x = first.steps["features"].double().numpy()
     variance = x.var(axis=0).reshape(-1, x.shape[-1]).mean(axis=0)
     assert given[0].numpy() == pytest.approx((x - x.mean(axis=0)) / np.sqrt(variance + 1e-9), abs=0.01)

@@ -1,4 +1,4 @@
-"""The preset llarp's parts: late entry, the preamble, the tied decoder, history, validity, relevance."""
+"""The tied decoder, and what feeds it: late entry, the preamble, history, validity and relevance."""
 
 import ast
 import re
@@ -11,28 +11,38 @@ import torch
 from families import WORDS, saved, tiny_model
 from processes import metrics as logged
 from processes import weights
+from references import assert_each_number_counts_and_is_saved
 from rich.console import Console
-from tiny import SMOKE, TIED, each_span, rollouts, spans_of, tiny_env, tiny_policy, whole
+from tiny import (
+    FEATURED,
+    SMOKE,
+    TIED,
+    as_mapping,
+    each_span,
+    rollouts,
+    spans_of,
+    tiny_env,
+    tiny_policy,
+    whole,
+)
 from torch.testing import assert_close
 
 import llarp
 from language_rearrangement import SKILLS, training_episodes
 from language_rearrangement.worlds.builtin import BuiltinWorld
-from llarp import Actor, InputError, Policy
+from llarp import Actor, Policy
 from llarp.common.ranks import Ranks
 from llarp.config.parsing import train_settings
 from llarp.models.attention import origins
 from llarp.models.backbone import Backbone
 from llarp.models.loading import load_causal_model
 from llarp.policy.decoders import evidence, tied
-from llarp.policy.decoders.settings import TiedSettings
 from llarp.policy.features import history, relevance, validity
-from llarp.policy.features.settings import ValiditySettings
+from llarp.policy.features.settings import TiedFeatureSettings, ValiditySettings
 from llarp.policy.spans import Spans
 from llarp.training.learner import Learner
 
-RUN = {"preset": "smoke", "run.eval_episodes": 0, "policy.prompt": "{instruction}"}
-RUN |= {f"policy.{key}": value for key, value in TIED.items()}
+RUN = {"preset": "smoke", "run.eval_episodes": 0, "policy.preamble": TIED["preamble"]} | as_mapping(FEATURED)
 
 
 @pytest.fixture(autouse=True)
@@ -45,7 +55,7 @@ def stock_decision(policy, model, span):
     trajectory, start, stop = span
     names = ", ".join(dict.fromkeys(skill.argument for skill in SKILLS))
     words = [0, *policy.language.tokeniser.encode(f"With {names}: {trajectory.text}")]
-    tokens = policy.step_tokens(spans_of(span).context)
+    tokens = policy.embed(spans_of(span).context)
 
     def enter(_layer, arguments):
         (read,) = arguments[0][:, : len(words)]
@@ -53,7 +63,7 @@ def stock_decision(policy, model, span):
 
     with model.layers[-1].register_forward_pre_hook(enter):
         (hidden,) = model(torch.tensor([words + [0] * stop]), use_cache=False).last_hidden_state
-    return policy.decide(hidden[len(words) + start :], tokens[start:], spans_of(span))
+    return policy.decode(hidden[len(words) + start :], tokens[start:], spans_of(span))
 
 
 def test_late_entry_after_a_preamble_equals_stock_in_acting_learning_and_gradients():
@@ -119,7 +129,7 @@ def remembered(skills, hands):
 
 @pytest.mark.parametrize("most", [None, 3])
 def test_history_and_what_each_skill_led_to_equal_a_look_back_over_the_episode(most):
-    policy = tiny_policy(env := tiny_env(3), **TIED, tied=TiedSettings(most_sightings=most))
+    policy = tiny_policy(env := tiny_env(3), **TIED, tied=replace(SMOKE.policy.tied, most_sightings=most))
     seen = env.reset(seed=0)[0]
     policy.step_features.validity.examples_A.data += 100
     actor, rng, past = Actor(policy, 3), np.random.default_rng(0), {}
@@ -155,7 +165,7 @@ def test_history_and_what_each_skill_led_to_equal_a_look_back_over_the_episode(m
 def test_more_verbs_than_the_bound_share_the_mean_of_their_sightings():
     env, logits_NA, found = tiny_env(1), torch.randn(1, 70), []
     for most in (5, 4):
-        policy = tiny_policy(env, shaken=False, **TIED, tied=TiedSettings(most_sightings=most))
+        policy = tiny_policy(env, shaken=False, **TIED, tied=replace(SMOKE.policy.tied, most_sightings=most))
         actor, seen = Actor(policy, 1), env.reset(seed=0)[0]
         for skill in (None, 4, 16, 9):
             actor.observe(seen, {0: skill})
@@ -299,20 +309,8 @@ def test_a_run_resumes_exactly_and_its_saved_policy_decides_alike():
     assert_close(ours, loaded, atol=0.02, rtol=0)
 
 
-@pytest.mark.parametrize(
-    "changes",
-    [
-        {"env": "BabyAI-GoToObj-v0"},
-        {"task.require_stop": True},
-        {"policy.lora_rank": 2},
-        {"policy.tokens_per_frame": 4},
-        {"policy.vision": "random:test_vit"},
-        {"policy.preamble": None, "policy.step_layers": None, "policy.core": "lstm"},
-        {"policy.history": False, "policy.validity": False, "policy.own_state": False},
-    ],
-    ids=lambda changes: list(changes)[-1],
-)
-def test_it_trains_with_a_ratio_of_one(changes):
+@pytest.mark.parametrize("changes", [{"task.require_stop": True}, {"env": "BabyAI-GoToObj-v0"}], ids=str)
+def test_it_trains_with_a_ratio_of_one_where_skills_have_no_argument(changes):
     once = {"run.total_steps": 1, "ppo.minibatches": 1, "precision": "fp32"}
     (metrics,) = llarp.train(RUN | once | changes).metrics
     assert metrics["kl"] < 1e-6 < metrics["entropy"]
@@ -326,21 +324,6 @@ def test_its_code_names_no_verb_category_or_place():
         texts = [str(n.value) for n in nodes if isinstance(n, ast.Constant) and n not in documentation]
         assert texts
         assert not [name for name in names if re.search(rf"\b{name}\b", " ".join(texts))]
-
-
-@pytest.mark.parametrize(
-    ("changes", "message"),
-    [
-        ({"core": "lstm"}, "step_layers needs policy.core=transformer"),
-        ({"train_language": True}, "preamble needs a frozen transformer"),
-        ({"own_state": False}, "history needs policy.own_state"),
-        ({"history": False}, "validity needs policy.history"),
-        ({"tokens_per_frame": 2, "adapter": "none"}, "adapter=none needs policy.tokens_per_frame=1"),
-    ],
-)
-def test_parts_that_do_not_go_together_are_refused(changes, message):
-    with pytest.raises(InputError, match=message):
-        tiny_policy(tiny_env(1), **TIED | changes)
 
 
 def test_training_forgives_fewer_mistakes_as_it_goes_on_and_in_its_last_third_none():
@@ -398,3 +381,38 @@ def test_texts_that_begin_alike_are_computed_once_and_read_as_each_would_alone(f
         together = backbone.prefill(backbone.embed(tokens), counts, entry=1, origin_N=origins(sentences))
         assert_close(list(together), [torch.cat(part) for part in zip(*alone, strict=True)])
         assert passed[-1] == len({tuple(s[: n + 1]) for s in sentences for n in range(len(s))})
+
+
+@pytest.mark.parametrize(
+    ("adapter", "gets_the_frame"), [("none", False), ("auto", True), ("resampler", True)]
+)
+def test_beside_validity_the_language_model_gets_a_visual_token_only_through_an_adapter(
+    adapter, gets_the_frame
+):
+    env = tiny_env(2)
+    # With no examples yet, validity predicts the same for every frame.
+    policy = tiny_policy(env, shaken=False, head="tied", history=True, validity=True, adapter=adapter)
+    seen = env.reset(seed=0)[0] | {"instruction": ["go"] * 2}
+    one, other = Actor(policy, 2).observe(seen, {0: None, 1: None}).extras["hidden"]
+    assert torch.allclose(one, other, atol=1e-5) != gets_the_frame
+
+
+def test_with_lora_the_preamble_keeps_its_pretrained_keys_and_a_saved_policy_decides_alike(tmp_path):
+    env = tiny_env(patience=5)
+    policy = tiny_policy(env, head="tied", lora_rank=2, step_layers=1, preamble="Move things.")
+    frozen = tiny_policy(env, head="tied", step_layers=1, preamble="Move things.")
+    assert_close(policy.language.shared_PL2HE, frozen.language.shared_PL2HE)
+    spans = whole(rollouts(env, policy)(6))
+    decision = policy(spans)
+    lora = [weight for name, weight in policy.named_parameters() if ".lora_" in name]
+    assert all(gradient.any() for gradient in torch.autograd.grad(decision.values_N.sum(), lora))
+    policy.save_pretrained(tmp_path)
+    assert_close(Policy.from_pretrained(tmp_path, precision="fp32")(spans), decision)
+
+
+def test_every_number_of_a_part_changes_what_the_policy_computes_and_is_saved(tmp_path):
+    of_validity = "variance_floor", "middle_score", "first_trust", "gain", "half_known"
+    # That one is a bound, which so few steps do not reach.
+    numbers = [("tied", key) for key in vars(TiedFeatureSettings()) if key != "most_sightings"]
+    numbers += [("learned_validity", key) for key in of_validity]
+    assert_each_number_counts_and_is_saved(tmp_path, numbers)

@@ -5,11 +5,13 @@ import math
 import pytest
 import safetensors.torch
 import torch
+from tiny import FEATURED, as_mapping
 from torch.testing import assert_close
 
 import llarp
 
 SHORT = {"preset": "smoke", "run.eval_episodes": 0, "ppo.num_envs": 4, "task.pool": 8, "run.total_steps": 180}
+SHORT |= as_mapping(FEATURED)
 
 
 class Tally(llarp.Extension):
@@ -34,7 +36,7 @@ llarp.register_extension("tally", Tally)
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("run")
-    settings = {"policy.relevance": True, "policy.background": True, "policy.extensions": ["tally"]}
+    settings = {"policy.extensions": ["tally"]}
     return folder, *llarp.train(SHORT | settings | {"run.imitation_steps": 180, "run.dir": str(folder)})
 
 

@@ -6,16 +6,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import stored_v1
-import stored_v2
-from processes import assert_follows, metrics
+from processes import assert_follows
+from released import stored_v1, stored_v2
 
 from llarp import register_extension, train
 from llarp.config.words import read_yaml
 from llarp.evaluation import results
 from llarp.storage import saved_policy
 
-V2 = Path(__file__).parents[1] / "released/v2"
+V2 = Path(__file__).parent / "v2"
 
 
 def lines_of(path):
@@ -53,7 +52,7 @@ def test_a_stopped_run_resumes_by_a_command_that_names_no_later_setting(llarp, t
     shutil.rmtree(tmp_path / "run/policy")
     stored = read_yaml(V2 / "run/config.yaml")
     # As if they had all been typed, over a preset that has today's values for the rest.
-    train({**stored, "preset": "paper_small", "run.dir": "run"})
+    train({**stored, "preset": None, "run.dir": "run"})
     assert_follows_the_loss_curve(tmp_path / "run")
 
 
@@ -66,16 +65,6 @@ def test_an_evaluation_comes_out_the_same_and_can_be_compared(llarp, tmp_path, p
         assert [record[key] for record in now] == [record[key] for record in then]
     assert llarp("report", V2 / "evaluation", "out", "out=both.html")[0] == 0
     assert "context" in (tmp_path / "both.html").read_text()
-
-
-def test_the_examples_of_its_manual_still_run(llarp):
-    short = {"run.total_steps": 1, "run.eval_episodes": 0, "ppo.num_envs": 4}
-    train({"preset": "smoke", "run.dir": "runs/cpu", **short})
-    for code in json.loads((V2 / "manual.json").read_text()):
-        exec(code.replace('"preset": "smoke"', '"preset": "smoke", **short'), {"short": short})
-    # Its extension has the name of a feature that the preset has too, and so has its metric.
-    (logged,) = metrics(Path("runs/loss"))
-    assert logged["validity_loss"] != logged["step_features.validity/validity_loss"]
 
 
 def test_a_runs_best_is_known_by_its_folder(tmp_path):

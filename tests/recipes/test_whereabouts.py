@@ -8,9 +8,9 @@ from torch.testing import assert_close
 
 from language_rearrangement import SKILLS
 from llarp import Actor
-from llarp.policy.decoders.settings import TiedSettings
-from llarp.policy.features import whereabouts
 from llarp.policy.spans import Spans
+from llarp.recipes import whereabouts
+from llarp.recipes.settings import TiedRecipeSettings
 from llarp.storage import upgrade
 from llarp.storage.checkpoint_format import under
 
@@ -47,7 +47,9 @@ def test_whereabouts_equal_a_look_back_over_the_episode():
 def test_a_thing_that_was_put_down_is_less_wanted_by_the_discount():
     def odds(discount):
         env = tiny_env(1)
-        policy = tiny_policy(env, head="tied", whereabouts=True, tied=TiedSettings(left_discount=discount))
+        policy = tiny_policy(
+            env, head="tied", whereabouts=True, tied=TiedRecipeSettings(left_discount=discount)
+        )
         policy.head.by_verb.weight.zero_()
         policy.head.by_verb.bias.zero_().view(5, -1)[:, 1] = 50
         actor, seen = Actor(policy, 1), env.reset(seed=0)[0]
@@ -68,8 +70,10 @@ def test_an_earlier_checkpoints_table_becomes_the_same_whereabouts():
     left_TAA[1, SKILL["pick pear"]] = torch.tensor([skill.argument == "sink" for skill in SKILLS])
     held_T1A[1, 0, SKILL["pick apple"]] = True
     old = {"0/steps/whereabouts": left_TAA, "0/steps/held_thing": held_T1A}
-    new = upgrade.checkpoint({"format_version": 3}, old)
-    actor.load_row(0, record, {k: x for k, x in tensors.items() if "npy" not in k} | under("0/", new))
+    new = upgrade.checkpoint({"format_version": 3, "ranks": []}, old)
+    actor.load_row(
+        0, record, {k: x for k, x in tensors.items() if "npy/whereabouts" not in k} | under("0/", new)
+    )
     actor.refresh_cache([0])
 
     for skill, holding in (("place sofa", 0), ("pick pear", 1)):

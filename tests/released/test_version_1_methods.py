@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import stored_v1
 from processes import metrics
+from released import stored_v1
 
-V1 = Path(__file__).parents[1] / "released/v1"
+V1 = Path(__file__).parent / "v1"
 
 
 def stored_json(name):

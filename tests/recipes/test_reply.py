@@ -7,16 +7,18 @@ import numpy as np
 import pytest
 import torch
 from processes import metrics, weights
+from recipes.tiny_llarp import LLARP
 from rich.console import Console
-from tiny import SMOKE, saved_llama, tiny_env, tiny_policy
+from tiny import SMOKE, as_mapping, newest, saved_llama, tiny_env, tiny_policy
 from torch.testing import assert_close
 
 from llarp import Actor, InputError, Policy, train
 from llarp.models.backbone import Backbone
-from llarp.policy.decoders.settings import TiedSettings
-from llarp.policy.features import reply_lines
-from llarp.policy.features.settings import ReplySettings
+from llarp.policy.sequence import Sequence
 from llarp.policy.spans import Spans
+from llarp.recipes.replier import Lines
+from llarp.recipes.reply import HAS_LINE
+from llarp.recipes.settings import ReplySettings, TiedRecipeSettings
 
 NAMES = ["sofa", "sink", "apple", "pear", "plum"]
 WORDS = ["?", *NAMES, "the", "to", ",", "Bring", "Go", "a", "move", "from"]
@@ -66,14 +68,10 @@ def seen(text, holding=0):
     return {"image": np.zeros((1, size, size, 3), np.uint8), "instruction": [text], "holding": [holding]}
 
 
-def newest(actor):
-    return Spans.latest(list(actor.trajectories.values())).steps
-
-
 def test_replies_in_one_batch_equal_a_plain_loop_over_stock_transformers(model):
     lengths = set()
     for text, instruction in zip(TEXTS, replying().language.instructions(TEXTS), strict=True):
-        expected, reply = plain_reply(model, text), instruction.reply
+        expected, reply = plain_reply(model, text), Lines(**instruction.read_on)
         lengths.add(len(expected))
         assert reply.name_K.tolist() == [name for *_, name, _, _ in expected] + [-1] * (3 - len(expected))
         assert not reply.log_weight_K[len(expected) :].exp().any()
@@ -87,7 +85,7 @@ def test_replies_in_one_batch_equal_a_plain_loop_over_stock_transformers(model):
 
 @torch.no_grad()
 def test_an_empty_hand_wants_all_that_the_reply_names_and_a_full_one_goes_by_its_own_line(model):
-    policy = replying(tied=TiedSettings(reply_share=1))
+    policy = replying(tied=TiedRecipeSettings(reply_share=1))
     head = policy.head
     head.by_verb.weight.zero_()
     head.by_verb.bias.view(2, 3)[:, 1] = 50
@@ -108,11 +106,11 @@ def test_an_empty_hand_wants_all_that_the_reply_names_and_a_full_one_goes_by_its
             places = actor.observe(seen(text, 1), {0: held}).log_probabilities_NA[0, :2].softmax(dim=0)
             assert_close(places, stock.logits[0, -1, 1:3].softmax(dim=0), atol=2e-3, rtol=0)
             spans = Spans.latest([actor.trajectories[0]])
-            entering = policy.entering(torch.zeros(1, 1, 16), spans.steps, spans, np.ones(1, int))
-            assert_close(entering[0, 0], stock.hidden_states[-2][0, -1], atol=1e-3, rtol=1e-3)
+            entering = policy.enter(torch.zeros(2, 1, 16), Sequence(spans, policy.layout))
+            assert_close(entering[1, 0], stock.hidden_states[-2][0, -1], atol=1e-3, rtol=1e-3)
 
             actor.observe(seen(text), {0: 0})
-            assert not newest(actor)[reply_lines.HAS_LINE]
+            assert not newest(actor)[HAS_LINE]
     assert own_lines
 
 
@@ -121,16 +119,15 @@ def test_lora_moves_the_steps_past_and_leaves_the_reply_to_the_pretrained_model(
     for weight in adapted.language.lora.weights:
         weight.data.normal_()
     ours, plain = (policy.language.instructions(TEXTS)[7] for policy in (adapted, replying()))
-    assert_close(ours.reply, plain.reply, atol=1e-3, rtol=1e-3)
+    assert_close(ours.read_on, plain.read_on, atol=1e-3, rtol=1e-3)
     assert not torch.allclose(ours.past_TL2HE, plain.past_TL2HE, atol=0.1)
 
 
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"preamble": "{arguments of pik}"}, "Did you mean 'pick'"),
+        ({"preamble": "{arguments of pik}"}, "no such verb. Set policy.preamble=null"),
         ({"reply": ReplySettings(held_line=" to the")}, "held_line must hold {argument} once"),
-        ({"replies": True, "own_state": False}, "replies needs"),
     ],
 )
 def test_settings_that_cannot_work_are_refused(settings, message):
@@ -140,7 +137,7 @@ def test_settings_that_cannot_work_are_refused(settings, message):
 
 @pytest.mark.parametrize("more", [{}, {"policy.lora_rank": 2, "policy.step_layers": None}])
 def test_a_run_has_a_ratio_of_one_and_resumes_exactly(more):
-    settings = {"preset": "smoke", "run.eval_episodes": 0, "precision": "fp32", "run.imitation_steps": 100}
+    settings = as_mapping(LLARP) | {"precision": "fp32", "run.imitation_steps": 100}
     settings |= more | {"ppo.minibatches": 1, "run.total_steps": 300, "policy.reply.least_weight": 1e-6}
     logged = train(settings | {"run.dir": "whole"}).metrics
     assert max(line["kl"] for line in logged) < 1e-6
@@ -159,7 +156,7 @@ def prepared(monkeypatch, texts=TEXTS, **more):
         )
         policy.prepare(lambda: texts, Console(quiet=True))
     found = policy.language.instructions(texts)
-    return bool(passes), [[one.past_TL2HE, one.hidden_TD, one.entry_D, *one.reply] for one in found]
+    return bool(passes), [[one.past_TL2HE, one.hidden_TD, one.entry_D, one.read_on] for one in found]
 
 
 def test_a_second_policy_takes_the_same_prefills_from_the_disk_and_a_damaged_file_is_made_again(

@@ -2,7 +2,7 @@
 
 Run it with that release on the path, never with the working tree:
 
-    PYTHONPATH=RELEASE python tests/stored_v3.py tests/released/v3
+    PYTHONPATH=RELEASE:tests python tests/released/stored_v3.py tests/released/v3
 """
 
 import contextlib
@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from stored_v1 import probabilities
+from released.stored_v1 import probabilities
 
 import llarp
 
@@ -31,6 +31,18 @@ RUNS = {
     "demonstrated": FLAT | {"run.demonstrations": "dataset-v0", "ppo.demonstration_weight": 0.5},
 }
 RUNS["demonstrated"] |= {"run.total_steps": 240, "run.imitation_steps": 100}
+STOPPED = {
+    # That release turned off what Pendulum has no use for, and saved it as on.
+    "idle": {"env": "Pendulum-v1", "policy.adapter": "auto"},
+    # Beside validity, `auto` meant no adapter.
+    "no_adapter": {"policy.adapter": "auto", "policy.trust": False, "policy.replies": False},
+}
+BRIEF = {
+    "ppo.num_envs": 2,
+    "ppo.rollout_steps": 4,
+    "run.total_steps": 32,
+    "policy.learned_validity.examples": 64,
+}
 POLICIES = "llarp", "words", "gaussian"
 STOPPED_AFTER_UPDATES = 4
 RECORDING = "record", "policy=planner", "count=3", "image_size=32"
@@ -65,6 +77,14 @@ def _write_run(name):
         np.save(f"policies/{name}.npy", outputs(f"policies/{name}"))
 
 
+def _write_stopped(name):
+    settings = SMALL | BRIEF | STOPPED[name]
+    llarp.train(settings | {"run.dir": "whole"})
+    shutil.move("whole/metrics.jsonl", f"loss_curves/{name}.jsonl")
+    shutil.rmtree("whole")
+    llarp.train(settings | {"run.dir": name}, [lambda *_: True])
+
+
 def write(folder):
     from llarp.config import parsing, presets, schema
 
@@ -73,6 +93,8 @@ def write(folder):
         assert llarp.main([*RECORDING, "out=dataset-v0"]) == 0
         for name in RUNS:
             _write_run(name)
+        for name in STOPPED:
+            _write_stopped(name)
         stopping = [lambda _, metrics: metrics["update"] == STOPPED_AFTER_UPDATES]
         llarp.train(SMALL | RUNS["llarp"] | {"run.dir": "run"}, stopping)
         min(Path("run/checkpoints").iterdir()).unlink()

@@ -2,7 +2,7 @@
 
 Run it with a release on the path, never with the working tree:
 
-    PYTHONPATH=RELEASE python tests/stored_v1.py tests/released/v1
+    PYTHONPATH=RELEASE:tests python tests/released/stored_v1.py tests/released/v1
 """
 
 import contextlib

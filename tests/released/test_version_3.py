@@ -6,13 +6,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import stored_v3
 from processes import assert_follows
+from released import stored_v3
 
+from llarp import Policy
 from llarp.config.parsing import train_settings
 from llarp.storage import saved_policy
 
-V3 = Path(__file__).parents[1] / "released/v3"
+V3 = Path(__file__).parent / "v3"
+MANUAL = json.loads((V3 / "manual.json").read_text())
 
 
 @pytest.mark.parametrize("name", stored_v3.POLICIES)
@@ -36,6 +38,38 @@ def test_a_stopped_run_resumes_as_if_unbroken(llarp, tmp_path):
     assert_follows(tmp_path / "run", V3 / "loss_curves/llarp.jsonl")
     (stage,) = saved_policy.read(tmp_path / "run").history[0]["settings"]
     assert (stage["step"], stage["ppo.optimiser"]) == (0, "adamw")
+
+
+@pytest.mark.parametrize("name", stored_v3.STOPPED)
+def test_a_run_whose_saved_settings_were_not_what_ran_resumes_as_if_unbroken(llarp, tmp_path, name):
+    shutil.copytree(V3 / name, tmp_path / name)
+    code, printed = llarp("train", f"config={name}/config.yaml")
+    assert (code, "Resuming" in printed, " was " in printed) == (0, True, False), printed
+    assert_follows(tmp_path / name, V3 / f"loss_curves/{name}.jsonl")
+    assert llarp("train", f"config={name}/config.yaml", "run.total_steps=40")[0] == 0
+
+
+@pytest.mark.parametrize("source", ["policy", "checkpoints/update-00000001.safetensors"])
+def test_features_that_were_idle_open_as_off_and_auto_beside_validity_as_no_adapter(source):
+    for name in stored_v3.STOPPED:
+        saved = json.loads((V3 / name / "policy/config.json").read_text())["settings"]
+        assert [saved[key] for key in ("adapter", "validity", "history")] == ["auto", True, True]
+    idle, no_adapter = (Policy.from_pretrained(V3 / name / source) for name in ("idle", "no_adapter"))
+    assert (idle.settings.validity, idle.settings.history, idle.settings.whereabouts) == (False,) * 3
+    assert (no_adapter.settings.adapter, no_adapter.adapter, no_adapter.settings.validity) == (
+        "none",
+        None,
+        True,
+    )
+
+
+@pytest.mark.parametrize("number", range(len(MANUAL)), ids=[example["page"] for example in MANUAL])
+def test_an_example_of_its_manual_still_runs(tmp_path, monkeypatch, number):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(V3 / "run", "runs/llarp")
+    code = MANUAL[number]["code"].replace('"HuggingFaceTB/SmolLM2-135M"', '"random:tiny"')
+    short = {"run.total_steps": 1, "run.eval_episodes": 0}
+    exec(code.replace('"preset": "smoke"', '"preset": "smoke", **short'), {"short": short})
 
 
 def test_its_runs_are_not_seeds_of_one_with_a_setting_that_came_later(llarp, tmp_path):

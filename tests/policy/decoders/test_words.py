@@ -10,7 +10,15 @@ import tasks  # noqa: F401
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from tiny import SMOKE, rollouts, saved_llama, tiny_env, tiny_policy, updates, whole
+from tiny import (
+    SMOKE,
+    assert_learning_sees_what_acting_saw,
+    rollouts,
+    saved_llama,
+    tiny_env,
+    tiny_policy,
+    updates,
+)
 
 from llarp import Actor, InputError, Policy
 from llarp.common.interface import Interface
@@ -46,7 +54,7 @@ def next_logits(model, before):
     return model(torch.tensor([before])).logits[0, -1]
 
 
-def spelled_by_hand(model, before, names, temperature=1):
+def spelled_by_hand(model, before, names, temperature=1, bonus=lambda _: 0):
     """Token by token, with a softmax over the tokens that go on to spell some name."""
     spellings = [tokens(f"{name}\n") for name in names]
     totals = []
@@ -54,7 +62,9 @@ def spelled_by_hand(model, before, names, temperature=1):
         total = torch.zeros(())
         for depth, token in enumerate(spelling):
             allowed = sorted({other[depth] for other in spellings if other[:depth] == spelling[:depth]})
-            logits = next_logits(model, before + spelling[:depth]) / temperature
+            logits = next_logits(model, before + spelling[:depth]) / temperature + bonus(
+                before + spelling[:depth]
+            )
             total += logits[token] - logits[allowed].logsumexp(dim=0)
         totals.append(total)
     return torch.stack(totals)
@@ -73,6 +83,25 @@ def test_a_temperature_divides_the_logits_at_every_fork(llama):
     model, policy = llama
     scores = Actor(policy(temperature=5), 1).observe(seen(), {0: None}).log_probabilities_NA[0]
     torch.testing.assert_close(scores, spelled_by_hand(model, tokens("go to the key -"), NAMES, 5))
+
+
+@torch.no_grad()
+def test_a_token_of_the_rows_own_instruction_gets_the_copy_bonus_and_what_the_gate_has_learned(llama):
+    model, policy = llama
+    copying = policy(copy_bonus=1.5, temperature=2)
+    instructions = ["go to the key", "the blue door"]
+    for gate_D in (torch.zeros(16), torch.linspace(-0.5, 0.5, 16)):
+        copying.head.copy.weight.add_(gate_D)
+        scores = Actor(copying, 2).observe(seen(2, instruction=instructions), {0: None, 1: None})[0]
+        for row, text in enumerate(instructions):
+
+            def bonus(before, gate_D=gate_D, text=text):
+                hidden_D = model.model(torch.tensor([before])).last_hidden_state[0, -1]
+                learned = gate_D @ (hidden_D - hidden_D.mean()) / hidden_D.std(correction=0)
+                return (1.5 + learned) * torch.tensor([word in text.split() for word in WORDS])
+
+            expected = spelled_by_hand(model, tokens(f"{text} -"), NAMES, 2, bonus)
+            torch.testing.assert_close(scores[row], expected, atol=1e-4, rtol=1e-4)
 
 
 def test_scores_are_those_of_the_masked_model_and_the_taken_words_stay_in_the_sequence(llama):
@@ -116,7 +145,7 @@ def test_the_divergence_along_drawn_skills_is_on_average_that_of_all_skills(llam
     drawn, exact = [], []
     for gain in (0, 3):
         policy.gain_D.data.fill_(gain)
-        drawn.append(policy(spans))
+        drawn.append(policy(spans).distribution)
         exact.append(Actor(policy, 1).observe(seen(), {0: None})[0][0])
     expected = (exact[0].exp() * (exact[0] - exact[1])).sum().item()
     assert drawn[0].divergence(drawn[1]).mean().item() == pytest.approx(expected, rel=0.1)
@@ -167,20 +196,17 @@ def test_reasoning_is_free_ends_at_a_line_break_and_counts_by_its_weight(llama):
         )
 
 
-@pytest.mark.parametrize("reasoning", [0, 2])
+@pytest.mark.parametrize(("reasoning", "copy_bonus"), [(0, None), (2, None), (0, 2), (2, 2)])
 @pytest.mark.parametrize("offers_texts", [False, True])
-def test_the_ratio_is_one_across_updates_resets_and_forgetting(reasoning, offers_texts):
+def test_the_ratio_is_one_across_updates_resets_and_forgetting(reasoning, copy_bonus, offers_texts):
     env = GymnasiumBatch("Doors-v0", 3, image_size=32) if offers_texts else tiny_env(3, patience=7)
-    words = WordsSettings(reasoning_tokens=reasoning, reasoning=" think{reasoning} act")
+    words = WordsSettings(
+        reasoning_tokens=reasoning, reasoning=" think{reasoning} act", copy_bonus=copy_bonus
+    )
     policy = tiny_policy(env, head="words", lora_rank=2, memory_steps=4, preamble="Do it.", words=words)
     next_rollout, update = rollouts(env, policy), updates(policy)
     for _ in range(3):
-        rollout = next_rollout(5)
-        spans = whole(rollout)
-        decision = policy(spans)
-        again = decision.log_probability(spans.steps["skill"]), decision.values_N
-        acted = spans.steps["log_probability"], spans.steps["value"]
-        torch.testing.assert_close(again, acted, atol=1e-4, rtol=1e-4)
+        assert_learning_sees_what_acting_saw(policy, rollout := next_rollout(5))
         update(rollout)
 
 
@@ -200,7 +226,7 @@ def test_skills_that_the_tokenizer_cannot_tell_apart_are_refused(llama):
         llama[1]([("take", "cup"), ("take", "hat")])
 
 
-def test_words_train_from_the_default_architecture_and_the_record_has_the_reasoning(llarp):
+def test_an_evaluations_record_has_the_reasoning(llarp):
     short = "run.total_steps=1", "ppo.num_envs=2", "ppo.rollout_steps=2", "run.eval_episodes=0"
     assert (
         llarp("train", "preset=smoke", "policy.head=words", "policy.words.reasoning_tokens=2", *short)[0] == 0

@@ -2,7 +2,7 @@
 
 Run it with that release on the path, never with the working tree:
 
-    PYTHONPATH=RELEASE python tests/stored_v2.py tests/released/v2
+    PYTHONPATH=RELEASE:tests python tests/released/stored_v2.py tests/released/v2
 """
 
 import contextlib
@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from stored_v1 import probabilities
+from released.stored_v1 import probabilities
 
 import llarp
 

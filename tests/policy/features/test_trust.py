@@ -3,18 +3,13 @@
 import numpy as np
 import pytest
 import torch
-from tiny import TIED, rollouts, tiny_env, tiny_policy, whole
+from tiny import TIED, newest, rollouts, tiny_env, tiny_policy, whole
 from torch.testing import assert_close
 
 from llarp import Actor
 from llarp.common.ranks import Ranks
 from llarp.policy.features.settings import TrustSettings
-from llarp.policy.spans import Spans
 from llarp.rl.collection import Collector
-
-
-def newest(actor):
-    return Spans.latest(list(actor.trajectories.values())).steps
 
 
 def test_trust_follows_mahalanobis_distance_and_an_unfamiliar_frame_decides_as_no_sight_does():
