@@ -9,6 +9,7 @@ import pytest
 from helpers import loopback
 from hypothesis import settings
 
+pytest.register_assert_rewrite("meta_device", "pairings", "processes", "references", "tiny")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 # As in sitecustomize.py, which only the jobs that the tests start import.

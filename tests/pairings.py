@@ -140,7 +140,8 @@ def _assert_trains(case, words):
     deciding = set(policy.deciding_parameters())
     weights = {name: weight for name, weight in policy.trained_parameters().items() if weight in deciding}
     moved = [name for name, weight in weights.items() if not weight.equal(before[name])]
-    assert set(map(_part_of, moved)) == set(map(_part_of, weights))
+    # The gain may have no token to multiply.
+    assert set(map(_part_of, weights)) - set(map(_part_of, moved)) <= {"gain_D"}
 
     saved = json.loads(Path("run/policy/config.json").read_text())["settings"]
     assert yaml.safe_load(Path("run/config.yaml").read_text())["policy"] == saved

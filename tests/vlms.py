@@ -10,7 +10,8 @@ from tokenizers import Regex, Tokenizer, models, pre_tokenizers
 from language_rearrangement import SKILLS
 
 _MARKERS = "<s>", "</s>", "<image>", "<|image_pad|>", "<|video_pad|>", "<|vision_start|>", "<|vision_end|>"
-_NAMES = sorted({word for skill in SKILLS for word in str(skill).split()})
+_OF_TASKS = "action 0 1 red blue door slowly wait press"
+_NAMES = sorted({word for name in (*SKILLS, _OF_TASKS) for word in str(name).split()})
 WORDS = ["?", *_MARKERS, "\n", ":", "the", "to", "user", "assistant", "USER", "ASSISTANT", *_NAMES]
 _TEXT = {
     "vocab_size": len(WORDS),

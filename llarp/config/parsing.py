@@ -132,9 +132,9 @@ def _training(
     saved = user_path(folder) / "policy", *sorted(user_path(folder).glob(_CHECKPOINTS), reverse=True)
     own = next(filter(None, map(_readable, saved)), None)
     if own and is_whole:
-        chosen |= {
-            key: False for key in upgrade.idle_parts(own.skills, own.interface) if key in file.keys() - typed
-        }
+        idle = {key: False for key in upgrade.idle_parts(own.skills, own.interface) if key in file}
+        as_it_ran = upgrade.run_settings(file | idle)
+        chosen |= {key: as_it_ran[key] for key in {*idle, "policy.adapter"} - typed.keys()}
     # With a policy of its own, a run resumes even if what it started from is gone.
     first = (own or _readable(settings.run.start_from)) if settings.run.start_from else None
     inherited = words.dotted(first.settings, "policy.") if first else {}

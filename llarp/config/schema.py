@@ -197,7 +197,7 @@ def _home_of(key: str, known: Mapping[str, Field], prefix: str) -> str:
     namesakes = [by_last_part[part] for part in get_close_matches(key.rpartition(".")[2], by_last_part, 1)]
     nearest = get_close_matches(key, known, 1, 0.85) or namesakes or get_close_matches(key, known, 1)
     hint = "".join(f" Did you mean {prefix + name!r}?" for name in nearest)
-    listing = f"It has: {', '.join(known)}." if prefix else "--help lists them all."
+    listing = f"It has: {', '.join(known)}." if prefix else "--help-all lists them."
     raise InputError(f"unknown setting {prefix + key!r}.{hint} {listing}")
 
 

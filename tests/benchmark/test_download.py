@@ -28,9 +28,10 @@ def mirror(monkeypatch):
             body = (content.upper() if fault == "corrupt" else content)[start:] * ("moved" in self.path)
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
-            served.sent += (
-                self.wfile.write(body[:10_000] if fault == "cut" else body) if fault != "down" else 0
-            )
+            sent = {"cut": body[:10_000], "down": b""}.get(fault, body)
+            # Before it is written, since the command may end as soon as it is.
+            served.sent += len(sent)
+            self.wfile.write(sent)
 
     monkeypatch.setattr(
         download, "SHA256", {name: hashlib.sha256(c).hexdigest() for name, c in FILES.items()}

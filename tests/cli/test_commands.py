@@ -182,7 +182,7 @@ def help_of(capsys, *words):
 
 def listed(text):
     """Each setting of a help, with its default."""
-    return dict(re.findall(r"^  ([\w.]+)=(\S*)", text, re.M))
+    return dict(re.findall(r"^  ([\w.]+)=(\S*)", text.partition("\noptions:")[2], re.M))
 
 
 @pytest.mark.parametrize("command", COMMANDS)

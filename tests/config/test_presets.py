@@ -8,6 +8,7 @@ import timm
 from tiny_presets import tiny_words
 
 import llarp as package
+from llarp.common.interface import Interface
 from llarp.config import schema
 from llarp.config.parsing import train_settings
 from llarp.config.presets import PRESETS
@@ -68,3 +69,20 @@ def test_parsing_makes_no_environment(words, monkeypatch):
     spec = gymnasium.envs.registration.EnvSpec("Costly-v0", lambda **_: made.append(1))
     monkeypatch.setitem(gymnasium.registry, spec.id, spec)
     assert (train_settings(["env=Costly-v0", *words]).env, made) == ("Costly-v0", [])
+
+
+def test_a_presets_section_holds_only_in_its_kind_of_environment_and_words_override_it(tmp_path, monkeypatch):
+    text = "ppo: {epochs: 2}\nwith_a_camera:\n  ppo: {epochs: 3, clip: 0.3}\n"
+    (tmp_path / "mine.yaml").write_text(text + "with_texts_as_actions:\n  ppo: {epochs: 4}\n")
+    monkeypatch.setitem(PRESETS, "mine", tmp_path / "mine.yaml")
+
+    def chosen(*words, **interface):
+        ppo = train_settings(["preset=mine", *words], lambda _: Interface(**interface)).ppo
+        return ppo.epochs, ppo.clip
+
+    assert [chosen(cameras=0), chosen(), chosen(cameras=0, offers_texts=True)] == [
+        (2, 0.2),
+        (3, 0.3),
+        (4, 0.2),
+    ]
+    assert chosen("ppo.epochs=5") == (5, 0.3)

@@ -130,10 +130,10 @@ def test_several_tasks_share_skills_by_name_come_by_their_weights_and_are_scored
 
 def test_start_from_keeps_what_does_not_depend_on_the_actions_and_names_the_rest(llarp):
     common = *SMALL, "run.total_steps=1"
-    assert llarp("train", *common, "policy.lora_rank=2", "env=Switches-v0", "policy.head=factored")[0] == 0
-    code, printed = llarp(
-        "train", *common, "run.start_from=runs/smoke", "env=Bell-v0", "run.dir=bell", "ppo.learning_rate=0"
-    )
+    assert llarp("train", *common, "policy.lora_rank=2", "env=Switches-v0")[0] == 0
+    further = "train", *common, "run.start_from=runs/smoke", "env=Bell-v0", "run.dir=bell"
+    assert "Set policy.head=flat" in llarp(*further)[1]
+    code, printed = llarp(*further, "policy.head=flat", "ppo.learning_rate=0")
     assert code == 0
     assert "start anew: step_embeddings.own_state, head." in " ".join(printed.split())
     old, new = (

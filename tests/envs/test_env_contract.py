@@ -84,6 +84,8 @@ def test_a_policy_learns_from_a_text_that_comes_later_and_the_records_have_it(ll
             "env_kwargs.length=2",
             "run.total_steps=5000",
             "policy.head=tied",
+            "policy.step_layers=1",
+            "policy.history=true",
             "precision=fp32",
             "measure=success",
             *quick,

@@ -9,7 +9,7 @@ import torch
 from tiny import saved_llama
 
 WORDS = ["?", "move", "the", "to", "sofa"]
-TRAIN = "train", "preset=smoke", "policy.language=model", "policy.layers=null", "run.total_steps=1"
+TRAIN = "train", "preset=smoke", "policy.language=model", "policy.head=tied", "run.total_steps=1"
 
 
 def configured(**changes):

@@ -36,7 +36,7 @@ class Everything(llarp.Feature):
         super().__init__()
         self.gains = torch.nn.ParameterDict({f"of_{hook}": torch.zeros(()) for hook in HOOKS})
         self._backbone = policy.language.backbone
-        self._so = policy.language.tokeniser.encode_after_word("so")
+        self._so = policy.language.tokeniser.encode_after_word(" so")
 
     def prefill(self, cache, hidden_BD):
         rows = range(len(hidden_BD))

@@ -9,7 +9,7 @@ import pytest
 from processes import assert_follows
 from released import stored_v1, stored_v2
 
-from llarp import register_extension, train
+from llarp import InputError, register_extension, train
 from llarp.config.words import read_yaml
 from llarp.evaluation import results
 from llarp.storage import saved_policy
@@ -47,12 +47,15 @@ def test_a_stopped_run_resumes_from_its_own_settings_as_if_unbroken(llarp, tmp_p
     assert_follows_the_loss_curve(tmp_path / "run")
 
 
-def test_a_stopped_run_resumes_by_a_command_that_names_no_later_setting(llarp, tmp_path):
+def test_a_stopped_run_resumes_by_a_command_that_names_no_later_setting_but_its_adapter(llarp, tmp_path):
     shutil.copytree(V2 / "run", tmp_path / "run")
     shutil.rmtree(tmp_path / "run/policy")
     stored = read_yaml(V2 / "run/config.yaml")
-    # As if they had all been typed, over a preset that has today's values for the rest.
-    train({**stored, "preset": None, "run.dir": "run"})
+    # As if they had all been typed, with today's defaults for the rest.
+    typed = {**stored, "preset": None, "run.dir": "run"}
+    with pytest.raises(InputError, match=r"policy\.adapter was none and is now mlp"):
+        train(typed)
+    train(typed | {"policy.adapter": "none"})
     assert_follows_the_loss_curve(tmp_path / "run")
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -54,17 +55,22 @@ def next_logits(model, before):
     return model(torch.tensor([before])).logits[0, -1]
 
 
-def spelled_by_hand(model, before, names, temperature=1, bonus=lambda _: 0):
-    """Token by token, with a softmax over the tokens that go on to spell some name."""
+def spelled_by_hand(model, before, names, temperature=1, cost=lambda _read, _spellings: 0):
+    """Token by token, with a softmax over the tokens that go on to spell some name.
+
+    `cost` is taken off a token's logit. It gets what has been read, and the spellings that go on with it.
+    """
     spellings = [tokens(f"{name}\n") for name in names]
     totals = []
     for spelling in spellings:
         total = torch.zeros(())
         for depth, token in enumerate(spelling):
-            allowed = sorted({other[depth] for other in spellings if other[:depth] == spelling[:depth]})
-            logits = next_logits(model, before + spelling[:depth]) / temperature + bonus(
-                before + spelling[:depth]
-            )
+            read = before + spelling[:depth]
+            left = [other for other in spellings if other[:depth] == spelling[:depth]]
+            allowed = sorted({other[depth] for other in left})
+            logits = next_logits(model, read) / temperature
+            for each in allowed:
+                logits[each] -= cost(read, [other for other in left if other[depth] == each])
             total += logits[token] - logits[allowed].logsumexp(dim=0)
         totals.append(total)
     return torch.stack(totals)
@@ -86,22 +92,25 @@ def test_a_temperature_divides_the_logits_at_every_fork(llama):
 
 
 @torch.no_grad()
-def test_a_token_of_the_rows_own_instruction_gets_the_copy_bonus_and_what_the_gate_has_learned(llama):
+@pytest.mark.parametrize("learned", [0, 0.5])
+def test_the_copy_bonus_and_its_gate_count_against_each_word_that_the_rows_instruction_lacks(llama, learned):
     model, policy = llama
-    copying = policy(copy_bonus=1.5, temperature=2)
+    copying, gate_D = policy(copy_bonus=1.5, temperature=2), torch.linspace(-learned, learned, 16)
+    copying.head.copy.weight.add_(gate_D)
+
+    def cost(instruction, read, spellings):
+        hidden_D = model.model(torch.tensor([read])).last_hidden_state[0, -1]
+        gate = 1.5 + gate_D @ (hidden_D - hidden_D.mean()) / hidden_D.std(correction=0)
+        # A skill's verb and its line's end never count.
+        lacking = ([token for token in its[1:-1] if token not in tokens(instruction)] for its in spellings)
+        return gate * min(map(len, lacking))
+
     instructions = ["go to the key", "the blue door"]
-    for gate_D in (torch.zeros(16), torch.linspace(-0.5, 0.5, 16)):
-        copying.head.copy.weight.add_(gate_D)
-        scores = Actor(copying, 2).observe(seen(2, instruction=instructions), {0: None, 1: None})[0]
-        for row, text in enumerate(instructions):
-
-            def bonus(before, gate_D=gate_D, text=text):
-                hidden_D = model.model(torch.tensor([before])).last_hidden_state[0, -1]
-                learned = gate_D @ (hidden_D - hidden_D.mean()) / hidden_D.std(correction=0)
-                return (1.5 + learned) * torch.tensor([word in text.split() for word in WORDS])
-
-            expected = spelled_by_hand(model, tokens(f"{text} -"), NAMES, 2, bonus)
-            torch.testing.assert_close(scores[row], expected, atol=1e-4, rtol=1e-4)
+    scores = Actor(copying, 2).observe(seen(2, instruction=instructions), {0: None, 1: None})[0]
+    for row, text in enumerate(instructions):
+        expected = spelled_by_hand(model, tokens(f"{text} -"), NAMES, 2, partial(cost, text))
+        torch.testing.assert_close(scores[row], expected, atol=1e-4, rtol=1e-4)
+        assert not expected.allclose(spelled_by_hand(model, tokens(f"{text} -"), NAMES, 2), atol=0.01)
 
 
 def test_scores_are_those_of_the_masked_model_and_the_taken_words_stay_in_the_sequence(llama):
