@@ -36,6 +36,14 @@ def own_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True, scope="session")
+def no_waiting_for_the_disk():
+    """It matters only when the power fails. The jobs that the tests start and kill still wait."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda _: None)
+        yield
+
+
 @pytest.fixture
 def llarp(capsys, tmp_path, monkeypatch):
     """Runs the command in a scratch folder, and returns its exit code and all that it printed."""

@@ -14,6 +14,8 @@ from torch.utils._pytree import tree_leaves
 import llarp
 from llarp.rl.collection import collect
 
+LENGTH = 6
+"""Of a rollout, in which each episode ends and the next begins."""
 READS = {"_local_scalar_dense", "nonzero", "masked_select", "equal", "is_nonzero", "_unique2", "bincount"}
 
 
@@ -73,11 +75,11 @@ def meta_policy(env, **settings):
         )
 
 
-def train_once(policy, length=9):
+def train_once(policy):
     """Returns the fetches that collecting took."""
     collectors = collectors_of([tiny_env(patience=3) for _ in range(2)], policy)
     with NoLists(), LikeAGpu() as mode:
-        rollout = collect(collectors, length, np.random.default_rng(0))
+        rollout = collect(collectors, LENGTH, np.random.default_rng(0))
         fetches, objective = mode.fetches, objective_of(policy)
         objective.add_targets(rollout)
         objective.set_gradients(rollout, rollout.segments)

@@ -9,7 +9,7 @@ import torch
 from llarp.policy.decoders.base import Decision
 from llarp.policy.decoders.tied import NAME_LOGITS
 from llarp.policy.decoders.words import Spelled
-from llarp.policy.policy import Policy
+from llarp.policy.model import LLaRP
 from llarp.policy.spans import Spans
 
 _TOP_CHOICES = 3
@@ -30,7 +30,7 @@ def top_choices(decision: Decision) -> list[list[tuple[int, float]]]:
     ]
 
 
-def remarks(policy: Policy, spans: Spans, decision: Decision, skills: Sequence[Any]) -> list[dict[str, Any]]:
+def remarks(policy: LLaRP, spans: Spans, decision: Decision, skills: Sequence[Any]) -> list[dict[str, Any]]:
     """For each step its `value`, and what its decoder and its extensions say."""
     found: list[dict[str, Any]] = [{"value": round(value, 3)} for value in decision.values_N.tolist()]
     if NAME_LOGITS in decision.extras:

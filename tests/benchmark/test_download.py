@@ -9,6 +9,8 @@ from language_rearrangement.episodes import download
 
 FILES = {name: name.encode() * 9000 for name in ("context.pickle", "train.pickle")}
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def mirror(monkeypatch):

@@ -1,4 +1,4 @@
-"""The Python interface, and what is added from outside. `test_docs.py` also runs the manual's examples."""
+"""The Python interface, and what is added from outside."""
 
 import copy
 import json

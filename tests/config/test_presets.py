@@ -1,14 +1,16 @@
 """Every preset trains, also without any one of its parts, and parsing goes by the words alone."""
 
 import json
+from pathlib import Path
 
 import gymnasium
 import pytest
+import tasks  # noqa: F401
 import timm
+import yaml
 from tiny_presets import tiny_words
 
 import llarp as package
-from llarp.common.interface import Interface
 from llarp.config import schema
 from llarp.config.parsing import train_settings
 from llarp.config.presets import PRESETS
@@ -18,9 +20,12 @@ from llarp.models import vc1
 OFF = {"step_layers": None, "preamble": None, "start_word": None, "lora_rank": 0, "tune_vision": "frozen"}
 
 
-@pytest.mark.parametrize("preset", PRESETS)
-def test_a_preset_trains_with_tiny_models_and_so_it_does_with_any_one_part_turned_off(preset, tmp_path):
-    words = [f"preset={preset}", *tiny_words(f"preset={preset}", tmp_path)]
+@pytest.mark.parametrize(
+    ("preset", "env"),
+    [*((name, "null") for name in PRESETS), ("any_env", "Robot-v0"), ("any_env", "Doors-v0")],
+)
+def test_a_preset_trains_with_tiny_models_and_so_it_does_with_any_one_part_turned_off(preset, env, tmp_path):
+    words = [f"preset={preset}", *tiny_words(f"preset={preset}", tmp_path), f"env={env}"]
 
     def saved(name, changes):
         typed = [f"policy.{key}={'null' if x is None else x}" for key, x in changes.items()]
@@ -71,18 +76,25 @@ def test_parsing_makes_no_environment(words, monkeypatch):
     assert (train_settings(["env=Costly-v0", *words]).env, made) == ("Costly-v0", [])
 
 
-def test_a_presets_section_holds_only_in_its_kind_of_environment_and_words_override_it(tmp_path, monkeypatch):
-    text = "ppo: {epochs: 2}\nwith_a_camera:\n  ppo: {epochs: 3, clip: 0.3}\n"
-    (tmp_path / "mine.yaml").write_text(text + "with_texts_as_actions:\n  ppo: {epochs: 4}\n")
-    monkeypatch.setitem(PRESETS, "mine", tmp_path / "mine.yaml")
-
-    def chosen(*words, **interface):
-        ppo = train_settings(["preset=mine", *words], lambda _: Interface(**interface)).ppo
-        return ppo.epochs, ppo.clip
-
-    assert [chosen(cameras=0), chosen(), chosen(cameras=0, offers_texts=True)] == [
-        (2, 0.2),
-        (3, 0.3),
-        (4, 0.2),
-    ]
-    assert chosen("ppo.epochs=5") == (5, 0.3)
+@pytest.mark.parametrize(
+    ("env", "words", "expected"),
+    [
+        ("Dial-v0", [], (2, 0.2)),
+        ("Robot-v0", [], (3, 0.3)),
+        ("Robot-v0", ["ppo.epochs=5"], (5, 0.3)),
+        ("Doors-v0", [], (4, 0.2)),
+    ],
+)
+def test_a_run_gets_a_presets_section_for_its_kind_of_environment_and_saves_it(
+    llarp, monkeypatch, env, words, expected
+):
+    sections = {
+        "with_a_camera": {"ppo": {"epochs": 3, "clip": 0.3}},
+        "with_texts_as_actions": {"ppo.epochs": 4},
+    }
+    Path("mine.yaml").write_text(json.dumps({"preset": "smoke", "ppo.epochs": 2} | sections))
+    monkeypatch.setitem(PRESETS, "mine", Path("mine.yaml"))
+    short = "run.total_steps=1", "run.eval_episodes=0", "ppo.num_envs=2", "ppo.rollout_steps=2"
+    assert llarp("train", "preset=mine", f"env={env}", *short, *words)[0] == 0
+    saved = yaml.safe_load(Path("runs/mine/config.yaml").read_text())["ppo"]
+    assert (saved["epochs"], saved["clip"]) == expected

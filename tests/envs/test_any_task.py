@@ -135,7 +135,7 @@ def test_start_from_keeps_what_does_not_depend_on_the_actions_and_names_the_rest
     assert "Set policy.head=flat" in llarp(*further)[1]
     code, printed = llarp(*further, "policy.head=flat", "ppo.learning_rate=0")
     assert code == 0
-    assert "start anew: step_embeddings.own_state, head." in " ".join(printed.split())
+    assert "start anew: head, step_embeddings.own_state." in " ".join(printed.split())
     old, new = (
         safetensors.torch.load_file(f"{run}/policy/model.safetensors") for run in ("runs/smoke", "bell")
     )

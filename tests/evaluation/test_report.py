@@ -81,7 +81,7 @@ def evaluated(llarp, tmp_path):
         )
 
 
-def test_a_browser_shows_the_report_and_a_hostile_instruction_stays_text(evaluated, browser, tmp_path):
+def test_a_browser_shows_the_report_and_a_hostile_instruction_stays_text(browser, evaluated, tmp_path):
     browser.get((tmp_path / "<i>tiny/report.html").as_uri())
     record = json.loads((tmp_path / "<i>tiny/episodes.jsonl").read_text().splitlines()[1])
 
@@ -107,7 +107,7 @@ def test_a_browser_shows_the_report_and_a_hostile_instruction_stays_text(evaluat
     assert (browser.title, browser.get_log("browser")) == ("llarp report", [])
 
 
-def test_a_crowded_comparison_keeps_each_heading_on_one_line(evaluated, llarp, browser, tmp_path):
+def test_a_crowded_comparison_keeps_each_heading_on_one_line(browser, evaluated, llarp, tmp_path):
     assert llarp("report", "<i>random", "<i>planner", "<i>tiny", "out=compared.html")[0] == 0
     browser.set_window_size(600, 800)
     browser.get((tmp_path / "compared.html").as_uri())

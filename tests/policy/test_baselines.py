@@ -133,4 +133,4 @@ def test_a_saved_policy_goes_on_with_a_new_family_and_its_results_say_so(llarp, 
 def test_training_further_with_stop_says_that_the_decoder_starts_anew(llarp):
     llarp(*TINY, "run.dir=first", "run.total_steps=1")
     code, printed = llarp(*TINY, "run.start_from=first", "task.require_stop=true", "run.total_steps=1")
-    assert (code, "start anew: step_embeddings.own_state, head." in " ".join(printed.split())) == (0, True)
+    assert (code, "start anew: head, step_embeddings.own_state." in " ".join(printed.split())) == (0, True)

@@ -1,8 +1,12 @@
 """Why an episode of the benchmark failed."""
 
-import pytest
-from helpers import APPLE_TO_SOFA, ID, do, episode, node, on, task_of
+import json
 
+import pytest
+from helpers import APPLE_TO_SOFA, ID, SKILL, do, episode, node, on, task_of
+
+from language_rearrangement.episodes.json_lines import write_json_lines
+from llarp import evaluate
 from llarp.evaluation.causes import cause_of_failure
 from llarp.evaluation.progress import progress_of
 
@@ -47,3 +51,12 @@ def test_a_failure_gets_a_cause_that_fits_its_task_and_how_far_it_got(goal, skil
 )
 def test_in_another_environment_the_skills_alone_tell(skills, ran_out, cause):
     assert cause_of_failure(skills, ran_out, None) == cause
+
+
+def test_an_evaluation_records_the_cause(llarp, tmp_path):
+    def stay(turn):
+        return [SKILL["nav sofa"]] * len(turn.previous_skills)
+
+    write_json_lines([episode()], tmp_path / "e.jsonl")
+    evaluate(stay, episodes="e.jsonl", out="out", gif_episodes=0, report_frames=0)
+    assert json.loads((tmp_path / "out/episodes.jsonl").read_text())["cause"] == "never picked"

@@ -1,12 +1,11 @@
 """The default preset, held to what the core's tests ask of every policy."""
 
-import json
 from unittest.mock import patch
 
 import pairings
 import pytest
 from families import FAMILIES, saved, tiny_model
-from meta_device import meta_policy, train_once
+from meta_device import LENGTH, meta_policy, train_once
 from processes import assert_kills_change_nothing
 from recipes.tiny_llarp import LLARP
 from references import assert_each_number_counts_and_is_saved
@@ -65,16 +64,7 @@ def test_four_times_the_actions_take_at_most_four_times_the_weights_and_the_byte
 def test_it_waits_for_the_device_once_a_step_and_while_new_instructions_are_prefilled():
     policy = meta_policy(tiny_env(), **TIED, **RECIPES, trust=True)
     with patch("llarp.recipes.replier.to_host", lambda x: [1] * len(x)):
-        assert train_once(policy) == 2 * 9
-
-
-def test_it_is_scored_with_causes_for_its_failures(llarp, tmp_path):
-    assert llarp("train", *LLARP, "run.total_steps=1")[0] == 0
-    words = "policy=run", "splits=[context]", "count=1", "gif_episodes=0", "report_frames=0", "out=out"
-    assert llarp("eval", *words)[0] == 0
-    record = json.loads((tmp_path / "out/episodes.jsonl").read_text())
-    assert (record["success"], record["cause"]) != (False, "no known cause")
-    assert record["cause"]
+        assert train_once(policy) == 2 * LENGTH
 
 
 @pytest.mark.slow

@@ -6,7 +6,7 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 import torch
-from meta_device import LikeAGpu, Mistake, NoLists, meta_policy, train_once
+from meta_device import LENGTH, LikeAGpu, Mistake, NoLists, meta_policy, train_once
 from tiny import SMOKE, TIED, VARIANTS, collector_of, saved_llama, tiny_env, tiny_policy
 from torch.overrides import TorchFunctionMode
 
@@ -27,7 +27,7 @@ CASES = VARIANTS | {
 
 @pytest.mark.parametrize("case", CASES)
 def test_collecting_and_learning_stay_on_the_device_but_for_one_fetch_a_step(case):
-    assert train_once(meta_policy(tiny_env(), **CASES[case])) == 2 * 9
+    assert train_once(meta_policy(tiny_env(), **CASES[case])) == 2 * LENGTH
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import re
 import subprocess
 from pathlib import Path
 
-PAGE = Path(__file__).parents[1] / "docs/tutorial.md"
+PAGE = Path(__file__).parents[2] / "docs/tutorial.md"
 
 
 def test_the_tutorial_goes_from_training_to_a_table_and_a_figure(llarp, monkeypatch):
