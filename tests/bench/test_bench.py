@@ -114,7 +114,7 @@ def test_bench_words_sets_the_words_decoder_against_the_other_two(llarp, clock, 
         clock.append(8 if is_plain else {"words": 2, "tied": 1}[learner.policy.settings.head])
 
     after_each_call(monkeypatch, Learner, "iterate", take_time)
-    tiny = "policy.language=random:tiny", "policy.vision=random:test_vit", "policy.image_size=32"
+    tiny = "preset=smoke", "policy.head=words", "policy.lora_rank=2", "policy.vision=random:test_vit"
     figures, _ = figures_of(llarp, "words", *tiny, *FEW, "ppo.rollout_steps=2")
     speedups = {name: its["speedup"] for name, its in figures["short_episodes"].items()}
     assert speedups == pytest.approx({"words": 1, "tied": 0.5, "generate": 4})

@@ -200,11 +200,3 @@ def test_what_would_change_its_play_is_refused(register, make, settings, observa
     register(make)
     with pytest.raises(InputError, match=cause):
         saved(**settings).act(observation)
-
-
-def test_an_earlier_releases_policy_plays_the_benchmark_and_is_refused_elsewhere():
-    released = Path(__file__).parents[1] / "released/v3/policies"
-    policy = Policy.from_pretrained(released / "llarp")
-    assert policy.act(RearrangementEnv(image_size=32).reset(seed=0)[0]) in range(70)
-    with pytest.raises(InputError, match="saved without its environment's spaces"):
-        Policy.from_pretrained(released / "gaussian").act(np.zeros(3, np.float32))

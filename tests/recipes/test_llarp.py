@@ -19,7 +19,7 @@ from tiny import (
     whole,
 )
 
-from llarp.config.parsing import train_settings
+from llarp.config.parsing import bench_settings, train_settings
 
 RECIPES = {"replies": True, "whereabouts": True}
 
@@ -27,6 +27,10 @@ RECIPES = {"replies": True, "whereabouts": True}
 def test_it_is_the_default():
     assert train_settings([]) == train_settings(["preset=llarp"])
     assert train_settings([]).run.dir == "runs/llarp"
+
+
+def test_the_benchmark_of_the_words_decoder_starts_from_its_preset():
+    assert bench_settings(["words"]).policy == train_settings(["preset=words"]).policy
 
 
 def test_each_recipe_trains_with_every_other_part_or_is_refused_with_the_mend(tmp_path, monkeypatch):

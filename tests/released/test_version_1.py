@@ -7,11 +7,13 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
+import torch
 from gymnasium.wrappers import TimeLimit
 from processes import metrics
 from released import stored_v1
 
 from language_rearrangement import read_episodes
+from llarp import Policy
 
 V1 = Path(__file__).parent / "v1"
 
@@ -48,3 +50,8 @@ def test_a_run_on_a_wrapped_benchmark_keeps_its_numbered_skills_and_goes_on(llar
     assert (
         llarp("eval", "policy=wrapped", "count=1", "num_envs=2", "report_frames=0", "gif_episodes=0")[0] == 0
     )
+
+
+def test_a_checkpoint_file_is_the_policy_of_its_run():
+    policy = Policy.from_pretrained(max(V1.glob("wrapped/checkpoints/*")))
+    torch.testing.assert_close(policy.state_dict(), Policy.from_pretrained(V1 / "wrapped").state_dict())

@@ -9,7 +9,8 @@ import pytest
 from processes import assert_follows
 from released import stored_v3
 
-from llarp import Policy
+from language_rearrangement.envs import RearrangementEnv
+from llarp import InputError, Policy
 from llarp.config.parsing import train_settings
 from llarp.storage import saved_policy
 
@@ -89,3 +90,10 @@ def test_a_run_that_did_not_normalise_its_returns_goes_on_so_with_several_tasks(
     words = ["preset=smoke", "env=[CartPole-v1,CartPole-v0]"]
     assert train_settings([*words, f"run.dir={tmp_path}"]).ppo.normalise_returns
     assert not train_settings([*words, f"run.dir={V3 / 'run'}"]).ppo.normalise_returns
+
+
+def test_its_policy_acts_in_the_benchmark_and_is_refused_elsewhere():
+    policy = Policy.from_pretrained(V3 / "policies/llarp")
+    assert policy.act(RearrangementEnv(image_size=32).reset(seed=0)[0]) in range(70)
+    with pytest.raises(InputError, match="saved without its environment's spaces"):
+        Policy.from_pretrained(V3 / "policies/gaussian").act(np.zeros(3, np.float32))

@@ -78,9 +78,6 @@ def test_a_checkpoint_file_is_a_policy_wherever_it_lies(llarp):
     file.write_bytes(file.read_bytes()[:-1] + b"x")
     assert "is damaged" in llarp(*EVAL, f"policy={file}")[1]
     assert "only if run.validate_every" in llarp(*EVAL, "policy=run/best")[1]
-    first_release = Path(__file__).parents[1] / "released/v1/wrapped"
-    policy = Policy.from_pretrained(max(first_release.glob("checkpoints/*")))
-    torch.testing.assert_close(policy.state_dict(), Policy.from_pretrained(first_release).state_dict())
 
 
 def test_the_card_has_training_and_the_scores_of_these_very_weights_and_keeps_a_users_edits(llarp):
