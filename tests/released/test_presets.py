@@ -20,7 +20,7 @@ GONE |= {"blind", "cpu_long", "gpu", "imitation", "lstm_flan", "lstm_llama", "ra
 IN_ALL = {
     "policy.tied.most_sightings": 80,
     "policy.normalise_vector": True,
-    "policy.gaussian.first_deviation": 0.6,
+    "policy.gaussian.first_deviation": None,
 }
 """Defaults that have changed since the third release."""
 SMOKE_WITHOUT_ADDITIONS = {
