@@ -26,6 +26,7 @@ PRESETS = {name: path for group in _GROUPS.values() for name, path in group.item
 DEFAULT = "llarp" if "llarp" in PRESETS else "llarp_mlp"
 DEFAULT_WITH_ENV = "any_env"
 KINDS: dict[str, Callable[[Interface], object]] = {
+    "with_numbers_as_actions": lambda interface: interface.centre,
     "with_a_camera": lambda interface: interface.cameras,
     "with_texts_as_actions": lambda interface: interface.offers_texts,
 }

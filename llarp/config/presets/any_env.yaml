@@ -23,6 +23,12 @@ ppo:
   normalise_returns: true
   reward_scale: 1
 # These come on top, if the environment is of that kind.
+with_numbers_as_actions:
+  ppo:
+    # A Gaussian's ratio moves further than a softmax's, for the same step.
+    learning_rate: 1.0e-3
+    epochs: 5
+    minibatches: 1
 with_a_camera:
   policy:
     image_size: 64
