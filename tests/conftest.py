@@ -9,10 +9,17 @@ import pytest
 from helpers import loopback
 from hypothesis import settings
 
+pytest.register_assert_rewrite("meta_device", "pairings", "processes", "references", "tiny")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 # As in sitecustomize.py, which only the jobs that the tests start import.
 gc.set_threshold(100_000)
+
+_DELETED = [
+    name for name in ("recipes", "methods") if not (Path(__file__).parents[1] / "llarp" / name).is_dir()
+]
+# The releases' files and the manuals need every package.
+collect_ignore = [*_DELETED, "released"] if _DELETED else []
 
 
 @pytest.fixture(scope="session")
@@ -26,6 +33,14 @@ def official_folder():
 def own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("LLARP_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def no_waiting_for_the_disk():
+    """It matters only when the power fails. The jobs that the tests start and kill still wait."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda _: None)
         yield
 
 

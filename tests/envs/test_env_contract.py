@@ -13,8 +13,7 @@ import torch
 from gymnasium import spaces
 from minigrid import wrappers
 from processes import metrics, weights
-from tiny import SMOKE, rollouts, tiny_policy, whole
-from torch.testing import assert_close
+from tiny import SMOKE, assert_learning_sees_what_acting_saw, rollouts, tiny_policy
 
 import llarp as package
 from llarp.envs.gymnasium_batch import GymnasiumBatch
@@ -75,15 +74,6 @@ def batch(rows=3, **kwargs):
     return GymnasiumBatch("Mine-v0", rows, image_size=SMOKE.policy.image_size, kwargs=kwargs)
 
 
-def assert_learning_sees_what_acting_saw(policy, rollout):
-    spans = whole(rollout)
-    scores, values = policy(spans)
-    assert len(values) == rollout.steps
-    assert_close(values, spans.steps["value"], atol=1e-4, rtol=1e-4)
-    chosen = scores.gather(1, spans.steps["skill"][:, None])[:, 0]
-    assert_close(chosen, spans.steps["log_probability"], atol=1e-4, rtol=1e-4)
-
-
 def test_a_policy_learns_from_a_text_that_comes_later_and_the_records_have_it(llarp, mine):
     mine(text=lambda self: Buttons.text(self) if self.time else "wait")
     quick = "ppo.num_envs=32", "ppo.rollout_steps=6", "ppo.learning_rate=3e-3", "ppo.reward_scale=1"
@@ -94,6 +84,8 @@ def test_a_policy_learns_from_a_text_that_comes_later_and_the_records_have_it(ll
             "env_kwargs.length=2",
             "run.total_steps=5000",
             "policy.head=tied",
+            "policy.step_layers=1",
+            "policy.history=true",
             "precision=fp32",
             "measure=success",
             *quick,

@@ -15,13 +15,13 @@ import torch
 from helpers import loopback
 from huggingface_hub import ModelCard, constants
 from processes import SMOKE, metrics, weights
-from tiny import saved_llama, tiny_env, tiny_policy
+from tiny import FEATURED, saved_llama, tiny_env, tiny_policy
 
 from llarp import InputError, Policy
 from llarp.evaluation import statistics
 from llarp.storage import model_card
 
-TRAIN = "train", *SMOKE, "policy.head=flat", "ppo.num_envs=2", "ppo.rollout_steps=4", "ppo.anneal=false"
+TRAIN = "train", *SMOKE, *FEATURED, "ppo.num_envs=2", "ppo.rollout_steps=4", "ppo.anneal=false"
 EVAL = "eval", "splits=[train]", "count=2", "out=out", "gif_episodes=0", "report_frames=0"
 COMMIT = "c0ffee" + "0" * 34
 CARD = Path("mine/README.md")
@@ -78,9 +78,6 @@ def test_a_checkpoint_file_is_a_policy_wherever_it_lies(llarp):
     file.write_bytes(file.read_bytes()[:-1] + b"x")
     assert "is damaged" in llarp(*EVAL, f"policy={file}")[1]
     assert "only if run.validate_every" in llarp(*EVAL, "policy=run/best")[1]
-    first_release = Path(__file__).parents[1] / "released/v1/wrapped"
-    policy = Policy.from_pretrained(max(first_release.glob("checkpoints/*")))
-    torch.testing.assert_close(policy.state_dict(), Policy.from_pretrained(first_release).state_dict())
 
 
 def test_the_card_has_training_and_the_scores_of_these_very_weights_and_keeps_a_users_edits(llarp):

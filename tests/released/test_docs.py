@@ -8,7 +8,7 @@ import pytest
 from llarp.cli.dispatch import COMMANDS
 from llarp.config import schema
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 KNOWN = {key for command in COMMANDS.values() for key in schema.values(command.parse([]))}
 # Sections of settings, a file, and what a plug-in is given.
