@@ -1,5 +1,5 @@
 # The tables of docs/results.md. Each folder holds the results.json that its command wrote.
-# To repeat a row, also match the precision that its table shows. The rows of llarp_harder trained in bf16.
+# To repeat a row, also match the precision that its table shows.
 headline:
   rows:
   - name: '`llarp` in Habitat'
