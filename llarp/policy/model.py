@@ -15,13 +15,13 @@ language model to reach the adapter, and changes neither it nor the encoder. So 
 once, before this file sees them: a frame's encoding, as it is observed (`observing.py`), and the
 instruction's keys and values, as its episode starts (`language.py`).
 
-That is all of `preset=paper`. Whatever is marked "beyond the paper" does nothing there. A feature
-(`extension.py`) is an addition that is called at fixed places, and the paper's model has none.
+That is all of `preset=paper`. Whatever is marked "beyond the paper" does nothing there. Nor do `features`:
+each is a plug-in, such as the last skill in the step's token, whose hooks (`extension.py`) are called below.
 
-Shapes: N steps that are decided, C steps that are read for that, S tokens of one step, D model width.
+Data comes as `Steps`, a table with a row for each step and a tensor for each column, and as `Spans`, which
+are runs of steps from several episodes. To decide steps 5 to 8 of one, the model must also read 1 to 4.
+Shapes: N steps that are decided, C steps that are read, S tokens of one step, D model width.
 """
-
-from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
@@ -40,6 +40,7 @@ class LLaRP(nn.Module):
     """It holds weights and no episode. `Policy` adds saving and loading, and an `Actor` plays episodes."""
 
     def __init__(self, described: PolicyDescription) -> None:
+        """`described` has the settings, the environment's actions, and the backbones, loaded and frozen."""
         super().__init__()
         self.settings = described.settings
         self.skills = described.skills
@@ -48,23 +49,25 @@ class LLaRP(nn.Module):
         self.layout = described.layout
         self.vision = described.vision
         self.language = described.language
+
+        # What is trained. The paper's adapter is in adapters/mlp.py, and its decoder in decoders/flat.py.
         self.lstm = parts.lstm(described)
         self.adapter = parts.adapter(described)
         self.gain_D = parts.gain(described)
-        features = parts.features(replace(described, adapter=self.adapter))
+        features = parts.features(described, self.adapter)
         self.features = list(features.values())
-        self.head = parts.decoder(replace(described, features=self.features))
-        """The decoder. The paper's is in `decoders/flat.py`, and its adapter in `adapters/mlp.py`."""
+        self.head = parts.decoder(described, self.features)
+
+        # This registers the features as submodules, with the plug-ins that only observe or add a loss.
         self.extensions: dict[str, Extension] = parts.attach_extensions(self, described, features)
-        """The features and all other additions, in the order in which they observe a step."""
-        self._encoding = parts.column_for_adapter(self.features)
+        self._encoded_frames = parts.column_for_adapter(self.features)
 
     @property
     def device(self) -> torch.device:
         return self.verbs.verb_A.device
 
     def forward(self, spans: Spans, cache: Cached | None = None) -> Decision:
-        """The decision at each step of `spans`, which are runs of steps from several episodes.
+        """The decision at each step of `spans`.
 
         To learn, there is no cache, and each episode is read from its first step. To act, the `cache` has
         the keys and values of earlier steps, so only the newest is read. Both compute the same.
@@ -83,8 +86,9 @@ class LLaRP(nn.Module):
     def see(self, steps: Steps) -> Tensor:
         """CSD: the visual tokens, in the language model's embedding space."""
         if self.adapter is None:
+            # Beyond the paper: an environment with no camera, or `policy.adapter=none`.
             return torch.zeros(steps.count, 1, self.language.width, device=self.language.device)
-        encoded = steps[self._encoding].float()
+        encoded = steps[self._encoded_frames].float()
         for feature in self.features:
             encoded = feature.before_adapter(encoded)
         visual_CSD: Tensor = self.adapter(encoded)
@@ -97,7 +101,8 @@ class LLaRP(nn.Module):
         tokens_CSD = self.see(steps)
         added = [term[:, None] for feature in self.features if (term := feature.embed(steps)) is not None]
         if self.gain_D is not None:
-            # Beyond the paper: the model knows a VLM's tokens or `policy.start_word`, so all else fades in.
+            # Beyond the paper: a VLM's own tokens, or `policy.start_word`, mean something to the model as
+            # they are. So as not to disturb that at first, all else gets a gain that is learned from 0.
             if (word_1D := self.layout.start_word()) is not None:
                 tokens_CSD = word_1D + self.gain_D * tokens_CSD
             added = [self.gain_D * term for term in added]
@@ -106,9 +111,9 @@ class LLaRP(nn.Module):
     def enter(self, tokens_CSD: Tensor, sequence: Sequence) -> Tensor:
         """What the language model gets. In the paper that is the tokens, at its first layer.
 
-        Beyond the paper, with `policy.step_layers`, steps skip all but the last layers. Those expect a
-        residual stream. With r that of the prompt's last token at that depth, they get r + median|r| · token.
-        The median leaves out the few huge coordinates that r has.
+        Beyond the paper, with `policy.step_layers`, steps enter late: they skip all but the last layers,
+        which saves most of the work. Those layers expect a residual stream. With r that of the prompt's last
+        token at that depth, they get r + median|r| · token. The median leaves out r's few huge coordinates.
         """
         if not self.language.is_late:
             return tokens_CSD
@@ -119,10 +124,11 @@ class LLaRP(nn.Module):
         return stream_CD[:, None] + size_C1[:, None] * tokens_CSD
 
     def decode(self, hidden_ND: Tensor, tokens_NSD: Tensor, spans: Spans) -> Decision:
-        """π and V. Where an environment masks its actions, π leaves out the forbidden ones."""
+        """π and V, from the decoder `head`. The paper's reads the hidden state alone, and not the tokens."""
         decision: Decision = self.head(hidden_ND, tokens_NSD.mean(dim=1), spans)
         distribution = decision.distribution
         if spans.steps.has(FORBIDDEN):
+            # Beyond the paper: an environment that masks its actions.
             distribution = distribution.without(spans.steps[FORBIDDEN])
         return Decision(distribution, decision.values_N, **{"hidden": hidden_ND, **decision.extras})
 
@@ -132,7 +138,7 @@ class LLaRP(nn.Module):
             texts = [trajectory.text for trajectory in spans.trajectories]
             spans = spans.with_instructions(self.language.reread(texts))
         if self.vision.is_tuned:
-            # The steps before a span keep the encodings that they were acted on with.
+            # Of all steps that are read (`context`), those that are decided get new encodings.
             for name, encoded in encoded_again(self.vision, spans.steps).items():
                 spans.context[name] = spans.context[name].detach().index_copy(0, spans.in_context_N, encoded)
         return spans

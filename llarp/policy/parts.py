@@ -1,19 +1,25 @@
 """Builds a policy's parts from its description."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 import torch
 from torch import Tensor, nn
 
+from llarp.common.devices import to_host
 from llarp.config.plugins import ADAPTERS, DECODERS
 from llarp.models.vlm import Connector, OwnVision
 from llarp.policy.adapters.mlp import POOLED, MLPAdapter, Pooling
+from llarp.policy.decoders.base import Decision
 from llarp.policy.description import PolicyDescription
+from llarp.policy.distributions import Categorical
 from llarp.policy.extension import DecoderWithExtensions, Extension, Feature, overrides
 from llarp.policy.lstm import Lstm
 from llarp.policy.readings import MoreCameras
 from llarp_base.errors import InputError
+
+_MOST_LOG_TOTAL = 0.05
 
 
 def lstm(policy: PolicyDescription) -> Lstm | None:
@@ -38,8 +44,9 @@ def gain(policy: PolicyDescription) -> nn.Parameter | None:
     return nn.Parameter(torch.zeros(policy.language.width)) if starts_as_pretrained else None
 
 
-def features(policy: PolicyDescription) -> dict[str, Feature]:
+def features(policy: PolicyDescription, first_adapter: nn.Module | None) -> dict[str, Feature]:
     """By their place in the policy. They come before the decoder, whose sizes may depend on them."""
+    policy = replace(policy, adapter=first_adapter)
     made: dict[str, Feature] = {}
     if (others := policy.interface.cameras - 1) > 0:
         # A VLM's connector serves every camera.
@@ -48,6 +55,8 @@ def features(policy: PolicyDescription) -> dict[str, Feature]:
     for place, addition in policy.additions.items():
         if addition.is_a(Feature):
             made[place] = addition.make(policy)
+            if "." not in place:
+                _check_widths(place, made[place])
     is_fixed = not (policy.vision.is_tuned or any(overrides(x, "before_adapter") for x in made.values()))
     if is_fixed and type(policy.adapter) is MLPAdapter and policy.adapter.shrinks:
         made["step_features.pooling"] = Pooling(policy.adapter)
@@ -58,8 +67,13 @@ def column_for_adapter(features: Sequence[Feature]) -> str:
     return POOLED if any(isinstance(feature, Pooling) for feature in features) else "features"
 
 
-def decoder(policy: PolicyDescription) -> nn.Module:
-    made: nn.Module = DECODERS.make(policy.settings.head, policy, own=policy.settings.head_settings)
+def decoder(policy: PolicyDescription, features: Sequence[Feature]) -> nn.Module:
+    settings = policy.settings
+    made: nn.Module = DECODERS.make(
+        settings.head, replace(policy, features=features), own=settings.head_settings
+    )
+    if settings.head not in DECODERS.built_in:
+        made.register_forward_hook(_check_decision)
     return made
 
 
@@ -96,6 +110,25 @@ def _attach(model: nn.Module, place: str, extension: Extension) -> None:
     if hasattr(owner, name):
         raise InputError(f"a policy already has a part {name!r}. Give the extension another name.")
     owner.add_module(name, extension)
+
+
+def _check_widths(name: str, feature: Feature) -> None:
+    for hook, width in (("by_skill", "skill_features"), ("summarise", "summary_width")):
+        if overrides(feature, hook) != bool(getattr(feature, width)):
+            raise InputError(f"{name} needs both {hook} and {width}, which counts its numbers, or neither.")
+
+
+def _check_decision(_decoder: nn.Module, _inputs: object, decision: object) -> None:
+    """Logits in place of log-probabilities would train without an error, and wrongly."""
+    if not isinstance(decision, Decision):
+        raise InputError("policy.head must return an llarp.Decision.")
+    # Only while it learns, since reading a number waits for the GPU.
+    if torch.is_grad_enabled() and isinstance(decision.distribution, Categorical):
+        log_totals_N = decision.log_probabilities_NA.detach().logsumexp(dim=1)
+        if to_host(log_totals_N.abs().amax()[None])[0] > _MOST_LOG_TOTAL:
+            raise InputError(
+                "the probabilities of policy.head do not sum to 1. Apply log_softmax to its logits."
+            )
 
 
 def _check_tokens(shape: tuple[int, int], _adapter: nn.Module, inputs: tuple[Tensor], tokens: Tensor) -> None:

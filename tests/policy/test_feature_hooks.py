@@ -1,5 +1,6 @@
 """Each hook of a user's feature does what it says, alike in acting and in learning."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -180,3 +181,40 @@ def test_a_run_with_it_resumes_exactly(tmp_path, monkeypatch):
         weights(Path("whole")),
         metrics(Path("whole")),
     )
+
+
+class Unsized(llarp.Feature):
+    def by_skill(self, steps, logits):
+        return logits[..., None]
+
+
+class Flat(llarp.Feature):
+    skill_features = 1
+
+    def by_skill(self, steps, logits):
+        return logits
+
+
+class RawLogits(torch.nn.Module):
+    def __init__(self, policy):
+        super().__init__()
+        self.layer = torch.nn.Linear(policy.language.width, len(policy.skills))
+
+    def forward(self, hidden, tokens, spans):
+        return llarp.Decision(self.layer(hidden), hidden[:, 0])
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["policy.head=tied", "policy.extensions=unsized"], "needs both by_skill and skill_features"),
+        (["policy.head=tied", "policy.extensions=flat"], "must give the tied decoder (8, 70, 1)"),
+        (["policy.head=raw_logits"], "Apply log_softmax"),
+    ],
+)
+def test_a_likely_slip_in_a_plug_in_is_refused_with_its_mend(words, message, tmp_path):
+    llarp.register_extension("unsized", Unsized)
+    llarp.register_extension("flat", Flat)
+    llarp.register_decoder("raw_logits", RawLogits)
+    with pytest.raises(llarp.InputError, match=re.escape(message)):
+        llarp.train(["preset=smoke", f"run.dir={tmp_path}", *words])

@@ -17,7 +17,11 @@ def presets_in(folder: Path) -> dict[str, Path]:
     return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
 
 
-_GROUPS = {"The paper's model": presets_in(Path(__file__).parent)} | {
+_GROUPS = {
+    "The paper's adapter, frozen model and MLP decoder; only `paper` has nothing else": presets_in(
+        Path(__file__).parent
+    )
+} | {
     module.PRESETS_ARE: presets_in(Path(str(module.__file__)).with_name("presets"))
     for module in installed.modules("settings")
 }

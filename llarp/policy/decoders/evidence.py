@@ -18,6 +18,7 @@ from llarp.policy.decoders.groups import log_softmax_within
 from llarp.policy.description import PolicyDescription
 from llarp.policy.extension import Feature
 from llarp.policy.steps import Steps
+from llarp_base.errors import InputError
 
 
 class Evidence(nn.Module):
@@ -39,12 +40,22 @@ class Evidence(nn.Module):
     def forward(self, first_NA: Tensor, steps: Steps) -> tuple[Tensor, Tensor]:
         """Returns f and the summary."""
         logits_NA = first_NA + log_softmax_within(self.same_first_token_A, torch.zeros_like(first_NA))
-        said = [feature.by_skill(steps, logits_NA) for feature in self._by_skill]
+        said = [
+            _checked(x, x.by_skill(steps, logits_NA), *logits_NA.shape, x.skill_features)
+            for x in self._by_skill
+        ]
         features_NAF = torch.cat([logits_NA.new_zeros(*logits_NA.shape, 0), *said], dim=2)
 
         wanted_NA = log_softmax_within(self.verbs.verb_A, logits_NA).exp()
         entropy_NV = self.verbs.totals(torch.special.entr(wanted_NA))
         expected_NVF = self.verbs.totals(wanted_NA[..., None] * features_NAF)
-        summaries = [feature.summarise(steps) for feature in self._by_step]
+        summaries = [_checked(x, x.summarise(steps), len(logits_NA), x.summary_width) for x in self._by_step]
         summary = torch.cat([self._entropy_gain * entropy_NV, *summaries, expected_NVF.flatten(1)], dim=1)
         return features_NAF, summary
+
+
+def _checked(feature: Feature, numbers: Tensor, *shape: int) -> Tensor:
+    if numbers.shape != shape:
+        name = type(feature).__name__
+        raise InputError(f"{name} must give the tied decoder {shape}, and gave {tuple(numbers.shape)}.")
+    return numbers.float()
