@@ -44,6 +44,11 @@ class Interface:
         return cls(**given)
 
 
+def numbered(count: int) -> list[Skill]:
+    """The skills of an environment that does not name its actions."""
+    return [(f"action {number}", "") for number in range(count)]
+
+
 def names_of(skills: Sequence[Skill]) -> list[str]:
     """The skills' distinct arguments, in order."""
     return list(dict.fromkeys(name for _, name in skills if name))

@@ -27,7 +27,7 @@ def numbers_in(info: Mapping[Any, Any]) -> dict[str, float]:
 
 def recorded(value: Any, depth: int = _DEPTH) -> Any:
     """As JSON values, for a record. What cannot be kept is None, and a dictionary leaves it out."""
-    if hasattr(value, "tolist"):
+    if hasattr(value, "tolist") and not isinstance(value, type):
         value = value.tolist() if math.prod(getattr(value, "shape", ())) <= _LONGEST else None
     if isinstance(value, Mapping) and depth:
         kept = {str(key): recorded(inner, depth - 1) for key, inner in value.items()}

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import gymnasium
 
+from llarp.common.interface import numbered
 from llarp.envs.actions import Actions
 from llarp.envs.layers import declaring_depth, layers
-from llarp.envs.protocol import ONE_SKILL, numbered
+from llarp.envs.protocol import ONE_SKILL
 from llarp_base.errors import InputError
 
 _LEAST_SIGHTINGS = 3

@@ -5,7 +5,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from numpy.typing import NDArray
 
-from llarp.common.interface import Interface
+from llarp.common.interface import Interface, numbered
 
 USUAL_STEPS = 1000
 """What efficiency is measured against if an environment declares no limit."""
@@ -100,11 +100,6 @@ class Expert(Protocol):
 
     def expert_skills(self, rows: Sequence[int]) -> Sequence[Action]:
         """Privileged: the best next skill in each of `rows`."""
-
-
-def numbered(count: int) -> list[tuple[str, str]]:
-    """The skills of an environment that does not name its actions."""
-    return [(f"action {number}", "") for number in range(count)]
 
 
 def are_named(skills: Sequence[tuple[str, str]], interface: Interface) -> bool:

@@ -66,8 +66,7 @@ class Player:
         """The policy's, of each of the task's own skills. They differ where it has learned several tasks."""
         if len(translations) > 1 and translation.skills != list(policy.skills):
             self._numbers = list(map(policy.skills.index, translation.skills))
-        self._moments = of_task(env_statistics, self.task)
-        self._lacks_its_scale = bool(of_observations(self._moments))
+        self._lacks_its_scale = bool(of_observations(of_task(env_statistics, self.task)))
         self._actor = Actor(policy, rows=1)
         self.reset(None)
 
@@ -77,9 +76,10 @@ class Player:
         has_own_stream = seed is not None and self.task != _BENCHMARK
         self._rng = stream(seed or 0, "agent") if has_own_stream else np.random.default_rng(seed)
 
-    def wrap(self, env: gymnasium.Env[Any, Any]) -> gymnasium.Env[Any, Any]:
+    def wrap(self, env: gymnasium.Env[Any, Any], env_statistics: dict[str, Any]) -> gymnasium.Env[Any, Any]:
+        """It is given the statistics each time, since training moves them."""
         self._lacks_its_scale = False
-        return Held(with_pixels(env), self._moments)
+        return Held(with_pixels(env), of_task(env_statistics, self.task))
 
     def act(self, observation: Any, info: Mapping[str, Any] | None, greedy: bool) -> Any:
         policy = self._policy
@@ -129,9 +129,9 @@ def _translation_of(
     if not stored:
         if policy.interface != Interface() or was_in_an_env:
             raise InputError(
-                "this policy was saved without its environment's spaces, as earlier releases did. Run its "
-                "`llarp train` command again, which saves it anew and trains no further. `llarp eval` and "
-                "`llarp play` need no such step."
+                "this policy was saved without its environment's spaces, as earlier releases did. Run "
+                "`llarp train config=RUN/config.yaml`, which saves a finished run's policy anew and trains "
+                "no further. `llarp eval` and `llarp play` need no such step."
             )
         actions = Actions(spaces.Discrete(len(policy.skills)), _BENCHMARK)
         return Translation(_BENCHMARK, Sorter(_BENCHMARK, _ITS_PARTS), actions, list(policy.skills))

@@ -88,7 +88,7 @@ class Policy(LLaRP):
 
     def wrap(self, env: Any, *, task: str | None = None) -> Any:
         """`env` as in evaluations: its normalisers stay where training left them, and MiniGrid is drawn."""
-        return self._player_of(task).wrap(env)
+        return self._player_of(task).wrap(env, self.env_statistics)
 
     def _player_of(self, task: str | None) -> Player:
         if self._player is None or task not in (None, self._player.task):

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
 
-from llarp.common.interface import Interface, names_of
+from llarp.common.interface import Interface, names_of, numbered
 from llarp.common.keywords import WITHHELD, shareable
 from llarp.config import schema
 from llarp.config.settings import TrainSettings
@@ -111,8 +111,8 @@ def policy_weights(weights: Mapping[str, _Value], config: Mapping[str, Any]) -> 
 def has_skills(saved: Skills, env: _HasSkills) -> bool:
     """The first release saved the skills that a Gymnasium environment declares as `action 0` and so on."""
     offered = env.metadata["skills"]
-    numbered = [(f"action {number}", "") for number in range(len(offered))]
-    return list(saved) == offered or (list(saved) == numbered and getattr(env, "declares_skills", False))
+    was_numbered = list(saved) == numbered(len(offered))
+    return list(saved) == offered or (was_numbered and getattr(env, "declares_skills", False))
 
 
 def checkpoint(state: dict[str, Any], tensors: dict[str, "Tensor"]) -> dict[str, "Tensor"]:

@@ -69,7 +69,21 @@ def untrained(
     policy.translation = {task: its.as_json() for task, its in env.metadata.get("translation", {}).items()}
     with ranks.together():
         footprint.check_rollout(settings, policy.vision, interface.cameras)
+    if not resumes:
+        _check_choices_can_change(policy)
     return policy
+
+
+def _check_choices_can_change(policy: Policy) -> None:
+    """The words decoder has no actor of its own. The gain only scales what other parts give."""
+    has_only_a_critic = all(
+        name.startswith(("head.critic.", "gain_D")) for name in policy.trained_parameters()
+    )
+    if policy.settings.head == "words" and has_only_a_critic:
+        raise InputError(
+            "policy.head=words chooses by the language model alone, and here nothing that changes its choice "
+            "is trained. Set policy.lora_rank=8"
+        )
 
 
 @torch.no_grad()

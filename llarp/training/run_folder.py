@@ -99,7 +99,7 @@ class RunFolder:
         if refused := [text for key, text in changes.items() if self._is_fixed(key)]:
             raise InputError(
                 f"{self.path} holds a run that cannot go on with these settings: {'; '.join(refused)}. "
-                "Choose another run.dir, or resume that run as it was."
+                f"Choose another run.dir, or resume that run as it was, with config={self._config} alone."
             )
 
     def _refuse_if(self, *taken: object) -> None:

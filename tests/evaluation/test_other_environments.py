@@ -121,7 +121,8 @@ def test_so_it_does_from_a_worker_and_a_wrong_keyword_has_none(llarp, walk):
 def test_the_last_info_is_recorded_and_gives_crafters_score(walk, monkeypatch, capsys):
     def info(self):
         unlocked = {"far": np.int64(self.far), "never": 0}
-        return {"achievements": unlocked, "at": np.ones(2), "map": np.ones((64, 64)), "handle": object()}
+        left_out = {"map": np.ones((64, 64)), "handle": object(), "dtype": np.float32}
+        return {"achievements": unlocked, "at": np.ones(2), **left_out}
 
     walk(info=info)
     package.evaluate(onwards, QUIET, count=2)

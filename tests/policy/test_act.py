@@ -200,3 +200,21 @@ def test_what_would_change_its_play_is_refused(register, make, settings, observa
     register(make)
     with pytest.raises(InputError, match=cause):
         saved(**settings).act(observation)
+
+
+def test_wrap_holds_the_statistics_that_training_has_reached_by_then(tmp_path):
+    def make():
+        return gymnasium.wrappers.NormalizeObservation(tasks.Dial())
+
+    def compare(policy, _):
+        (moments,) = policy.env_statistics["Normalised-v0"].values()
+        raw, _ = tasks.Dial().reset(seed=0)
+        expected.append((raw - moments["mean"]) / np.sqrt(moments["var"]))
+        seen.append(policy.wrap(make()).reset(seed=0)[0])
+
+    seen, expected = [], []
+    gymnasium.register("Normalised-v0", make)
+    short = ["run.total_steps=12", "ppo.num_envs=2", "ppo.rollout_steps=4", "run.eval_episodes=0"]
+    package.train(["preset=smoke", "env=Normalised-v0", f"run.dir={tmp_path}", *short], [compare])
+    assert np.ptp(expected) > 1e-3
+    np.testing.assert_allclose(seen, expected, rtol=1e-5)

@@ -95,5 +95,5 @@ def test_a_run_that_did_not_normalise_its_returns_goes_on_so_with_several_tasks(
 def test_its_policy_acts_in_the_benchmark_and_is_refused_elsewhere():
     policy = Policy.from_pretrained(V3 / "policies/llarp")
     assert policy.act(RearrangementEnv(image_size=32).reset(seed=0)[0]) in range(70)
-    with pytest.raises(InputError, match="saved without its environment's spaces"):
+    with pytest.raises(InputError, match=r"without its environment's spaces.*config=RUN/config\.yaml"):
         Policy.from_pretrained(V3 / "policies/gaussian").act(np.zeros(3, np.float32))

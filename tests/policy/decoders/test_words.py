@@ -245,3 +245,11 @@ def test_an_evaluations_record_has_the_reasoning(llarp):
         assert llarp("eval", "policy=runs/smoke", "out=out", *chosen)[0] == 0
         record = json.loads(Path("out/episodes.jsonl").read_text())
         assert [len(step["reasoning"].split()) for step in record["remarks"]] == [2] * record["steps"]
+
+
+def test_training_is_refused_if_only_the_critic_could_learn(llarp):
+    words = "preset=smoke", "env=Doors-v0", "policy.own_state=false", "run.eval_episodes=0"
+    short = "run.total_steps=1", "ppo.num_envs=2", "ppo.rollout_steps=2"
+    code, printed = llarp("train", *words, *short)
+    assert (code, Path("runs/smoke").exists()) == (2, False)
+    assert llarp("train", *words, *short, printed.split()[-1])[0] == 0
