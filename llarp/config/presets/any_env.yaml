@@ -26,9 +26,8 @@ ppo:
 with_numbers_as_actions:
   ppo:
     # A Gaussian's ratio moves further than a softmax's, for the same step.
-    learning_rate: 1.0e-3
-    epochs: 5
-    minibatches: 1
+    learning_rate: 7.0e-4
+    epochs: 4
 with_a_camera:
   policy:
     image_size: 64
@@ -41,13 +40,14 @@ with_a_camera:
     num_envs: 16
     epochs: 2
     minibatches: 4
+    learning_rate: 1.0e-3
     vision_learning_rate: 2.0e-5
     gamma: 0.96
     gae_lambda: 0.85
-    entropy_weight: 0.01
+    entropy_weight: 0.03
 with_texts_as_actions:
   run:
-    total_steps: 30_000
+    total_steps: 20_000
   policy:
     layers: 2
     lora_rank: 8
@@ -58,7 +58,7 @@ with_texts_as_actions:
       # The first layers alone give logits that lie far apart.
       temperature: 8
       critic_share: 0.5
-      copy_bonus: 2
+      copy_bonus: 5
   ppo:
     num_envs: 8
     rollout_steps: 16
@@ -67,4 +67,4 @@ with_texts_as_actions:
     lora_learning_rate: 2.0e-3
     gamma: 0.9
     gae_lambda: 0.8
-    entropy_weight: 0.02
+    entropy_weight: 0.05
