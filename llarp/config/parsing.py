@@ -58,10 +58,10 @@ def train_settings(given: Given, look: _Look | None = None) -> TrainSettings:
 
 def bench_settings(given: Sequence[str]) -> BenchSettings:
     typed = words.bare_as("what", given)
-    usual = [{"what=words": "preset=words", "what=host": "preset=null"}.get(word) for word in typed]
+    usual = "words" if "what=words" in typed else "null" if "what=host" in typed else presets.DEFAULT
     # A rollout as long as an episode, as in the paper: a shorter one would add to the baseline's padding.
     more = (_HOST_BENCH if "what=host" in typed else {}) | {"ppo.rollout_steps": MAX_STEPS}
-    return _training(BenchSettings, [*filter(None, usual), *typed], more | {"run.dir": "runs/bench"})
+    return _training(BenchSettings, typed, more | {"run.dir": "runs/bench"}, usual_preset=usual)
 
 
 def stored_train_settings(stored: Mapping[str, object]) -> TrainSettings:
@@ -113,13 +113,17 @@ def download_settings(given: Sequence[str]) -> DownloadSettings:
 
 
 def _training(
-    kind: type[_Training], given: Given, more: Flat | None = None, look: _Look | None = None
+    kind: type[_Training],
+    given: Given,
+    more: Flat | None = None,
+    look: _Look | None = None,
+    usual_preset: str = presets.DEFAULT,
 ) -> _Training:
     """Each layer overrides those before it: preset, `more`, the run's own, `config=FILE`, words."""
     file, typed = words.layers(given)
     is_whole = words.is_whole(file)
     chosen = _with_envs_joined(words.overlaid(upgrade.run_settings(file) if is_whole else file, typed))
-    preset, usual_folder = _preset(chosen)
+    preset, usual_folder = _preset(chosen, usual_preset)
     base = words.overlaid(presets.for_interface(preset, None), more or {})
     settings = _after_imports(kind, words.overlaid(base, chosen))
     # Before a saved policy's settings come in: only what the user has named may be imported.
@@ -150,12 +154,12 @@ def _training(
     return settings
 
 
-def _preset(chosen: Flat) -> tuple[Flat, str]:
+def _preset(chosen: Flat, usual: str) -> tuple[Flat, str]:
     """Takes `preset` out of `chosen`. Returns its settings, and the folder that the run has by default."""
     env = schema.build(MachineSettings, {"env": chosen.get("env")}).env
     if env and "preset" not in chosen:
         return presets.read(presets.DEFAULT_WITH_ENV), "runs/" + re.sub(r"[^\w-]+", "_", env)[:100]
-    name = chosen.pop("preset", presets.DEFAULT)
+    name = chosen.pop("preset", usual)
     if getattr(name, "value", name) in (None, "null"):
         return {}, "runs/run"
     return presets.read(name), f"runs/{words.text_of(name)}"
