@@ -22,7 +22,7 @@ SMALL_FEATURES = tuple(f"policy.learned_validity.{word}" for word in ("width=32"
 SMALL_FEATURES += ("policy.learned_relevance.passes=2",)
 SMOKE = train_settings(["preset=smoke", *SMALL_FEATURES])
 """The paper's model."""
-FEATURES = "history", "validity", "relevance", "trust", "background"
+FEATURES = "history", "validity", "relevance", "trust", "background", "motion"
 FEATURED = "policy.head=tied", "policy.step_layers=1", *SMALL_FEATURES
 FEATURED += tuple(f"policy.{name}=true" for name in FEATURES)
 """What gives the preset smoke the tied decoder, late entry and all of the core's features."""

@@ -19,7 +19,7 @@ from llarp.rl.collection import Collector, collect
 
 CASES = VARIANTS | {
     "tied": TIED | {"adapter": "none"},
-    "all features": TIED | {"trust": True, "background": True},
+    "all features": TIED | {"trust": True, "background": True, "motion": True},
     "tied through every layer": TIED | {"step_layers": None},
     "lstm": {"head": "flat", "core": "lstm"},
 }

@@ -29,11 +29,12 @@ with_numbers_as_actions:
     learning_rate: 7.0e-4
     epochs: 4
 with_a_camera:
+  run:
+    total_steps: 250_000
   policy:
     image_size: 64
-    # The stem of a ResNet-18 learns, since a thing may be a pixel wide.
-    tune_vision: trained
     background: true
+    motion: true
     grid: 8
     cell_width: 8
   ppo:
@@ -41,10 +42,9 @@ with_a_camera:
     epochs: 2
     minibatches: 4
     learning_rate: 1.0e-3
-    vision_learning_rate: 2.0e-5
-    gamma: 0.96
-    gae_lambda: 0.85
-    entropy_weight: 0.03
+    gamma: 0.98
+    gae_lambda: 0.92
+    entropy_weight: 0.02
 with_texts_as_actions:
   run:
     total_steps: 20_000

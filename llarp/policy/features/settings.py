@@ -11,7 +11,7 @@ from llarp.policy.decoders.settings import TiedSettings
 from llarp.policy.settings import Conflict, ModelSettings
 
 _OF_SKILLS = "history", "validity", "relevance"
-_OF_FRAMES = "validity", "relevance", "trust", "background"
+_OF_FRAMES = "validity", "relevance", "trust", "background", "motion"
 
 
 @dataclass(kw_only=True)
@@ -93,6 +93,7 @@ class FeatureSettings(ModelSettings):
     learned_trust: TrustSettings = field(default_factory=TrustSettings)
     background: bool = setting(False, "the adapter gets what differs from the mean frame; for a fixed camera")
     learned_background: BackgroundSettings = field(default_factory=BackgroundSettings)
+    motion: bool = setting(False, "a step's token also has what has changed in the frame since the last")
     tied: TiedFeatureSettings = field(default_factory=TiedFeatureSettings)
 
     def built_in_additions(self, interface: Interface) -> dict[str, Part]:
@@ -109,6 +110,7 @@ class FeatureSettings(ModelSettings):
             "step_features.sightings": (is_tied and self.validity and self.history, "sightings:Sightings"),
             "step_features.relevance": (self.relevance, "relevance:Relevance"),
             "step_embeddings.relevance": (self.relevance, "relevance:RelevanceEmbedding"),
+            "step_embeddings.motion": (self.motion, "motion:Motion"),
         }
         found = {place: built_in(f"{__package__}.{name}") for place, (is_on, name) in table.items() if is_on}
         found |= super().built_in_additions(interface)
