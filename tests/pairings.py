@@ -162,7 +162,7 @@ def _built(policy, features):
     found["head"] = type(policy.head).__name__.removesuffix("Decoder").lower()
     found["core"] = "transformer" if policy.lstm is None else "lstm"
     found["step_layers"] = 1 if policy.language.is_late else None
-    found["lora_rank"] = 2 * any("lora_" in name for name in trained)
+    found["lora_rank"] = max((len(policy.get_parameter(n)) for n in trained if "lora_A" in n), default=0)
     found["train_language"] = any("lora_" not in name for name in trained)
     if policy.interface.cameras:
         kinds = {"NoneType": "none", "MLPAdapter": "mlp", "Resampler": "resampler", "Connector": "own"}

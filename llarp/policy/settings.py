@@ -93,6 +93,10 @@ class ModelSettings(DecoderSettings, AdapterSettings, BackboneSettings):
             reasons.append(conflict.reason)
             mends |= conflict.mend
             mended = dataclasses.replace(mended, **conflict.mend)
+        if reasons and mended.head == "words" and not mended.trains_language:
+            # It may do without, so this alone refuses nothing.
+            reasons.append("the words decoder has no weights of its own to choose with")
+            mends["lora_rank"] = 8
         if reasons:
             words = [f"policy.{key}={x if isinstance(x, str) else json.dumps(x)}" for key, x in mends.items()]
             raise InputError(f"{'; '.join(reasons)}. Set {' '.join(words)}")

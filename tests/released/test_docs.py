@@ -50,7 +50,7 @@ def test_the_commands_settings_and_files_that_a_page_names_exist(page, monkeypat
     assert set(re.findall(rf"[` ]((?:{sections})\.\w+)[`=]", text)) <= KNOWN | OTHER_NAMES
     for name, words in re.findall(r"^(?:\w+=\S+ )?llarp (\w+)([^#\"\n]*)", text, re.M):
         # These need a module that an example writes, or TextWorld.
-        if name in COMMANDS and not re.search("--help|my_|corridor:|TextWorld", words):
+        if name in COMMANDS and not re.search("--help|my_|corridor:|textworld", words):
             COMMANDS[name].parse(words.split())
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", text):
         linked = page.parent / target if target else page
