@@ -3,6 +3,7 @@
 import contextlib
 import io
 from collections.abc import Mapping
+from contextlib import closing
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -193,3 +194,11 @@ def _roles_of(name: str, kwargs: Mapping[str, Any] | None) -> Roles:
         with contextlib.closing(CheckedEnv(name, kwargs, Roles())) as env:
             _ROLES[key] = registration(), roles_in(env)
     return _ROLES[key][1]
+
+
+def translation_of(name: str, kwargs: Mapping[str, Any] | None) -> Translation:
+    """It takes an instance and one reset, since it goes by the first observation."""
+    with closing(CheckedEnv(name, kwargs)) as env:
+        env.reset(0)
+        assert env.translation is not None
+        return env.translation

@@ -1,19 +1,17 @@
 """The environments that `env` names, as one: their skills are joined by name, and each masks the others'."""
 
-import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from llarp.envs.checked_env import CheckedEnv
+from llarp.envs.checked_env import CheckedEnv, translation_of
 from llarp.envs.contract import Findings
 from llarp.envs.making import names_in
 from llarp.envs.normalisers import Statistics
 from llarp.envs.observations import Seen
 from llarp.envs.protocol import Action
 from llarp.envs.seeds import stream
-from llarp.envs.translation import Translation
 from llarp_base.errors import InputError
 
 
@@ -45,7 +43,10 @@ class TaskSet:
         ]
         """For each task that lacks some skills or has another order: its own number for each skill, or -1."""
 
-        self.translations = [self._translation_of(task) for task in range(len(self.names))]
+        self.translations = [
+            found.translation or translation_of(name, self._kwargs)
+            for name, found in zip(self.names, self.findings, strict=True)
+        ]
         interfaces = [translation.interface for translation in self.translations]
         self.interface = interfaces[0]
         for name, interface in zip(self.names, interfaces, strict=True):
@@ -87,11 +88,3 @@ class TaskSet:
                 "skills are joined by name, so each of several environments needs distinct ones."
             )
         return np.array([own.index(skill) if skill in own else -1 for skill in self.skills])
-
-    def _translation_of(self, task: int) -> Translation:
-        if translation := self.findings[task].translation:
-            return translation
-        with contextlib.closing(CheckedEnv(self.names[task], self._kwargs)) as env:
-            env.reset(0)
-            assert env.translation is not None
-            return env.translation

@@ -15,9 +15,9 @@ from llarp.envs.protocol import Array, Info, Observation, interface_of
 from llarp.evaluation import animation
 from llarp.evaluation.agents import as_batch
 from llarp.evaluation.runner import Played
+from llarp.evaluation.spec import UNSEEN_IMAGE_SIZE
 
 _RENDERING_SECONDS = 300
-_UNSEEN_IMAGE_SIZE = 16
 
 
 class Filming:
@@ -62,7 +62,7 @@ def rendered(
         made = GymnasiumBatch(
             str(settings.env),
             1,
-            image_size=_UNSEEN_IMAGE_SIZE,
+            image_size=UNSEEN_IMAGE_SIZE,
             seeds=[episode.seed],
             splits=[episode.split],
             kwargs=keywords,

@@ -10,7 +10,7 @@ from rich.console import Console
 from llarp.config.settings import EvalSettings
 from llarp.evaluation.agents import Agent
 
-_UNSEEN_IMAGE_SIZE = 16
+UNSEEN_IMAGE_SIZE = 16
 _EB_IMAGE_SIZE = 500
 _Settings = TypeVar("_Settings", bound=EvalSettings)
 
@@ -26,9 +26,7 @@ class AgentSpec(ABC):
         is_eb = settings.protocol == "eb_habitat"
         self.limits: dict[str, Any] = {"max_steps": 30, "max_invalid": 10} if is_eb else {}
         self.sees = image_size is not None
-        self.image_size = (
-            _UNSEEN_IMAGE_SIZE if image_size is None else _EB_IMAGE_SIZE if is_eb else image_size
-        )
+        self.image_size = UNSEEN_IMAGE_SIZE if image_size is None else _EB_IMAGE_SIZE if is_eb else image_size
         self.frame_size = self.image_size if self.sees else None
         """Of the frames that reach it."""
         self.is_blind = False

@@ -83,13 +83,14 @@ class Reply(Feature):
         return torch.where(steps[HAS_LINE][:, None], steps[ENTRY], stream_ND)
 
     def name_logits(self, logits_N2A: Tensor, naming: Naming, steps: Steps) -> Tensor:
+        prior_2A = naming.prior()
         # The prior is over what follows the prompt. A line is followed by something else, so it is put back.
-        of_step_N2A = logits_N2A + naming.prior() * steps[HAS_LINE][:, None, None]
-        return of_step_N2A.lerp(self._replied(naming, steps), self._share)
+        of_step_N2A = logits_N2A + prior_2A * steps[HAS_LINE][:, None, None]
+        return of_step_N2A.lerp(self._replied(naming, prior_2A, steps), self._share)
 
     @torch.no_grad()
-    def _replied(self, naming: Naming, steps: Steps) -> Tensor:
+    def _replied(self, naming: Naming, prior_2A: Tensor | float, steps: Steps) -> Tensor:
         logits_N2K2A = naming(steps[HIDDEN])
-        logits_N2K2A[:, 0] -= naming.prior()
+        logits_N2K2A[:, 0] -= prior_2A
         log_probabilities = logits_N2K2A - logits_N2K2A[..., :1, :].logsumexp(dim=4, keepdim=True)
         return (log_probabilities + steps[LOG_WEIGHT][..., None, None]).logsumexp(dim=(1, 2))

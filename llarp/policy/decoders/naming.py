@@ -10,13 +10,16 @@ from llarp.policy.language import Language
 class Naming:
     """It scores the first token, and the last, which tells "left counter" from "left drawer"."""
 
-    def __init__(self, language: Language, names: Sequence[str], prior_share: float = 0) -> None:
+    def __init__(
+        self, language: Language, names: Sequence[str], empty_D: Tensor | None = None, prior_share: float = 0
+    ) -> None:
+        """`empty_D` is the hidden state after an empty instruction. Without it there is no prior."""
         spelled = [language.tokeniser.encode_after_word(f" {name}") or [0] for name in names]
         self.first_tokens = [tokens[0] for tokens in spelled]
         self._tokens = self.first_tokens + [tokens[-1] for tokens in spelled]
         self._logits = language.logits
         self._prior_share = prior_share
-        self.empty_D = language.after_no_instruction() if prior_share else None
+        self._empty_D = empty_D
 
     def __call__(self, hidden: Tensor) -> Tensor:
         """From …D to …2A."""
@@ -25,4 +28,4 @@ class Naming:
 
     def prior(self) -> Tensor | float:
         """2A: a share of the logits after an empty instruction. Taking it off lets rare words compete."""
-        return 0.0 if self.empty_D is None else self._prior_share * self(self.empty_D).detach()
+        return 0.0 if self._empty_D is None else self._prior_share * self(self._empty_D).detach()

@@ -73,13 +73,14 @@ class TiedDecoder(nn.Module):
         language = policy.language
         self.settings = policy.settings.tied
         self._features: list[Feature] = list(policy.features)
-        self._naming = Naming(language, [name for _, name in policy.skills], self.settings.prior_share)
+        self.register_buffer("empty_D", language.after_no_instruction(), persistent=False)
+        names = [name for _, name in policy.skills]
+        self._naming = Naming(language, names, self.empty_D, self.settings.prior_share)
         starts = [
             (verb, token) for (verb, _), token in zip(policy.skills, self._naming.first_tokens, strict=True)
         ]
         self.verbs = policy.verbs
         self.register_buffer("same_first_token_A", numbered(starts), persistent=False)
-        self.register_buffer("empty_D", language.after_no_instruction(), persistent=False)
         self.evidence = Evidence(policy, self.same_first_token_A)
 
         width = policy.settings.head_width
