@@ -18,15 +18,19 @@ class Dealer:
         self.dealt = 0
         self.stays: dict[int, tuple[str, int]] = {}
         """Each simulator's scene, and how many more episodes it plays there."""
+        self.seeds: dict[int, int] = {}
+        """Of each simulator's next deal. So its episodes are known ahead, whenever the others' end."""
 
     def restart(self) -> None:
         self.dealt = 0
         self.stays = {}
+        self.seeds = {}
 
     def copy(self) -> "Dealer":
         other = Dealer(self.episodes, self._shuffle, self._simulators)
         other.dealt = self.dealt
         other.stays = dict(self.stays)
+        other.seeds = dict(self.seeds)
         return other
 
     def fingerprint(self) -> list[object]:
@@ -39,14 +43,19 @@ class Dealer:
         self.dealt += 1
         if not self._shuffle:
             return (self.dealt - 1) % len(self.episodes), None
-        index, seed = rng.integers((len(self.episodes), 1 << 32)).tolist()
-        if self._simulators:
-            # A scene is as likely as its share of the episodes, so every episode stays equally likely.
-            scene, left = self.stays.pop(
-                row % self._simulators, (scene_of(self.episodes, index), EPISODES_PER_SCENE)
-            )
-            while scene_of(self.episodes, index) != scene:
-                index = int(rng.integers(len(self.episodes)))
-            if left > 1:
-                self.stays[row % self._simulators] = scene, left - 1
+        if not self._simulators:
+            index, seed = rng.integers((len(self.episodes), 1 << 32)).tolist()
+            return index, seed
+
+        simulator = row % self._simulators
+        if simulator not in self.seeds:
+            self.seeds = dict(enumerate(rng.integers(1 << 53, size=self._simulators).tolist()))
+        own = np.random.default_rng(self.seeds[simulator])
+        index, seed, self.seeds[simulator] = own.integers((len(self.episodes), 1 << 32, 1 << 53)).tolist()
+        # A scene is as likely as its share of the episodes, so every episode stays equally likely.
+        scene, left = self.stays.pop(simulator, (scene_of(self.episodes, index), EPISODES_PER_SCENE))
+        while scene_of(self.episodes, index) != scene:
+            index = int(own.integers(len(self.episodes)))
+        if left > 1:
+            self.stays[simulator] = scene, left - 1
         return index, seed

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
 from copy import deepcopy
 from typing import Any
 
@@ -26,6 +27,8 @@ from llarp_base.errors import InputError, unknown
 Observation = dict[str, Any]
 Info = dict[str, Any]
 Array = NDArray[Any]
+_Deal = tuple[int, int | None]
+"""An episode's index, and the seed to play it under in place of its own."""
 
 MAX_IMAGE_SIZE = 2048
 _LENIENT_SHARE = 2 / 3
@@ -99,6 +102,7 @@ class RearrangementVectorEnv(VectorEnv[Observation, Array, Array]):
         self._forgiven = forgiven
         self._world.open(num_envs, image_size)
         self._dealer = Dealer(episodes, shuffle, self._world.simulators)
+        self.works_elsewhere = self._world.simulators > 0 and draw != "none"
 
         skills = SKILLS_WITH_STOP if require_stop else SKILLS
         self.num_envs = num_envs
@@ -121,7 +125,9 @@ class RearrangementVectorEnv(VectorEnv[Observation, Array, Array]):
         """Privileged: each row's goal and state."""
         self._frames: Frames = np.zeros((num_envs, image_size, image_size, 3), np.uint8)
         self._indices: dict[int, int] = {}
-        self._prepared: dict[tuple[int, int, int | None], Task] = {}
+        self._ready: dict[_Deal, tuple[Task, Frames | None]] = {}
+        """Coming episodes, with their first frames."""
+        self._looked_ahead: tuple[int, int] | None = None
         self._ended = np.zeros(num_envs, bool)
         self._numbers = np.zeros(num_envs, np.int64)
 
@@ -131,10 +137,11 @@ class RearrangementVectorEnv(VectorEnv[Observation, Array, Array]):
         super().reset(seed=seed)
         if seed is not None:
             self._dealer.restart()
+        self._looked_ahead = None
         rows = np.flatnonzero(mask).tolist()
-        self._begin(rows, options.get("group_size", 1))
+        undrawn = self._begin(rows, options.get("group_size", 1))
         self._ended[mask] = False
-        observation, info = self._observe(rows)
+        observation, info = self._observe(undrawn)
         return observation, info | {key: mask.copy() for key in info if key.startswith("_")}
 
     def step(self, actions: Array) -> tuple[Observation, Array, Array, Array, Info]:
@@ -145,8 +152,7 @@ class RearrangementVectorEnv(VectorEnv[Observation, Array, Array]):
             raise InputError(f"actions must be {self.num_envs} of {self.single_action_space}, not {actions}.")
         rewards = np.zeros(self.num_envs)
         terminated, truncated = np.zeros((2, self.num_envs), bool)
-        changed = np.flatnonzero(self._ended).tolist()
-        self._begin(changed)
+        changed = self._begin(np.flatnonzero(self._ended).tolist())
         for row in np.flatnonzero(~self._ended).tolist():
             task = self.tasks[row]
             before = task.state
@@ -158,16 +164,33 @@ class RearrangementVectorEnv(VectorEnv[Observation, Array, Array]):
         observation, info = self._observe(changed)
         return observation, rewards, terminated, truncated, info
 
-    def prepare_restarts(self) -> None:
-        """Set up now the episodes that the next step will deal. It changes nothing but that step's time."""
-        dealer = self._dealer.copy()
-        rng = deepcopy(self.np_random) if self._ended.any() else self.np_random
-        dealt = {row: dealer.deal(row, rng) for row in np.flatnonzero(self._ended).tolist()}
-        self._prepared = {(row, *dealt[row]): task for row, task in self._tasks_for(dealt).items()}
+    def restart(self) -> Observation:
+        """Start the next episode in each row that has ended, so that the next step is one of every row."""
+        rows = np.flatnonzero(self._ended).tolist()
+        self._ended[:] = False
+        self._draw_frames(self._begin(rows))
+        return self._observation()
+
+    def look_ahead(self, episodes: int) -> list[str]:
+        """The instructions of so many coming episodes for each row, which it sets up and draws now.
+
+        It changes nothing but the time that their starts take.
+        """
+        if self._looked_ahead != (now := (self._dealer.dealt, episodes)):
+            dealer = self._dealer.copy()
+            rng = deepcopy(self.np_random)
+            deals = [dealer.deal(row, rng) for row in range(episodes * self.num_envs)]
+            new = {row: deal for row, deal in enumerate(deals) if deal not in self._ready}
+            ready = self._ready | self._made_ready(new)
+            self._ready = {deal: ready[deal] for deal in deals}
+            self._looked_ahead = now
+        return [task.episode.instruction for task, _ in self._ready.values()]
 
     def play_only(self, episodes: Sequence[Episode]) -> None:
         """From the next `reset` on, in order, and each under its own seed."""
         self._dealer = Dealer(episodes, shuffle=False, simulators=0)
+        self._ready = {}
+        self._looked_ahead = None
 
     def set_progress(self, share: float) -> None:
         """As so much of training is done, fewer mistakes are `forgiven`, and in its last third none."""
@@ -191,6 +214,7 @@ class RearrangementVectorEnv(VectorEnv[Observation, Array, Array]):
             "random": self.np_random.bit_generator.state,
             "dealt": self._dealer.dealt,
             "stays": list(self._dealer.stays.items()),
+            "seeds": list(self._dealer.seeds.items()),
             "numbers": self._numbers.tolist(),
             "ended": self._ended.tolist(),
             "rows": [
@@ -205,6 +229,8 @@ class RearrangementVectorEnv(VectorEnv[Observation, Array, Array]):
         self.np_random.bit_generator.state = snapshot["random"]
         self._dealer.dealt = snapshot["dealt"]
         self._dealer.stays = dict(snapshot["stays"])
+        self._dealer.seeds = dict(snapshot["seeds"])
+        self._looked_ahead = None
         self._numbers = np.array(snapshot["numbers"])
         self._ended = np.array(snapshot["ended"])
         self._load({row: (index, seed) for row, (index, seed, _) in enumerate(snapshot["rows"])})
@@ -225,42 +251,63 @@ class RearrangementVectorEnv(VectorEnv[Observation, Array, Array]):
             raise gymnasium.error.ResetNeeded("Reset every row before resetting some.")
         return mask
 
-    def _begin(self, rows: Iterable[int], group_size: int = 1) -> None:
-        dealt: dict[int, tuple[int, int | None]] = {}
+    def _begin(self, rows: Iterable[int], group_size: int = 1) -> list[int]:
+        """Returns the rows whose frames are still to be drawn."""
+        dealt: dict[int, _Deal] = {}
         for row in rows:
             self._numbers[row] = self._dealer.dealt
             dealt[row] = dealt[row - 1] if row % group_size else self._dealer.deal(row, self.np_random)
-        self._load(dealt)
+        return self._load(dealt) if dealt else []
 
-    def _load(self, dealt: Mapping[int, tuple[int, int | None]]) -> None:
-        ready = {
-            row: self._prepared[row, *its] for row, its in dealt.items() if (row, *its) in self._prepared
-        }
-        self.tasks |= ready | self._tasks_for({row: its for row, its in dealt.items() if row not in ready})
+    def _load(self, dealt: Mapping[int, _Deal]) -> list[int]:
+        ready = {row: self._ready.pop(deal) for row, deal in dealt.items() if deal in self._ready}
+        self.tasks |= self._tasks_for({row: dealt[row] for row in dealt if row not in ready}, self._world)
         self._indices |= {row: index for row, (index, _) in dealt.items()}
-        self._prepared = {}
+        drawn = {row: frame for row, (_, frame) in ready.items() if frame is not None}
+        self.tasks |= {row: task for row, (task, _) in ready.items()}
+        self._world.load({row: (self.tasks[row].episode, self.tasks[row].seed) for row in drawn})
+        for row, frame in drawn.items():
+            self._frames[row] = frame
+        return [row for row in dealt if row not in drawn]
 
-    def _tasks_for(self, dealt: Mapping[int, tuple[int, int | None]]) -> dict[int, Task]:
+    def _made_ready(self, dealt: Mapping[int, _Deal]) -> dict[_Deal, tuple[Task, Frames | None]]:
+        """In rows of another world, on the same simulators."""
+        with closing(self._world.borrowed()) as world:
+            world.open(self.num_envs, self._frames.shape[1])
+            tasks = self._tasks_for(dealt, world)
+            if self._draw == "none":
+                return {dealt[row]: (task, None) for row, task in tasks.items()}
+            frames = np.empty((max(dealt, default=0) + 1, *self._frames.shape[1:]), np.uint8)
+            world.render({row: task.state for row, task in tasks.items()}, frames)
+        return {dealt[row]: (task, frames[row].copy()) for row, task in tasks.items()}
+
+    def _tasks_for(self, dealt: Mapping[int, _Deal], world: World) -> dict[int, Task]:
         chosen = {}
         for row, (index, seed) in dealt.items():
             episode = self._dealer.episodes[index]
             chosen[row] = episode, episode.seed if seed is None else seed
-        stages = self._world.load(chosen)
+        stages = world.load(chosen)
         return {
             row: Task(chosen[row][0], stage, chosen[row][1], self._options) for row, stage in stages.items()
         }
 
-    def _observe(self, changed: Iterable[int]) -> tuple[Observation, Info]:
+    def _draw_frames(self, rows: Iterable[int]) -> None:
         if self._draw == "needed" and not self._shuffle:
-            changed = (row for row in changed if self._numbers[row] < len(self._dealer.episodes))
+            rows = (row for row in rows if self._numbers[row] < len(self._dealer.episodes))
         if self._draw != "none":
-            self._world.render({row: self.tasks[row].state for row in changed}, self._frames)
+            self._world.render({row: self.tasks[row].state for row in rows}, self._frames)
+
+    def _observation(self) -> Observation:
         tasks = [self.tasks[row] for row in range(self.num_envs)]
-        observation = {
+        return {
             "image": self._frames.copy() if self._copies else self._frames,
             "instruction": tuple(task.episode.instruction for task in tasks),
             "holding": np.array([task.state.held is not None for task in tasks], np.int64),
         }
+
+    def _observe(self, changed: Iterable[int]) -> tuple[Observation, Info]:
+        self._draw_frames(changed)
+        tasks = [self.tasks[row] for row in range(self.num_envs)]
         info = {
             "episode_number": self._numbers.copy(),
             "family": np.array([task.episode.family for task in tasks], object),
@@ -268,7 +315,7 @@ class RearrangementVectorEnv(VectorEnv[Observation, Array, Array]):
             "valid": np.array([task.last_valid for task in tasks]),
             "frame_since": np.array([task.states.index(task.state) for task in tasks]),
         }
-        return observation, info | {f"_{key}": np.ones(self.num_envs, bool) for key in info}
+        return self._observation(), info | {f"_{key}": np.ones(self.num_envs, bool) for key in info}
 
 
 class RearrangementEnv(gymnasium.Env[Observation, int]):

@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from typing import Any
 from unittest.mock import patch
 
@@ -17,6 +18,7 @@ from llarp.common.ranks import Ranks
 from llarp.config.settings import BenchSettings
 from llarp.envs.protocol import Array, Env, Expert
 from llarp.envs.rearrangement import training_envs
+from llarp.envs.restarting import step_and_restart
 from llarp.policy.policy import Policy
 from llarp.training.learner import Learner
 
@@ -32,12 +34,12 @@ def microseconds_per_step(settings: BenchSettings) -> dict[str, Any]:
         learner = Learner(settings, policy, envs, Ranks())
 
         def timed(owner: object, name: str, phase: str, function: Callable[..., Any] | None = None) -> None:
-            stack.enter_context(
-                patch.object(owner, name, clock.timing(phase, function or getattr(owner, name)))
-            )
+            timing = clock.timing(phase, function or getattr(owner, name))
+            stack.enter_context(patch.object(owner, name, timing, create=True))
 
         for env, collector in zip(envs, learner.collectors, strict=True):
-            timed(env, "step", "environments", _planned(env, clock))
+            timed(env, "step_on", "environments", _planned(env, clock))
+            timed(env, "look_ahead", "environments")
             timed(collector.actor, "observe", "deciding")
         timed(policy.vision, "forward", "frames", _glance(policy))
         timed(policy.vision, "start_encoding", "frames")
@@ -98,7 +100,7 @@ class _Clock:
 def _planned(env: Env, clock: _Clock) -> Callable[[Array], Any]:
     """A step that takes the planner's skills. Asking for those is no part of training."""
     assert isinstance(env, Expert)
-    step = env.step
+    step = getattr(env, "step_on", partial(step_and_restart, env))
     ask = clock.timing("planner", env.expert_skills)
 
     def planned(skills: Array) -> Any:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import torch
 
@@ -125,6 +126,9 @@ def _race(
             envs = [stack.enter_context(closing(env)) for env in training_envs(settings, episodes)]
             scripted = [Scripted(env, follows_planner, script_steps) for env in envs]
             learners[name] = learner = Learner(settings, policy, scripted, Ranks(), actor)
+            if actor is not Actor:
+                # The reference implementation reads an instruction as its episode starts.
+                stack.enter_context(patch.object(policy.language, "expect"))
             if objective:
                 learner.objective = objective(policy, settings.ppo, Ranks())
             learner.begin()

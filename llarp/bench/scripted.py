@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from llarp.envs.protocol import Array
+from llarp.envs.restarting import Stepped, step_on
 
 
 class Scripted:
@@ -17,6 +18,9 @@ class Scripted:
         self._steps = steps
         self.num_envs = env.num_envs
         self.metadata = env.metadata
+        self.works_elsewhere = env.works_elsewhere
+        self.look_ahead = env.look_ahead
+        self.restart = env.restart
         self.close = env.close
         self.snapshot = env.snapshot
         self.restore = env.restore
@@ -31,9 +35,12 @@ class Scripted:
             self.env.reset(seed=seed)
             for skills in script:
                 skills[:] = self.env.expert_skills(range(self.num_envs))
-                self.env.step(skills)
+                step_on(self.env, skills)
         self._script = iter(script)
         return self.env.reset(seed=seed)
 
     def step(self, actions: Any) -> Any:
         return self.env.step(next(self._script))
+
+    def step_on(self, actions: Any) -> Stepped:
+        return step_on(self.env, next(self._script))

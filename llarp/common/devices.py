@@ -123,7 +123,9 @@ def start_to_host(tensor: Tensor) -> Callable[[], Tensor]:
 
     def arrival() -> Tensor:
         if copied:
-            copied.synchronize()
+            # Another thread would otherwise take memory on the first card.
+            with torch.cuda.device(tensor.device):
+                copied.synchronize()
         return copy
 
     return arrival

@@ -205,6 +205,12 @@ class GymnasiumBatch(VectorEnv[Observation, Array, Array]):
         observation, info = self._observe()
         return observation, rewards, terminated, truncated, info
 
+    def restart(self) -> Observation:
+        for row in range(self.num_envs):
+            if self._rows[row].ended:
+                self._deal(row)
+        return self._observe()[0]
+
     def frames(self, row: int) -> list[Array]:
         """Of each camera, at the environment's own size."""
         seen = self._rows[row].seen

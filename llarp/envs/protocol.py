@@ -47,7 +47,10 @@ def has_success(env: "Env") -> bool:
 
 
 class Env(Protocol):
-    """A row that has ended restarts on its next step, which ignores its skill."""
+    """A row that has ended restarts on its next step, which ignores its skill, or else at `restart`.
+
+    It may have `look_ahead`, as the benchmark does, and say that it `works_elsewhere`, in other processes.
+    """
 
     @property
     def num_envs(self) -> int: ...
@@ -64,6 +67,9 @@ class Env(Protocol):
         """With the option `group_size`, so many neighbouring rows start the very same episode."""
 
     def step(self, actions: Array) -> tuple[Observation, Array, Array, Array, Info]: ...
+
+    def restart(self) -> Observation:
+        """Start the next episode in each row that has ended."""
 
     def snapshot(self) -> dict[str, Any]:
         """The whole state, as JSON values."""

@@ -19,6 +19,7 @@ import numpy as np
 
 from llarp.envs.generators import after_fork
 from llarp.envs.protocol import Action, Array, Env, Expert, Info, Normalising, Observation
+from llarp.envs.restarting import Stepped, joined, step_on
 from llarp_base.errors import InputError, RunError
 
 _SECONDS_TO_LEAVE = 5
@@ -31,6 +32,8 @@ _RESUME = "The same command resumes from the last checkpoint."
 
 class Workers:
     """One batch, whose rows are shared out. An observation's frames hold only until the next step."""
+
+    works_elsewhere = True
 
     def __init__(
         self,
@@ -87,13 +90,22 @@ class Workers:
         observations, infos = zip(
             *self._ask("reset", [{"seed": s, "options": options} for s in seeds]), strict=True
         )
-        return _joined(observations) | {"image": self._frames}, _joined(infos)
+        return joined(observations) | {"image": self._frames}, joined(infos)
 
     def step(self, actions: Array) -> tuple[Observation, Array, Array, Array, Info]:
-        replies = self._ask("step", [actions[share].tolist() for share in self._shares])
-        observations, *outcomes, infos = zip(*replies, strict=True)
-        rewards, terminated, truncated = (np.array([*chain(*parts)]) for parts in outcomes)
-        return _joined(observations) | {"image": self._frames}, rewards, terminated, truncated, _joined(infos)
+        return self._stepped("step", actions)[:5]
+
+    def step_on(self, actions: Array) -> Stepped:
+        """The step and the restarts in one exchange."""
+        return self._stepped("step_on", actions)
+
+    def restart(self) -> Observation:
+        return joined(self._ask("restart", [None] * len(self._pipes))) | {"image": self._frames}
+
+    def look_ahead(self, episodes: int) -> list[str]:
+        return [
+            text for part in self._ask("look_ahead", [episodes] * len(self._pipes)) for text in part or ()
+        ]
 
     def expert_skills(self, rows: Sequence[int]) -> list[Action]:
         own = [[row - s.start for row in sorted(rows) if s.start <= row < s.stop] for s in self._shares]
@@ -129,6 +141,13 @@ class Workers:
             process.join(_SECONDS_TO_LEAVE)
             process.kill()
             process.join()
+
+    def _stepped(self, request: str, actions: Array) -> Stepped:
+        replies = self._ask(request, [actions[share].tolist() for share in self._shares])
+        observations, *outcomes, infos, lasts = zip(*replies, strict=True)
+        rewards, terminated, truncated = (np.array([*chain(*parts)]) for parts in outcomes)
+        observation = joined(observations) | {"image": self._frames}
+        return Stepped(observation, rewards, terminated, truncated, joined(infos), joined(lasts))
 
     def _ask(self, request: str, arguments: Sequence[Any]) -> list[Any]:
         for pipe, argument in zip(self._pipes, arguments, strict=True):
@@ -176,18 +195,6 @@ def _allow_open_files(workers: int) -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (needed, hard))
 
 
-def _joined(parts: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    # Only some workers may have a mask at this step. The others' rows allow everything.
-    for like in [part["action_mask"][0] for part in parts if "action_mask" in part][:1]:
-        for part in parts:
-            part.setdefault("action_mask", [[True] * len(like)] * len(part["holding"]))
-    columns = {key: [*chain(*(part[key] for part in parts))] for key in parts[0]}
-    return {
-        key: tuple(rows) if isinstance(rows[0], str | tuple | dict) else np.array(rows)
-        for key, rows in columns.items()
-    }
-
-
 def _serve(make: Callable[[int], Env], frames: Array, pipe: Connection, others: list[Connection]) -> None:
     # A launcher signals the whole job, and the trainer still needs its workers to save a checkpoint.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
@@ -204,9 +211,6 @@ def _serve(make: Callable[[int], Env], frames: Array, pipe: Connection, others: 
                 pipe.send((env.metadata, getattr(env, "declares_skills", False)))
                 while (message := pipe.recv())[0] != "close":
                     pipe.send(_answer(env, frames, *message))
-                    # Meanwhile the policy decides.
-                    if message[0] == "step" and hasattr(env, "prepare_restarts"):
-                        env.prepare_restarts()
         except (InputError, RunError) as error:
             pipe.send(error)
         except Exception:
@@ -214,21 +218,16 @@ def _serve(make: Callable[[int], Env], frames: Array, pipe: Connection, others: 
 
 
 def _answer(env: Env, frames: Array, request: str, argument: Any) -> Any:
-    if request in ("reset", "step"):
-        observation, *rest, info = (
-            env.step(np.array(argument)) if request == "step" else env.reset(**argument)
-        )
-        frames[:] = observation.pop("image")
-        # Lists travel several times as fast as small arrays do.
-        seen, told = (
-            {
-                key: list(c) if isinstance(c, tuple) or key in _ARRAYS else c.tolist()
-                for key, c in part.items()
-                if key[0] != "_"
-            }
-            for part in (observation, info)
-        )
-        return seen, *(column.tolist() for column in rest), told
+    if request == "reset":
+        observation, info = env.reset(**argument)
+        return _sent(observation, frames), _as_lists(info)
+    if request == "restart":
+        return _sent(env.restart(), frames)
+    if request in ("step", "step_on"):
+        actions = np.array(argument)
+        stepped = step_on(env, actions) if request == "step_on" else Stepped(*env.step(actions), {})
+        outcomes = (column.tolist() for column in (stepped.rewards, stepped.terminated, stepped.truncated))
+        return _sent(stepped.observation, frames), *outcomes, _as_lists(stepped.info), stepped.last
     if request == "snapshot":
         return env.snapshot()
     if request == "statistics":
@@ -236,3 +235,17 @@ def _answer(env: Env, frames: Array, request: str, argument: Any) -> Any:
     if request == "expert_skills" and not isinstance(env, Expert):
         raise InputError("run.imitation_steps needs an environment with an expert.")
     return getattr(env, request, lambda _: None)(argument)
+
+
+def _sent(observation: Observation, frames: Array) -> dict[str, list[Any]]:
+    frames[:] = observation.pop("image")
+    return _as_lists(observation)
+
+
+def _as_lists(columns: dict[str, Any]) -> dict[str, list[Any]]:
+    """They travel several times as fast as small arrays do."""
+    return {
+        key: list(column) if isinstance(column, tuple) or key in _ARRAYS else column.tolist()
+        for key, column in columns.items()
+        if key[0] != "_"
+    }

@@ -76,6 +76,12 @@ class KVCache:
         for layer, entries_N2HE in enumerate(torch.cat(list(pasts_TL2HE)).unbind(1), self.first_layer):
             self.write(layer, row, column, entries_N2HE)
 
+    def past(self, row: int) -> Tensor:
+        """TL2HE: a copy of what it has of a row, as `restart` takes it."""
+        length = self.lengths[row]
+        by_layer = [entries[:, row, :, :length] for entries in self.layers_2BHTE.values()]
+        return torch.stack(by_layer).permute(3, 0, 1, 2, 4)
+
     def write(self, layer: int, row_N: Tensor, column_N: Tensor, entries_N2HE: Tensor) -> None:
         if layer not in self.layers_2BHTE:
             _, _, heads, width = entries_N2HE.shape
@@ -204,9 +210,11 @@ class Attention:
             # All rows meet the prompt in one product, with no padding. The two softmaxes are then joined.
             prompt_mask = self._prompt_mask(window, queries_NHE.shape[1] // shared)
             queries = queries_NHE.unflatten(1, (shared, -1)).transpose(0, 1).flatten(1, 2)
+            # In the model's own precision, since a long prompt is most of the work.
+            with_prompt = _mix(queries.to(keys.dtype), prompt_2HPE[0], prompt_2HPE[1], prompt_mask, softcap)
             from_prompt, its_weight = (
-                x.unflatten(1, (len(queries_NHE), -1)).transpose(0, 1).flatten(1, 2)
-                for x in _mix(queries, prompt_2HPE[0], prompt_2HPE[1], prompt_mask, softcap)
+                x.float().unflatten(1, (len(queries_NHE), -1)).transpose(0, 1).flatten(1, 2)
+                for x in with_prompt
             )
             mixed_NHE = mixed_NHE.lerp(from_prompt, (its_weight - self._packed(weight, length)).sigmoid())
         return mixed_NHE.to(keys.dtype)
@@ -320,7 +328,7 @@ class SharingAttention(Attention):
 
 def as_prompt(past_PL2HE: Tensor) -> Tensor:
     """The same values, laid out as a cache reads them. Done ahead, it saves each new cache a copy."""
-    return past_PL2HE.permute(1, 2, 3, 0, 4).float().contiguous().permute(3, 0, 1, 2, 4)
+    return past_PL2HE.permute(1, 2, 3, 0, 4).contiguous().permute(3, 0, 1, 2, 4)
 
 
 def origins(sentences: Iterable[Sequence[int]]) -> Integers:
@@ -362,17 +370,18 @@ def _mix(
 ) -> tuple[Tensor, Tensor]:
     """Attention by plain products. It also returns the logarithm of each softmax's denominator."""
     learns = queries.requires_grad or keys.requires_grad or values.requires_grad
-    if queries.is_cpu and not learns and softcap is None and not torch.compiler.is_compiling():
+    is_plain = softcap is None and not learns and not torch.compiler.is_compiling()
+    if queries.is_cpu and is_plain and queries.dtype == torch.float32:
         return _mix_in_blocks(queries, keys, values, mask)
     scores = queries @ keys.mT
     if softcap is not None:
         scores = softcap * (scores / softcap).tanh()
     if mask is not None:
-        scores = scores + mask
-    most = scores.detach().amax(dim=-1, keepdim=True)
-    weights = (scores - most).exp()
-    total = weights.sum(dim=-1, keepdim=True)
-    return weights @ values / total, most + total.log()
+        scores = scores + mask.to(scores.dtype)
+    weights = scores.softmax(dim=-1)
+    # The greatest weight is exp(the greatest score) / the denominator.
+    most, heaviest = (x.amax(dim=-1, keepdim=True).float() for x in (scores, weights))
+    return weights @ values, most - heaviest.log()
 
 
 def _mix_in_blocks(

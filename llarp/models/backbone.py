@@ -4,8 +4,7 @@ Shapes: N tokens, R rows that are extended, S new tokens in one, D model width, 
 keys and values, H heads, E head width.
 """
 
-from collections.abc import Callable, Sequence
-from functools import cached_property
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -107,14 +106,14 @@ class Backbone:
         if writes:
             cache.reserve(int((cache.lengths[rows] + counts).max()))
         sharing: dict[str, Any] = {} if origin_N is None else {"kind": SharingAttention, "origin_N": origin_N}
-        attention = self._attention(cache, rows, counts, writes=writes, **sharing)
+        attention = self.attention(cache, rows, counts, writes=writes, **sharing)
         if writes:
             cache.lengths[rows] += counts
         if isinstance(attention, SharingAttention):
             tokens_ND = tokens_ND[attention.distinct_U]
-        entering_ND = self._run(tokens_ND, attention, range(entry)) if entry else tokens_ND
+        entering_ND = self.run(tokens_ND, attention, range(entry)) if entry else tokens_ND
         attention.written = written = dict[int, Tensor]()
-        hidden_ND = self._run(entering_ND, attention, range(entry, self.depth))
+        hidden_ND = self.run(entering_ND, attention, range(entry, self.depth))
         attention.written = None
         if isinstance(attention, SharingAttention):
             hidden_ND = hidden_ND[attention.copy_N]
@@ -137,8 +136,8 @@ class Backbone:
         The cache stays as it is, and gradients flow.
         """
         cache = cache or KVCache(len(counts))
-        attention = self._attention(cache, range(len(counts)), counts, tree=tree, shift_3N=shift_3N)
-        return self._run(tokens_ND, attention, range(cache.first_layer, self.depth), wanted)
+        attention = self.attention(cache, range(len(counts)), counts, tree=tree, shift_3N=shift_3N)
+        return self.run(tokens_ND, attention, range(cache.first_layer, self.depth), wanted)
 
     @torch.no_grad()
     def branch(
@@ -151,8 +150,8 @@ class Backbone:
         shift_3N: Integers | None = None,
     ) -> Tensor:
         """The hidden states of a tree of tokens after each of `rows`. The cache stays as it is."""
-        attention = self._attention(cache, rows, counts, parent_N=parent_N, shift_3N=shift_3N)
-        return self._run(tokens_ND, attention, range(cache.first_layer, self.depth))
+        attention = self.attention(cache, rows, counts, parent_N=parent_N, shift_3N=shift_3N)
+        return self.run(tokens_ND, attention, range(cache.first_layer, self.depth))
 
     @torch.no_grad()
     def extend(
@@ -166,45 +165,20 @@ class Backbone:
     ) -> Tensor:
         """Append `counts[i]` tokens to `rows[i]`, and return the hidden state of each row's last one."""
         cache.reserve(int((cache.lengths[rows] + counts).max()))
-        attention = self._attention(cache, rows, counts, writes=True, shift_3N=shift_3N)
+        attention = self.attention(cache, rows, counts, writes=True, shift_3N=shift_3N)
         cache.lengths[rows] += counts
         last_R = (
             None
             if every_token or len(tokens_ND) == len(rows)
             else to_device(np.cumsum(counts) - 1, self.device)
         )
-        return self._run(tokens_ND, attention, range(cache.first_layer, self.depth), last_R)
+        return self.run(tokens_ND, attention, range(cache.first_layer, self.depth), last_R)
 
-    @torch.no_grad()
-    def decode(
-        self, cache: KVCache, rows: Sequence[int], tokens_RSD: Tensor, compiled: bool = False
-    ) -> Tensor:
+    def decode(self, cache: KVCache, rows: Sequence[int], tokens_RSD: Tensor) -> Tensor:
         """`extend` by equally many tokens in each row."""
-        everyone = len(cache.lengths)
-        count = tokens_RSD.shape[1]
-        if not compiled:
-            return self.extend(cache, rows, tokens_RSD.flatten(0, 1), [count] * len(rows))
-        # A CUDA graph needs fixed shapes, so idle rows run too. They write past their end, unseen.
-        if (needed := int(cache.lengths.max()) + count) > cache.room:
-            # Each size is compiled anew, and torch allows only eight. So it grows fourfold.
-            cache.reserve(max(needed, 4 * cache.room))
-        for layer in cache.layers_2BHTE.values():
-            torch._dynamo.mark_static_address(layer)
-        attention = self._attention(
-            cache, range(everyone), [count] * everyone, writes=True, fixed_shapes=True
-        )
-        cache.lengths[rows] += count
-        row_R = to_device(np.array(rows), self.device)
-        tokens_BSD = tokens_RSD.new_zeros(everyone, *tokens_RSD.shape[1:]).index_copy_(0, row_R, tokens_RSD)
-        hidden_ND = self._compiled(tokens_BSD.flatten(0, 1), attention, range(cache.first_layer, self.depth))
-        return hidden_ND.view_as(tokens_BSD)[row_R, -1]
+        return self.extend(cache, rows, tokens_RSD.flatten(0, 1), [tokens_RSD.shape[1]] * len(rows))
 
-    @cached_property
-    def _compiled(self) -> Callable[..., Tensor]:
-        # Some rotary embeddings read the positions on the host, which ends a graph.
-        return compile_decoding(self._run, fullgraph=not self._is_limit_hard)
-
-    def _attention(
+    def attention(
         self,
         cache: KVCache,
         rows: Sequence[int],
@@ -217,17 +191,13 @@ class Backbone:
             raise InputError(f"the language model reads at most {self.most_tokens:,} tokens in one sequence.")
         return attention
 
-    def _run(
+    def run(
         self, tokens_ND: Tensor, attention: Attention, layers: range, wanted: Tensor | None = None
     ) -> Tensor:
         """Short of the last layer it returns the residual stream, which the next layer can take."""
         tokens_ND = tokens_ND.to(self._words.weight.dtype)
         recompute = self.recomputes and torch.is_grad_enabled()
         return self._layers(tokens_ND, attention, layers, recompute, wanted).float()
-
-
-def compile_decoding(step: Callable[..., Tensor], fullgraph: bool) -> Callable[..., Tensor]:
-    return torch.compile(step, mode="reduce-overhead", fullgraph=fullgraph, dynamic=False)
 
 
 def keys_and_values(config: Any) -> int:

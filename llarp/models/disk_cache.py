@@ -15,7 +15,7 @@ from llarp.storage.checkpoint_format import Checkpoint, Damaged, decode, encode
 from llarp_base import storage
 from llarp_base.errors import InputError, RunError
 
-_LAYOUT = 4
+_LAYOUT = 5
 """Raise it when a change to the code changes what is stored."""
 
 

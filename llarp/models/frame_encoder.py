@@ -35,6 +35,10 @@ class FrameEncoder(nn.Module):
         return self.tuning != "frozen"
 
     @property
+    def encodes_every_frame(self) -> bool:
+        return bool(self.shape.numel()) and not self._is_blind and self._cache is None
+
+    @property
     def shape(self) -> torch.Size:
         """Of one frame's features: (width) if they are pooled, and else (patches, width)."""
         return self.of_black.shape[1:]

@@ -17,9 +17,9 @@ def for_this_machine(
     settings: _Settings, precision: str, device: torch.device
 ) -> tuple[_Settings, torch.dtype]:
     """The frozen models' dtype, and the settings without 8 bits where those are not the fastest."""
-    dtype = (choose_reading_dtype if settings.step_layers else choose_dtype)(precision, device)
-    is_open = precision == "auto" and device.type == "cpu" and dtype == torch.float32
-    if is_open and cpu_has_int8() and settings.vision != OWN:
+    is_rough = settings.step_layers or settings.int8_steps
+    dtype = (choose_reading_dtype if is_rough else choose_dtype)(precision, device)
+    if precision == "auto" and device.type == "cpu" and cpu_has_int8() and settings.vision != OWN:
         return settings, dtype
     return replace(settings, int8_prefill=False, int8_steps=False), dtype
 

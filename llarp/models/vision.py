@@ -88,10 +88,7 @@ class Vision(FrameEncoder):
         if self._is_vc1:
             pixels = vc1.resize_and_crop(pixels)
         if self._output == "patches":
-            # An early stage's maps are large, and a few frames' worth still fit in a CPU's cache.
-            in_parts = self.is_cut and pixels.is_cpu and not self.is_tuned
-            parts = pixels.split(_FRAMES_AT_ONCE) if in_parts else [pixels]
-            return torch.cat([self._patches(self._normalised(part)) for part in parts])
+            return self._patches(pixels)
         pixels = self._normalised(pixels)
         features: Tensor = (
             self.encoder.forward_features(pixels) if self._output == "tokens" else self.encoder(pixels)
@@ -108,11 +105,19 @@ class Vision(FrameEncoder):
 
     def _patches(self, pixels: Tensor) -> Tensor:
         """NPC: the greatest of each feature in a patch, compressed by asinh, and then its mean colour."""
+        # An early stage's maps are large, and a few frames' worth still fit in a CPU's cache.
+        in_parts = self.is_cut and pixels.is_cpu and not self.is_tuned
+        parts = pixels.split(_FRAMES_AT_ONCE) if in_parts else [pixels]
+        *features, colours = map(torch.cat, zip(*map(self._pooled, parts), strict=True))
+        return torch.cat([*map(_asinh, features), colours], dim=3).flatten(1, 2)
+
+    def _pooled(self, pixels: Tensor) -> list[Tensor]:
+        """NHWC by patch, for each stage and then for the colours."""
+        pixels = self._normalised(pixels)
         stages = self._feature_maps(pixels)
         side = max(min(pixels.shape[-1] // self._patch_pixels, stages[0].shape[-1]), 1)
-        features = [_asinh(adaptive_max_pool2d(maps_NCHW, side)) for maps_NCHW in stages]
-        colours = adaptive_avg_pool2d(pixels, side)
-        return rearrange(torch.cat([*features, colours], dim=1), "n c h w -> n (h w) c")
+        greatest = [adaptive_max_pool2d(maps_NCHW, side).permute(0, 2, 3, 1) for maps_NCHW in stages]
+        return [*greatest, _mean_colours(pixels, side)]
 
     def _feature_maps(self, pixels: Tensor) -> list[Tensor]:
         """NCHW for each stage, the finest first."""
@@ -137,6 +142,14 @@ def _fold_norms(encoder: nn.Module) -> None:
             if type(convolution) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
                 setattr(owner, first, fuse_conv_bn_eval(convolution, norm).requires_grad_(False))
                 setattr(owner, second, nn.Identity())
+
+
+def _mean_colours(pixels: Tensor, side: int) -> Tensor:
+    """NHWC. A CPU is slow to pool three channels, so it takes whole rows where it can."""
+    if pixels.shape[-1] % side:
+        return adaptive_avg_pool2d(pixels, side).permute(0, 2, 3, 1)
+    rows_NHWC = pixels.permute(0, 2, 3, 1).unflatten(1, (side, -1)).float().mean(dim=2)
+    return rows_NHWC.unflatten(2, (side, -1)).mean(dim=3).to(pixels.dtype)
 
 
 def _asinh(x: Tensor) -> Tensor:

@@ -3,22 +3,23 @@
 import copy
 import io
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate, takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from llarp.common.devices import to_device
+from llarp.common.devices import start_to_device, to_device
 from llarp.envs.protocol import Action, Array
 from llarp.models.attention import Integers, KVCache
 from llarp.policy.decoders.base import Decision
 from llarp.policy.decoders.words import WordsDecoder
 from llarp.policy.extension import Extension
+from llarp.policy.graph import StepGraph
 from llarp.policy.instruction import Instruction
 from llarp.policy.model import LLaRP
 from llarp.policy.observing import append_steps, note_unnamed, start_features
@@ -34,6 +35,12 @@ _USUAL_EPISODE = 34
 _RECORDED = "forgotten", "training_seed"
 
 
+class SetAside(NamedTuple):
+    trajectory: Trajectory
+    past_TL2HE: Tensor | None
+    """Its keys and values, if the policy has any."""
+
+
 class Actor:
     """Owns the episode of each of `rows` environments, and their keys and values."""
 
@@ -43,8 +50,6 @@ class Actor:
         """Actors whose episodes are learned from in one batch share a `store`."""
         self.policy = policy
         self.store = store or StepStore()
-        # Layers in 8 bits have compiled loops of their own, which torch cannot trace.
-        self._compiles = compile and not policy.language.has_int8_steps
         if compile and not policy.layout.is_plain:
             raise InputError(
                 "compile=true needs steps of one length, with no words among them. Leave it out."
@@ -60,6 +65,9 @@ class Actor:
             first_layer=policy.language.first_layer,
             room=room,
         )
+        # Layers in 8 bits have compiled loops of their own, which torch cannot trace.
+        has_graph = compile and policy.lstm is None and not policy.language.has_int8_steps
+        self._graph = StepGraph(policy, self._cache) if has_graph else None
 
     @torch.no_grad()
     def observe(
@@ -79,20 +87,42 @@ class Actor:
         """
         policy = self.policy
         rows = list(previous_skills)
-        self.take(previous_skills)
-        features = start_features(
-            policy.vision, self.store, self.trajectories, observation["image"], previous_skills, frame_since
-        )
-        if starting := [row for row in rows if previous_skills[row] is None]:
-            texts = [observation["instruction"][row] for row in starting]
-            seeds = training_seeds and [training_seeds[row] for row in starting]
-            self._begin(starting, texts, policy.language.instructions(texts), seeds)
-        renewed = self._renew_outdated(rows, observation["instruction"])
-        spans = append_steps(policy, self.store, self.trajectories, features(), observation, previous_skills)
-        if shortened := self._fit_into_context(rows):
-            renewed += shortened
-            spans = Spans.latest([self.trajectories[row] for row in rows])
-        return self._decide(rows, spans, sorted({*starting, *renewed}), scores)
+        frames = observation["image"]
+        graph = self._graph if rows == list(range(len(self._cache.lengths))) else None
+        sent = start_to_device(frames, rows, policy.device) if graph and graph.encodes else None
+        features = None
+        if not sent:
+            features = start_features(
+                policy.vision, self.store, self.trajectories, frames, previous_skills, frame_since
+            )
+        spans, restarted = self._append(observation, previous_skills, features, training_seeds)
+        # A trajectory that was renewed has more than one step to read.
+        if graph and not spans.start_B[restarted].any():
+            self._restart(restarted)
+            return graph(spans, sent() if sent else None)
+        if sent:
+            spans.steps.write({"features": policy.vision(sent())})
+        return self._decide(rows, spans, restarted, scores)
+
+    def set_aside(self, row: int) -> SetAside:
+        """Its episode, so that `last_values` can add a step after the row has begun another."""
+        self._cache.lengths[row] -= len(self._written.pop(row, ()))
+        return SetAside(self.trajectories[row], self._cache.past(row) if self._cache.layers_2BHTE else None)
+
+    @torch.no_grad()
+    def last_values(
+        self,
+        episodes: Sequence[SetAside],
+        skills: Sequence[Action],
+        observation: Mapping[str, Any],
+        frame_since: Integers,
+    ) -> Tensor:
+        """Add what each one's last skill led to, and value it."""
+        other = Actor(self.policy, len(episodes), store=self.store)
+        other.trajectories = dict(enumerate(episode.trajectory for episode in episodes))
+        if pasts := [episode.past_TL2HE for episode in episodes if episode.past_TL2HE is not None]:
+            other._cache.restart(range(len(pasts)), pasts)
+        return other.observe(observation, dict(enumerate(skills)), frame_since, scores=False).values_N
 
     @torch.no_grad()
     def refresh_cache(self, rows: Sequence[int], scores: bool = True) -> Decision:
@@ -138,6 +168,34 @@ class Actor:
                 if skill is not None:
                     self.policy.layout.take(self.trajectories[row].lines[-1], int(np.asarray(skill)))
 
+    def _append(
+        self,
+        observation: Mapping[str, Any],
+        previous_skills: Mapping[int, Action | None],
+        features: Callable[[], Tensor] | None,
+        training_seeds: Sequence[int] | None = None,
+    ) -> tuple[Spans, list[int]]:
+        """Returns the new steps, and the rows whose trajectories are new."""
+        policy = self.policy
+        rows = list(previous_skills)
+        self.take(previous_skills)
+        if starting := [row for row in rows if previous_skills[row] is None]:
+            texts = [observation["instruction"][row] for row in starting]
+            seeds = training_seeds and [training_seeds[row] for row in starting]
+            self._begin(starting, texts, policy.language.instructions(texts), seeds)
+        renewed = self._renew_outdated(rows, observation["instruction"])
+        encoded = features() if features else None
+        spans = append_steps(policy, self.store, self.trajectories, encoded, observation, previous_skills)
+        if shortened := self._fit_into_context(rows):
+            renewed += shortened
+            spans = Spans.latest([self.trajectories[row] for row in rows])
+        return spans, sorted({*starting, *renewed})
+
+    def _restart(self, rows: Sequence[int]) -> None:
+        """Their keys and values are those of their instructions again."""
+        if rows:
+            self._cache.restart(rows, [self.trajectories[row].instruction.past_TL2HE for row in rows])
+
     def _decide(self, rows: list[int], spans: Spans, restarted: Sequence[int], scores: bool) -> Decision:
         """One pass: over all steps of the `restarted` rows, and the latest step of the others."""
         policy = self.policy
@@ -145,14 +203,12 @@ class Actor:
             # It has no keys and values, so it reads every step again.
             held_B = 0 * spans.start_B
         elif restarted:
-            self._cache.restart(
-                restarted, [self.trajectories[row].instruction.past_TL2HE for row in restarted]
-            )
+            self._restart(restarted)
             held_B = np.where(np.isin(rows, restarted), 0, spans.start_B)
         else:
             held_B = spans.start_B
         owed = [] if policy.layout.is_plain else list(map(self._owed, rows, held_B.tolist()))
-        decision: Decision = policy(spans, Cached(self._cache, rows, held_B, owed, self._compiles))
+        decision: Decision = policy(spans, Cached(self._cache, rows, held_B, owed))
         return self._speller(rows, decision).score() if scores and policy.layout.spells else decision
 
     def _owed(self, row: int, held: int) -> list[int]:

@@ -128,7 +128,7 @@ class Feature(Extension):
         raise NotImplementedError
 
 
-def overrides(feature: Feature, hook: str) -> bool:
+def overrides(feature: Extension, hook: str) -> bool:
     return getattr(type(feature), hook) is not getattr(Feature, hook)
 
 

@@ -33,6 +33,7 @@ from llarp.storage.checkpoint_format import under
 from llarp_base.errors import InputError
 
 PREFILLED_AT_ONCE = 32
+_EXPECTED_AT_ONCE = 192
 _MOST_LOOKED_AHEAD = 8192
 """Generating an episode takes milliseconds, and a pool may have a few sentences over and over."""
 _READ_ON = "read on/"
@@ -138,6 +139,13 @@ class Language(nn.Module):
     def instructions(self, texts: Sequence[str], keeps: bool = False) -> list[Instruction]:
         return self.cache.fetch(texts, lambda missing: self.prefill([texts[p] for p in missing], keeps=keeps))
 
+    def expect(self, texts: Sequence[str]) -> None:
+        """Prefill them together, and not as each episode starts. They may take up half of the cache."""
+        if held := len(self.cache.items()):
+            fitting = list(dict.fromkeys(texts))[: held * self.cache.max_bytes // (2 * self.cache.nbytes)]
+            for start in range(0, len(fitting), _EXPECTED_AT_ONCE):
+                self.instructions(fitting[start : start + _EXPECTED_AT_ONCE])
+
     def prefill_ahead(self, texts: Iterable[str]) -> None:
         """As many as the cache holds. Prefilling a few at a time, as episodes start, would take longer.
 
@@ -242,9 +250,11 @@ class Language(nn.Module):
             columns |= describe(self, embeddings_ND, lengths)
         return split(columns, lengths, batch)
 
-    def snapshot(self) -> list[tuple[str, tuple[str, ...]]]:
-        """What the cache holds, oldest first, as each text and its batch."""
-        return [(str(text), instruction.batch) for text, instruction in self.cache.items()]
+    def snapshot(self) -> dict[str, Any]:
+        """What the cache holds, oldest first, as each text and the number of its batch."""
+        batches: dict[tuple[str, ...], int] = {}
+        texts = [(text, batches.setdefault(its.batch, len(batches))) for text, its in self.cache.items()]
+        return {"texts": texts, "batches": list(batches)}
 
     @torch.no_grad()
     def prefill_again(self, wanted: Sequence[tuple[str, Sequence[str]]]) -> list[Instruction]:
@@ -260,10 +270,9 @@ class Language(nn.Module):
             found |= {place: read[batch.index(wanted[place][0])] for place in its_places}
         return [found[place] for place in range(len(wanted))]
 
-    def restore(self, snapshot: Sequence[tuple[str, Sequence[str]]]) -> None:
-        self.cache.replace(
-            dict(zip((text for text, _ in snapshot), self.prefill_again(snapshot), strict=True))
-        )
+    def restore(self, snapshot: Mapping[str, Any]) -> None:
+        wanted = [(text, snapshot["batches"][number]) for text, number in snapshot["texts"]]
+        self.cache.replace(dict(zip((text for text, _ in wanted), self.prefill_again(wanted), strict=True)))
 
     def _load_whole(self, settings: LanguageSettings, device: torch.device, output_layer: bool) -> Any:
         if saves_memory(settings, device):

@@ -74,7 +74,10 @@ class LLaRP(nn.Module):
         """
         if cache is None:
             spans = self._with_learning_backbones(spans)
-        sequence = Sequence(spans, self.layout, cache)
+        return self.decide(Sequence(spans, self.layout, cache), spans)
+
+    def decide(self, sequence: Sequence, spans: Spans) -> Decision:
+        """The diagram above, from the encoded frames on."""
         tokens_CSD = self.embed(sequence.steps)
         if self.lstm is None:
             hidden_ND = sequence.read(self.language, self.enter(tokens_CSD, sequence))

@@ -50,13 +50,16 @@ def append_steps(
     policy: LLaRP,
     store: StepStore,
     playing: Mapping[int, Trajectory],
-    features: Tensor,
+    features: Tensor | None,
     observation: Mapping[str, Any],
     previous_skills: Mapping[int, Action | None],
 ) -> Spans:
-    """Add a step to the trajectory of each row of `previous_skills`, and return those steps."""
+    """Add a step to the trajectory of each row of `previous_skills`, and return those steps.
+
+    Without `features`, the caller writes that column.
+    """
     rows = list(previous_skills)
-    device = features.device
+    device = policy.device
     holding_N = np.array([observation["holding"][row] for row in rows], bool)
     has_skills = policy.interface.has_skills
     numbers = [-1 if skill is None else skill if has_skills else 0 for skill in previous_skills.values()]
@@ -72,12 +75,10 @@ def append_steps(
             trajectory.lines.append(_line(policy, observation, row))
             note_unnamed(policy, trajectory)
     spans = Spans.latest(trajectories)
+    if features is not None:
+        spans.steps.write({"features": features})
     spans.steps.write(
-        {
-            "features": features,
-            "previous_skill": to_device(previous_N, device),
-            "holding": to_device(holding_N, device),
-        }
+        {"previous_skill": to_device(previous_N, device), "holding": to_device(holding_N, device)}
     )
     spans.steps.write(_further_columns(policy, observation, previous_skills))
     if "action_mask" in observation or spans.steps.has(FORBIDDEN):

@@ -32,7 +32,6 @@ class Cached(NamedTuple):
     """How many steps they hold."""
     owed: abc.Sequence[list[int]] = ()
     """With words among the steps: what they lack of the answer to the last of those."""
-    is_compiled: bool = False
 
 
 class Sequence:
@@ -62,8 +61,6 @@ class Sequence:
         """ND: the last hidden state of each step that is decided. Those of `Spans.choices` follow."""
         backbone = language.backbone
         cache = self._cache
-        if cache and cache.is_compiled and len(soft_CSD) == len(cache.rows):
-            return backbone.decode(cache.keys_and_values, cache.rows, soft_CSD, compiled=True)
         tokens_TD, counts, wanted_N, shift_3T = self._packed(soft_CSD)
         if cache:
             return backbone.extend(cache.keys_and_values, cache.rows, tokens_TD, counts, shift_3N=shift_3T)

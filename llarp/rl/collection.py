@@ -1,27 +1,34 @@
 """Plays the policy to fill a rollout. At each time, for each vector environment:
 
-    1. step it with the skills that were chosen
-    2. record the rewards and endings, and which part of which episode each row played
-    3. show the policy the new observation, and record its values
-    4. sample the next skills
+    1. sample the skills, and set the environment going with them
+    2. take its rewards and endings, and note which part of which episode each row played
+    3. show the policy the new observation, in which an episode that has ended has given way to the next
 
-A row whose episode has ended rests for one step, in which its environment restarts it.
-Shapes: R rows that are decided, A skills.
+Environments that work in other processes step at the same time, while the policy decides for another.
+Shapes: R rows that are decided.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
 from llarp.common.devices import start_to_host, to_device
+from llarp.envs.background import Background
 from llarp.envs.protocol import USUAL_STEPS, Action, Array, Env, Expert, Info, Observation
-from llarp.policy.actor import Actor
+from llarp.envs.restarting import Stepped, joined, rows_of, step_on
+from llarp.policy.actor import Actor, SetAside
 from llarp.policy.decoders.base import Decision
 from llarp.policy.spans import Trajectory
 from llarp.rl.rollout import Finished, Rollout, Segment
 from llarp_base.errors import InputError
+
+_SHORT_EPISODE = 4
+_MOST_AHEAD = 16
+"""Episodes for each row. Each holds a frame."""
 
 
 def collect(
@@ -34,44 +41,50 @@ def collect(
 ) -> Rollout:
     """Step every row `length` times under the current weights, or until `is_late(steps so far)`.
 
-    Collectors take turns, so one's environments step while a GPU is still deciding for another's.
     With the `first_decisions` of episodes that have just started, a row is idle once its own has ended.
     """
     policy = collectors[0].actor.policy
     sizes = [collector.env.num_envs for collector in collectors]
+    restarts = first_decisions is None
     if first_decisions is None:
         collectors[0].actor.store.reserve(length * sum(sizes))
-    rollout = Rollout(length, sum(sizes), policy.device, policy.interface.action_width)
-    decisions: list[Decision | None] = (
-        [None] * len(collectors) if first_decisions is None else [*first_decisions]
-    )
-    turns = [
-        _Turns(collector, rollout, sum(sizes[:index]), rng, demonstrate, decisions[index])
-        for index, collector in enumerate(collectors)
-    ]
-    for time in range(length):
-        if is_late(time):
-            break
-        for turn in turns:
-            turn.step()
+        policy.language.expect([text for one in collectors for text in one.look_ahead(length)])
+    rollout = Rollout(0, sum(sizes), policy.device, policy.interface.action_width)
+    with Background(len(collectors)) as background:
+        turns = [
+            _Turns(collector, rollout, sum(sizes[:index]), rng, background, demonstrate, restarts)
+            for index, collector in enumerate(collectors)
+        ]
+        for index, turn in enumerate(turns):
+            turn.start(first_decisions[index] if first_decisions else turn.take_up())
+        for time in range(1, length + 1):
+            is_last = time == length or is_late(time)
+            for turn in turns:
+                turn.go_on(is_last)
+            if not any(turn.is_stepping for turn in turns):
+                break
+    for turn in turns:
+        turn.value_time_outs()
+    rollout.close()
     return rollout
 
 
 def collect_groups(collectors: Sequence["Collector"], size: int, rng: np.random.Generator) -> Rollout:
     """One whole episode in each row, which `size` neighbouring rows share."""
     first_decisions = [collector.begin(int(rng.integers(1 << 63)), size) for collector in collectors]
-
-    def have_ended(_time: int) -> bool:
-        return not any(collector.playing.any() for collector in collectors)
-
     limit = max(collector.step_limit for collector in collectors)
     overtime = max(collector.env.metadata.get("overtime_until", 0) for collector in collectors)
-    rollout = collect(collectors, max(limit, overtime), rng, have_ended, first_decisions=first_decisions)
+    return collect(collectors, max(limit, overtime), rng, first_decisions=first_decisions)
 
-    # Room for overtime that no episode used would only slow the objective down.
-    rollout.length = max(limit, *(segment.time + segment.length for segment in rollout.segments))
-    rollout.columns = {name: column[: rollout.length + 1] for name, column in rollout.columns.items()}
-    return rollout
+
+@contextmanager
+def looking_ahead(collectors: Sequence["Collector"], length: int) -> Iterator[None]:
+    """Meanwhile, other processes set up and draw the starts of the next rollout's episodes."""
+    with Background(len(collectors) or 1) as background:
+        results = [background.start(one.env, partial(one.look_ahead, length)) for one in collectors]
+        yield
+        for result in results:
+            result()
 
 
 class Collector:
@@ -81,7 +94,7 @@ class Collector:
         self.env = env
         self.actor = actor
         self.playing = np.ones(env.num_envs, bool)
-        """The other rows have ended, and restart on their next step."""
+        """The other rows have ended, and were not restarted."""
         self.returns = np.zeros(env.num_envs)
         self.demonstrated = np.zeros(env.num_envs, bool)
         """Whether the expert has taken a step of each row's episode."""
@@ -103,6 +116,13 @@ class Collector:
         seeds = self.seeds(np.random.default_rng(seed))
         shared = [seeds[row - row % group_size] for row in starts]
         return self.actor.observe(observation, starts, training_seeds=shared, scores=False)
+
+    def look_ahead(self, steps: int) -> list[str]:
+        """The instructions that may come within so many steps, if the environment knows them."""
+        if not hasattr(self.env, "look_ahead"):
+            return []
+        texts: list[str] = self.env.look_ahead(min(-(-steps // _SHORT_EPISODE), _MOST_AHEAD))
+        return texts
 
     def seeds(self, rng: np.random.Generator) -> list[int]:
         """One for each row, in case an episode starts there."""
@@ -148,66 +168,127 @@ class _Turns:
         rollout: Rollout,
         first_row: int,
         rng: np.random.Generator,
+        background: Background,
         demonstrate: bool,
-        first_decision: Decision | None,
+        restarts: bool,
     ) -> None:
         self._collector = collector
         self._rollout = rollout
+        self._first_row = first_row
         self._rng = rng
         (self._episodes_rng,) = rng.spawn(1)
+        self._background = background
         self._demonstrate = demonstrate
-        self._restarts = first_decision is None
-        self._rows = slice(first_row, first_row + collector.env.num_envs)
-        self._time = 0
-        """How many steps it has taken."""
+        self._restarts = restarts
+        self._times = np.zeros(collector.env.num_envs, np.int64)
+        """Each row's place in the rollout's columns."""
         self._open: dict[int, Segment] = {}
         """By row, the segment that its next step would extend."""
+        self._stepping: Callable[[], tuple[Array, Stepped]] | None = None
+        self._timed_out: list[tuple[Segment, SetAside, Action]] = []
+        self._last: list[Observation] = []
+        """What their last skills led to, with its `frame_since`."""
 
-        rows = np.flatnonzero(collector.playing)
-        decision = first_decision
-        if decision is None and len(rows):
-            # The weights have changed since these rows were last decided.
-            decision = collector.actor.refresh_cache(rows.tolist(), scores=False)
-        self._choose(rows, decision)
+    @property
+    def is_stepping(self) -> bool:
+        return self._stepping is not None
 
-    def step(self) -> None:
-        """Carry out the skills that were chosen, and start on choosing the next."""
+    def take_up(self) -> Decision:
+        """Decide every row's latest step again, since the weights have changed."""
         collector = self._collector
-        acted = collector.playing
-        skills = self._wait_for_skills().numpy().copy()
+        if not collector.playing.any():
+            return collector.begin(int(self._episodes_rng.integers(1 << 63)))
+        if idle := np.flatnonzero(~collector.playing).tolist():
+            self._observe(collector.env.restart(), dict.fromkeys(idle), {})
+            collector.playing[:] = True
+        return collector.actor.refresh_cache(range(collector.env.num_envs), scores=False)
+
+    def start(self, decision: Decision) -> None:
+        """Sample the skills on the policy's device, and have the environment step once they are there."""
+        env = self._collector.env
+        actor = self._collector.actor
+        rows = np.flatnonzero(self._collector.playing)
+        # Idle rows draw too, so that no row's numbers depend on when another's episode ends.
+        uniform = self._rng.random((env.num_envs, actor.draws))
+        if self._demonstrate:
+            skill_R = to_device(self._demonstration(rows), self._rollout.device)
+        else:
+            skill_R, decision = actor.draw(rows.tolist(), decision, uniform[rows])
+        skill_R = skill_R.to(self._rollout["skill"].dtype)
+        self._note(rows, skill=skill_R, value=decision.values_N)
+        # An expert's skill is not spelled, since imitation takes no ratio.
+        if not (self._demonstrate and actor.policy.layout.spells):
+            self._note(rows, log_probability=decision.log_probability(skill_R))
+        wait_for_skills = start_to_host(skill_R)
+
+        def step() -> tuple[Array, Stepped]:
+            chosen = wait_for_skills().numpy()
+            skills = np.zeros((env.num_envs, *chosen.shape[1:]), chosen.dtype)
+            skills[rows] = chosen
+            return skills, step_on(env, skills)
+
+        self._stepping = self._background.start(env, step)
+
+    def go_on(self, is_last: bool) -> None:
+        """Take in the step that was started, and start the next."""
+        if self._stepping is None:
+            return
+        skills, stepped = self._stepping()
+        self._stepping = None
+        collector = self._collector
         taken: list[Action] = skills.tolist()
-        collector.actor.take({row: taken[row] for row in np.flatnonzero(acted).tolist()})
-        observation, rewards, terminated, truncated, info = collector.env.step(skills)
-
         # Without restarts, the environment plays on in a row that has ended, and none of that counts.
-        counts = acted | self._restarts
-        terminated = terminated & counts
-        ended = terminated | (truncated & counts)
-        self._record(acted, terminated, rewards, info)
-        collector.returns += info.get("own_reward", rewards) * acted
-        self._record_numbers(acted, info)
+        acted = collector.playing
+        ended = acted & (stepped.terminated | stepped.truncated)
+        collector.actor.take({row: taken[row] for row in np.flatnonzero(acted).tolist()})
+        self._record(acted, stepped)
+        self._record_numbers(acted, stepped.info)
         self._extend_segments(acted)
-        self._finish_episodes(ended, info)
-        collector.playing = counts & ~ended
-        self._time += 1
+        self._keep_time_outs(acted, stepped, taken)
+        self._finish_episodes(ended, stepped.info)
+        self._times += acted
+        self._times += ended & self._restarts
+        collector.playing = (acted & ~ended) | self._restarts
 
-        # A time limit says nothing about the state, so what it cuts off is still observed and valued.
-        rows = np.flatnonzero(counts & ~terminated)
-        previous_skills = {row: taken[row] if acted[row] else None for row in rows.tolist()}
-        self._choose(rows, self._observe(observation, previous_skills, info))
+        if len(rows := np.flatnonzero(collector.playing)):
+            previous_skills = {row: None if ended[row] else taken[row] for row in rows.tolist()}
+            decision = self._observe(stepped.observation, previous_skills, stepped.info)
+            if is_last:
+                self._note(rows, value=decision.values_N)
+            else:
+                self.start(decision)
 
-    def _record(self, acted: Array, terminated: Array, rewards: Array, info: Info) -> None:
-        rollout = self._rollout
-        valid = info["valid"]
-        task = info.get("task", np.zeros_like(acted))
-        columns = {"acted": acted, "terminated": terminated, "valid": valid, "reward": rewards, "task": task}
-        # One transfer serves them all.
-        on_device = to_device(np.stack(list(columns.values()), dtype=np.float32), rollout.device)
-        for name, column in zip(columns, on_device, strict=True):
-            rollout[name][self._time, self._rows] = column
-        rollout.steps += int(acted.sum())
-        rollout.invalid += int((acted & ~valid).sum())
-        self._collector.demonstrated |= acted & self._demonstrate
+    def value_time_outs(self) -> None:
+        """A time limit says nothing about the state, so what it cut off is still observed and valued."""
+        last = joined(self._last)
+        at_once = self._collector.env.num_envs
+        for first in range(0, len(self._timed_out), at_once):
+            segments, episodes, skills = zip(*self._timed_out[first : first + at_once], strict=True)
+            observation = rows_of(last, list(range(first, first + len(segments))))
+            actor = self._collector.actor
+            values_R = actor.last_values(episodes, skills, observation, observation.pop("frame_since"))
+            times, rows = np.array([(segment.time + segment.length, segment.row) for segment in segments]).T
+            self._rollout.note(times, rows, value=values_R)
+
+    def _note(self, rows: Array, **columns: Tensor | Array) -> None:
+        self._rollout.note(self._times[rows], self._first_row + rows, **columns)
+
+    def _record(self, acted: Array, stepped: Stepped) -> None:
+        collector = self._collector
+        info = stepped.info
+        rows = np.flatnonzero(acted)
+        self._note(
+            rows,
+            acted=acted[rows],
+            terminated=stepped.terminated[rows],
+            valid=info["valid"][rows],
+            reward=stepped.rewards[rows],
+            task=info.get("task", np.zeros_like(acted))[rows],
+        )
+        self._rollout.steps += len(rows)
+        self._rollout.invalid += int((acted & ~info["valid"]).sum())
+        collector.demonstrated |= acted & self._demonstrate
+        collector.returns += info.get("own_reward", stepped.rewards) * acted
 
     def _record_numbers(self, acted: Array, info: Info) -> None:
         for numbers, has_acted in zip(info.get("numbers", ()), acted, strict=False):
@@ -222,10 +303,20 @@ class _Turns:
             trajectory = self._collector.actor.trajectories[row]
             segment = self._open.get(row)
             if segment is None or segment.trajectory is not trajectory:
-                segment = Segment(trajectory, len(trajectory.slots) - 1, self._rows.start + row, self._time)
+                time = int(self._times[row])
+                segment = Segment(trajectory, len(trajectory.slots) - 1, self._first_row + row, time)
                 self._open[row] = segment
                 self._rollout.segments.append(segment)
             segment.length += 1
+
+    def _keep_time_outs(self, acted: Array, stepped: Stepped, taken: Sequence[Action]) -> None:
+        if rows := np.flatnonzero(acted & stepped.truncated).tolist():
+            self._timed_out += [
+                (self._open[row], self._collector.actor.set_aside(row), taken[row]) for row in rows
+            ]
+            repeats = stepped.info.get("frame_since", np.full(len(acted), -1))[stepped.truncated]
+            last = stepped.last | {"frame_since": repeats}
+            self._last.append(rows_of(last, np.flatnonzero(acted[stepped.truncated]).tolist()))
 
     def _finish_episodes(self, ended: Array, info: Info) -> None:
         returns = self._collector.returns
@@ -246,44 +337,13 @@ class _Turns:
 
     def _observe(
         self, observation: Observation, previous_skills: Mapping[int, Action | None], info: Info
-    ) -> Decision | None:
-        if not previous_skills:
-            return None
+    ) -> Decision:
         seeds = self._collector.seeds(self._episodes_rng)
         actor = self._collector.actor
         return actor.observe(observation, previous_skills, info.get("frame_since"), seeds, scores=False)
 
-    def _choose(self, rows: Array, decision: Decision | None) -> None:
-        """Record the values, and sample the skills on the policy's device."""
-        rollout = self._rollout
-        time = self._time
+    def _demonstration(self, rows: Array) -> Array:
         env = self._collector.env
-        row_R = to_device(self._rows.start + rows, rollout.device)
-        if decision is not None:
-            rollout["value"][time, row_R] = decision.values_N
-        if time == rollout.length:
-            return
-
-        # Resting rows draw too, so that no row's numbers depend on when another's episode ends.
-        actor = self._collector.actor
-        uniform = self._rng.random((env.num_envs, actor.draws))
-        if decision is not None:
-            if self._demonstrate:
-                skill_R = to_device(self._demonstration()[rows], rollout.device)
-            else:
-                skill_R, decision = actor.draw(rows.tolist(), decision, uniform[rows])
-            rollout["skill"][time, row_R] = skill_R.to(rollout["skill"].dtype)
-            # An expert's skill is not spelled, since imitation takes no ratio.
-            if not (self._demonstrate and actor.policy.layout.spells):
-                rollout["log_probability"][time, row_R] = decision.log_probability(skill_R)
-        self._wait_for_skills = start_to_host(rollout["skill"][time, self._rows])
-
-    def _demonstration(self) -> Array:
-        env = self._collector.env
-        playing = self._collector.playing
         if not isinstance(env, Expert):
             raise InputError("run.imitation_steps needs an environment with an expert.")
-        width = self._collector.actor.policy.interface.action_width
-        skills = np.zeros((len(playing), width), np.float32) if width else np.zeros(len(playing), np.int64)
-        skills[playing] = env.expert_skills(np.flatnonzero(playing).tolist())
-        return skills
+        return np.array(env.expert_skills(rows.tolist()))

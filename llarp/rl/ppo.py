@@ -110,7 +110,7 @@ class PPO:
         next_values_TB = values_TB.roll(-1, dims=0) * (1 - rollout["terminated"])
         td_errors_TB = settings.reward_scale * rollout["reward"] + settings.gamma * next_values_TB - values_TB
         advantages_TB = torch.zeros_like(values_TB)
-        # A row rests between two episodes, so no advantage passes from one into the other.
+        # A place lies empty between two episodes, so no advantage passes from one into the other.
         for time in reversed(range(rollout.length)):
             later_B = settings.gamma * settings.gae_lambda * advantages_TB[time + 1]
             advantages_TB[time] = acted_TB[time] * (td_errors_TB[time] + later_B)

@@ -229,10 +229,20 @@ def _checkpoint_to_4(tensors: dict[str, "Tensor"]) -> dict[str, "Tensor"]:
 
 
 def _checkpoint_to_5(state: dict[str, Any], tensors: dict[str, "Tensor"]) -> dict[str, "Tensor"]:
-    """What filled the hand was in an episode's record, and the history kept its constants apart."""
+    """What filled the hand was in an episode's record, and the history kept its constants apart.
+
+    Each cached instruction had a copy of its batch, and simulators were dealt episodes from one generator.
+    """
     new = {key: tensor for key, tensor in tensors.items() if "/extensions/step_features.history/" not in key}
     for rank, its_state in enumerate(state["ranks"]):
+        batches: dict[tuple[str, ...], int] = {}
+        texts = [
+            (text, batches.setdefault(tuple(its), len(batches))) for text, its in its_state["instructions"]
+        ]
+        its_state["instructions"] = {"texts": texts, "batches": list(batches)}
         for index, group in enumerate(its_state["groups"]):
+            for env in group["env"].get("workers", [group["env"]]):
+                env["seeds"] = []
             for row, record in group["trajectories"]:
                 episode = f"ranks/{rank}/{index}/{row}"
                 filler = record.pop("filled_by", None)

@@ -19,11 +19,11 @@ from llarp.policy.extension import Extension
 from llarp.policy.policy import Policy
 from llarp.policy.steps import StepStore
 from llarp.rl import rewards
-from llarp.rl.collection import Collector, collect, collect_groups
+from llarp.rl.collection import Collector, collect, collect_groups, looking_ahead
 from llarp.rl.imitation import Imitation
 from llarp.rl.optimisers import make_optimiser
 from llarp.rl.ppo import PPO
-from llarp.rl.rollout import Rollout, Segment
+from llarp.rl.rollout import Rollout
 from llarp.storage.checkpoint_format import Checkpoint, decode, encode, under
 from llarp.training import metrics
 from llarp.training.first_policy import share_first_weights
@@ -119,7 +119,9 @@ class Learner:
             torch.manual_seed(int(self._rng(2).integers(1 << 63)))
         paid_TB = rollout["reward"]
         self._prepare_rewards(rollout, is_recorded=imitating and bool(self._playback))
-        learning = objective.update(rollout, self.optimiser, rng)
+        in_flight = [] if self.objective.group_size else self.collectors
+        with looking_ahead(in_flight, self.settings.ppo.rollout_steps):
+            learning = objective.update(rollout, self.optimiser, rng)
         objective.demonstrations = None
         rollout.columns["reward"] = paid_TB
         if self.settings.ppo.optimiser == "muon":
@@ -231,15 +233,11 @@ class Learner:
         for collector in self.collectors:
             if isinstance(collector.env, Curriculum):
                 collector.env.set_progress(self.progress.steps / self.settings.run.total_steps)
-        while True:
-            rollout = self._collect(rng, imitating)
-            if self.settings.ppo.wait_for_share < 1:
-                self._ranks.count(1)
-                self._rollouts_ended += self._ranks.size
-            steps, playing = metrics.episode_metrics(rollout, self._ranks, imitating)
-            # In a very short rollout, every row may only be restarting.
-            if steps:
-                return rollout, steps, playing
+        rollout = self._collect(rng, imitating)
+        if self.settings.ppo.wait_for_share < 1:
+            self._ranks.count(1)
+            self._rollouts_ended += self._ranks.size
+        return rollout, *metrics.episode_metrics(rollout, self._ranks, imitating)
 
     def _collect(self, rng: np.random.Generator, imitating: bool) -> Rollout:
         size = self.objective.group_size
@@ -253,11 +251,9 @@ class Learner:
     ) -> metrics.Metrics:
         """Calls each `after_update`. A metric whose name is taken gets its extension's before it."""
         found = dict(learning)
-        # A rank whose rows were all restarting has no steps, and the others still wait for its part.
-        segments = rollout.segments or [Segment(self.collectors[0].actor.trajectories[0], 0, 0, 0)]
         for owner, extension in self.policy.extensions.items():
             optimise = partial(self._optimise, extension)
-            own = extension.after_update(rollout.spans(segments), optimise, rng, self._ranks)
+            own = extension.after_update(rollout.spans(rollout.segments), optimise, rng, self._ranks)
             found |= {f"{owner}/{name}" if name in found else name: value for name, value in own.items()}
         return found
 

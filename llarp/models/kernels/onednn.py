@@ -35,6 +35,11 @@ def packs(dtype: torch.dtype) -> bool:
     return torch.backends.mkldnn.is_available() and has_avx and dtype in _dtypes()
 
 
+def padded_rows(rows: int) -> int:
+    """Each number of rows has its own kernel, which is slow to compile. So there are 16 to an octave."""
+    return rows + -rows % max(1 << rows.bit_length() >> 5, 8 if rows > 8 else 1)
+
+
 def _is_large(layer: Any) -> bool:
     """For a small one, compiling a kernel for each batch size costs more than it saves."""
     return bool(layer.weight.numel() >= _LEAST_WEIGHTS)
@@ -91,13 +96,21 @@ class _Linear(_Packed, _WideningLinear):
     def product(self, x: Tensor) -> Any:
         if self.forward_weight is None:
             self.forward_weight = torch.ops.mkldnn._reorder_linear_weight(self.weight.detach().to(x.dtype))
-        return torch.ops.mkldnn._linear_pointwise(x, self.forward_weight, self.bias, "none", [], "")
+        return _product(x, self.forward_weight, self.bias)
 
     def transposed_product(self, gradient: Tensor) -> Any:
         if self.backward_weight is None:
             transposed = self.weight.T.to(gradient.dtype).contiguous()
             self.backward_weight = torch.ops.mkldnn._reorder_linear_weight(transposed)
-        return torch.ops.mkldnn._linear_pointwise(gradient, self.backward_weight, None, "none", [], "")
+        return _product(gradient, self.backward_weight, None)
+
+
+def _product(x: Tensor, packed: Tensor, bias: Tensor | None) -> Tensor:
+    rows = len(x)
+    if x.ndim == 2 and (more := padded_rows(rows) - rows):
+        x = nn.functional.pad(x, (0, 0, 0, more))
+    output: Tensor = torch.ops.mkldnn._linear_pointwise(x, packed, bias, "none", [], "")
+    return output[:rows] if x.ndim == 2 else output
 
 
 class _Convolution(_Packed, nn.Conv2d):
