@@ -373,15 +373,26 @@ def _mix(
     is_plain = softcap is None and not learns and not torch.compiler.is_compiling()
     if queries.is_cpu and is_plain and queries.dtype == torch.float32:
         return _mix_in_blocks(queries, keys, values, mask)
+    if queries.is_cpu and is_plain and mask is None:
+        # So many scores stay in a CPU's cache.
+        parts = [_by_products(part, keys, values, None, None) for part in queries.split(_BLOCK, dim=-2)]
+        mixed, log_totals = zip(*parts, strict=True)
+        return torch.cat(mixed, dim=-2), torch.cat(log_totals, dim=-2)
+    return _by_products(queries, keys, values, mask, softcap)
+
+
+def _by_products(
+    queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, softcap: float | None
+) -> tuple[Tensor, Tensor]:
     scores = queries @ keys.mT
     if softcap is not None:
         scores = softcap * (scores / softcap).tanh()
     if mask is not None:
         scores = scores + mask.to(scores.dtype)
     weights = scores.softmax(dim=-1)
-    # The greatest weight is exp(the greatest score) / the denominator.
-    most, heaviest = (x.amax(dim=-1, keepdim=True).float() for x in (scores, weights))
-    return weights @ values, most - heaviest.log()
+    # Any weight is exp(its score) / the denominator. A text's first token always gets a fair one.
+    score, weight = (x[..., :1] if mask is None else x.amax(dim=-1, keepdim=True) for x in (scores, weights))
+    return weights @ values, score.float() - weight.float().log()
 
 
 def _mix_in_blocks(
