@@ -90,8 +90,10 @@ class HabitatSettings:
     workers: int | None = setting(
         None, "simulator processes; by default one per core, up to 16", least=1, most=1024
     )
-    gpu: int | None = setting(
-        None, "CUDA device to draw on, or -1 for none; by default the policy's", least=-1
+    gpu: int | list[int] | None = setting(
+        None,
+        "CUDA device to draw on, several such as [6,7], or -1 for none; by default the policy's",
+        least=-1,
     )
     timeout: float = setting(
         300.0, "seconds of silence after which a worker counts as hung", least=0.1, most=1e6

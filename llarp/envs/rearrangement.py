@@ -195,7 +195,7 @@ def check_alone_with_env(**benchmark_settings: object) -> None:
         raise InputError(f"{given[0]} is for Language Rearrangement. Leave it out, or leave out env.")
 
 
-def habitat_gpu(settings: MachineSettings) -> int:
+def habitat_gpu(settings: MachineSettings) -> int | list[int]:
     if settings.habitat.gpu is not None:
         return settings.habitat.gpu
     from llarp.common.devices import choose_device  # Slow to import.

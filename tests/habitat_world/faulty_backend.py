@@ -1,14 +1,21 @@
 """Stands where Habitat does in a worker, and misbehaves on request."""
 
+import ctypes
 import os
 import time
 from pathlib import Path
 
 
 class Simulator:
-    def __init__(self, frames, greeting):
-        self.frames, self.greeting, self.loaded = frames, greeting, []
+    def __init__(self, frames, greeting, gpu):
+        self.frames, self.greeting, self.gpu, self.loaded = frames, greeting, gpu, []
         print("chatter on standard output")
+
+    def status(self):
+        return self.loaded[-1], len(self.loaded)
+
+    def card(self):
+        return self.gpu
 
     def echo(self, text):
         return [self.greeting, text, os.getpid()]
@@ -38,5 +45,7 @@ class Simulator:
             time.sleep(0.01)
 
     def hang(self, sign):
-        Path(sign).write_text(str(os.getpid()))
-        time.sleep(600)
+        """Only the first to be asked does, and no Python code of its process runs meanwhile."""
+        if not Path(sign).exists():
+            Path(sign).write_text(str(os.getpid()))
+            ctypes.PyDLL(None).sleep(600)

@@ -122,6 +122,39 @@ def test_a_frame_shows_a_picked_object_leave_and_does_not_depend_on_earlier_epis
     assert np.array_equal(*films)
 
 
+def test_objects_over_a_kept_backdrop_are_the_whole_drawing_and_need_no_change_of_scene(official, data):
+    episodes = list({e.scene: e for e in official if e.split == "train"}.values())[:3]
+    rng = np.random.default_rng(0)
+    with closing(HabitatWorld(data, workers=1)) as world:
+        stages = world.load({row: (e, e.seed) for row, e in enumerate(episodes)})
+        views = []
+        for row, episode in enumerate(episodes):
+            task = Task(episode, stages[row], episode.seed, TaskOptions())
+            for _ in range(20):
+                valid = [s for s in range(len(SKILLS)) if task.rules.apply(task.state, s)]
+                verb = rng.choice(sorted({SKILLS[s].verb for s in valid}))
+                task.state = task.rules.apply(
+                    task.state, rng.choice([s for s in valid if SKILLS[s].verb == verb])
+                )
+                views.append(world._view(*world._rows[row], task.state))
+
+        def drawn(views):
+            frames = np.zeros((len(views), 96, 96, 3), np.uint8)
+            world._simulators.draw(dict(enumerate(views)), 1, frames)
+            return frames, world._simulators._pool.run({0: [("status", {})]})[0][0][1]
+
+        whole, _ = drawn([view | {"recurs": False} for view in views])
+        first, loads = drawn(views)
+        again, loads_after = drawn([view for view in views if view["recurs"]])
+    recurring = [view["recurs"] for view in views]
+    assert sum(recurring) > 50
+    assert any(any(view["joints"]) for view in views)
+    assert any(support == "held" for view in views for *_, support in view["objects"])
+    assert np.array_equal(first, whole)
+    assert np.array_equal(again, whole[recurring])
+    assert loads_after == loads
+
+
 def test_the_chair_is_the_later_of_a_scenes_two(official, data):
     for task in tasks_of(official[::25], data):
         scene = json.loads((data / installation.Assets(data).scene_path(task.episode.scene)[5:]).read_text())

@@ -20,6 +20,9 @@ from language_rearrangement.worlds.builtin.shapes import Part, Shape
 from language_rearrangement.worlds.builtin.world import stage
 from language_rearrangement.worlds.habitat import installation
 from language_rearrangement.worlds.habitat.meshes import to_glb
+from llarp.config.schema import build
+from llarp.config.settings import MachineSettings
+from llarp.envs.rearrangement import make_world
 
 
 def test_a_simulator_stays_in_a_scene_and_every_episode_is_as_likely():
@@ -104,6 +107,26 @@ def test_a_missing_interpreter_or_habitat_gets_its_fix(llarp, tmp_path, bare_pyt
         assert code == 2
         assert fix in printed
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("given", "cards"), [("3", [3]), (3, [3]), ("-1", [-1]), ("[6,7]", [6, 7])])
+def test_the_gpu_is_one_card_or_a_list(monkeypatch, tmp_path, given, cards):
+    monkeypatch.setattr(installation, "find_python", lambda _: (sys.executable, ""))
+    for needed in (installation.DATASET, installation.SCENES, installation.ROBOT, installation.YCB):
+        (tmp_path / needed).mkdir(parents=True)
+    values = {"world": "habitat", "habitat.data": str(tmp_path), "habitat.gpu": given}
+    world = make_world(build(MachineSettings, values), cache=tmp_path)
+    assert world._simulators._launch.gpus == cards
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"), [("[]", "is empty"), ("[0,-2]", "at least -1"), ("[a]", "whole")]
+)
+def test_a_bad_list_of_cards_is_refused(llarp, given, cause):
+    code, printed = llarp("eval", "policy=planner", "world=habitat", f"habitat.gpu={given}")
+    assert code == 2
+    assert "habitat.gpu" in printed
+    assert cause in printed
 
 
 def test_no_interpreter_is_assumed_since_this_one_cannot_hold_hydra(monkeypatch):

@@ -11,7 +11,7 @@ import subprocess
 import tempfile
 import time
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -49,10 +49,17 @@ class Launch:
     arguments: Mapping[str, Any]
     directory: Path
     timeout: float
+    gpus: Sequence[int]
+
+    def gpu_of(self, worker: int) -> int:
+        """Dealt to each rank's first worker, then to each one's second: even, however many of them start."""
+        rank = int(os.environ.get("LOCAL_RANK") or 0)
+        ranks = int(os.environ.get("LOCAL_WORLD_SIZE") or 1)
+        return self.gpus[(worker * ranks + rank) % len(self.gpus)]
 
 
 class _Worker:
-    def __init__(self, launch: Launch, frames_descriptor: int) -> None:
+    def __init__(self, launch: Launch, index: int, frames_descriptor: int) -> None:
         self._socket, theirs = socket.socketpair()
         self._timeout = launch.timeout
         self._replies = self._socket.makefile("rb")
@@ -60,19 +67,20 @@ class _Worker:
         descriptors = theirs.fileno(), frames_descriptor
         with theirs:
             self.process = subprocess.Popen(
-                [launch.python, _SERVE, *map(str, (os.getpid(), *descriptors)), launch.backend],
+                [launch.python, _SERVE, *map(str, descriptors), launch.backend],
                 cwd=launch.directory,
                 env={"MAGNUM_LOG": "quiet", "HABITAT_SIM_LOG": "quiet", **os.environ},
                 pass_fds=descriptors,
-                stdin=subprocess.DEVNULL,
+                stdin=subprocess.PIPE,
                 stdout=self._output,
                 stderr=self._output,
                 # Ctrl-C is for the trainer, which closes its workers when it is done with them.
                 start_new_session=True,
             )
-        self.stop = weakref.finalize(self, _stop, self.process, (self._replies, self._socket, self._output))
+        files = self._replies, self._socket, self._output, self.process.stdin
+        self.stop = weakref.finalize(self, _stop, self.process, files)
         self._awaited = 0
-        self.send(launch.arguments)
+        self.send({**launch.arguments, "gpu": launch.gpu_of(index)})
 
     def send(self, request: object) -> None:
         self._awaited += 1
@@ -135,21 +143,17 @@ class WorkerPool:
         """Have a worker make calls whose results nobody waits for. A later `run` reports any failure."""
         self._started(index).send(calls)
 
-    def run(self, workers: Iterable[int], calls: Callable[[int, bool], list[Call]]) -> dict[int, list[Any]]:
-        """Have `workers` make their calls at the same time.
-
-        `calls(worker, is_new)` is asked again, with `is_new`, for a worker that had to be replaced.
-        """
-        chosen = list(workers)
+    def run(self, shares: Mapping[int, list[Call]]) -> dict[int, list[Any]]:
+        """Have workers make their calls at the same time. One that had to be replaced makes them anew."""
         results: dict[int, list[Any]] = {}
         lost: dict[int, _WorkerLost] = {}
-        while waiting := [index for index in chosen if index not in results]:
+        while waiting := [index for index in shares if index not in results]:
             for index, cause in lost.items():
                 self._count_restart(index, cause)
             # All are started, and all time out, together: a node's workers often fail for one reason.
             started = [self._started(index) for index in waiting]
             for index, worker in zip(waiting, started, strict=True):
-                worker.send(calls(index, index in lost))
+                worker.send(shares[index])
             deadline = time.monotonic() + self._launch.timeout
             lost = {}
             for index in waiting:
@@ -158,7 +162,7 @@ class WorkerPool:
                 except _WorkerLost as cause:
                     self.retire(index)
                     lost[index] = cause
-        return {index: results[index] for index in chosen}
+        return {index: results[index] for index in shares}
 
     def retire(self, index: int) -> None:
         """End a worker. The next call starts another, which by itself does not count as a restart."""
@@ -172,7 +176,7 @@ class WorkerPool:
     def _started(self, index: int) -> _Worker:
         if index not in self._workers:
             try:
-                self._workers[index] = _Worker(self._launch, self._file.fileno())
+                self._workers[index] = _Worker(self._launch, index, self._file.fileno())
             except OSError as error:
                 if error.errno != errno.EMFILE:
                     raise

@@ -1,10 +1,8 @@
 """Habitat's simulators, and what they have found out about the scenes. Several worlds can share them."""
 
 import json
-from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -33,8 +31,6 @@ class Simulators:
         self._pool: WorkerPool | None = None
         self._scenes: dict[int, str] = {}
         """The scene that each worker is in."""
-        self._loads = Counter[int]()
-        """How many scenes each worker has loaded since it started."""
         self._surveys: dict[str, Survey] = {}
 
     def surveys(self, scenes: Collection[str]) -> dict[str, Survey]:
@@ -58,7 +54,7 @@ class Simulators:
             call = "draw", view | {"size": size, "at": slot * frames[0].size}
             shares.setdefault(row % workers, []).append(call)
         for worker, calls in shares.items():
-            # A change of scene costs about two frames, so a worker begins with the one that it is in.
+            # A change of scene costs several frames, so a worker begins with the one that it is in.
             calls.sort(key=lambda call: (call[1]["scene"] != self._scenes.get(worker), call[1]["scene"]))
         pool = self._started()
         needed = len(views) * frames[0].size
@@ -73,7 +69,6 @@ class Simulators:
             self._pool.close()
         self._pool = None
         self._scenes = {}
-        self._loads = Counter()
 
     def _stored_answers(self, paths: set[str]) -> dict[str, Any]:
         file = self._launch.directory / "surveys.json"
@@ -106,28 +101,18 @@ class Simulators:
             self._pool = WorkerPool(self._launch, self.count, 1, self._restarts)
         return self._pool
 
-    def _forget(self, worker: int) -> None:
-        """Its new process has loaded nothing."""
-        del self._scenes[worker], self._loads[worker]
-
     def _run(self, shares: Mapping[int, list[Call]]) -> dict[int, list[Any]]:
-        def calls(worker: int, is_new: bool) -> list[Call]:
-            if is_new:
-                self._forget(worker)
-            scenes = [arguments["scene"] for _, arguments in shares[worker]]
-            self._loads[worker] += sum(a != b for a, b in pairwise([self._scenes.get(worker), *scenes]))
-            self._scenes[worker] = scenes[-1]
-            return shares[worker]
-
-        for worker in shares:
-            if self._loads[worker] >= _LOADS_PER_WORKER:
-                self._started().retire(worker)
-                self._forget(worker)
+        pool = self._started()
         try:
-            return self._started().run(shares, calls)
+            results = pool.run({worker: [*calls, ("status", {})] for worker, calls in shares.items()})
         except WorkerError as error:
             self.close()
             if error.kind in ("ImportError", "ModuleNotFoundError"):
                 fix = f"Habitat does not import in {self._launch.python}. See {installation.INSTALL_GUIDE}."
                 raise InputError(f"{fix}\n{str(error).splitlines()[-1]}") from error
             raise
+        for worker, its in results.items():
+            self._scenes[worker], loads = its.pop()
+            if loads >= _LOADS_PER_WORKER:
+                pool.retire(worker)
+        return results

@@ -1,7 +1,7 @@
 """The trainer's side of the Habitat world."""
 
 import copy
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -38,16 +38,20 @@ class HabitatWorld:
         python: str | None = None,
         config: str | Path | None = None,
         workers: int | None = None,
-        gpu: int = -1,
+        gpu: int | Sequence[int] = -1,
         timeout: float = 300,
         restarts: int = 3,
         recorded_reach: bool = True,
         cache: Path | None = None,
     ) -> None:
-        """`gpu` is a CUDA device, or -1 for whichever EGL device comes first. `cache` keeps the surveys.
+        """`gpu` is a CUDA device, several for the node's simulators to share, or -1 for the first EGL device.
 
-        Without `recorded_reach` some official episodes have no solution, as in the release.
+        `cache` keeps the surveys. Without `recorded_reach` some official episodes have no solution, as in the
+        release.
         """
+        gpus = [gpu] if isinstance(gpu, int) else gpu
+        if not gpus:
+            raise InputError("habitat.gpu is empty. Name at least one card, or leave it out.")
         python, _ = installation.find_python(python)
         self._assets = installation.Assets(data)
         config = user_path(config or str(files("habitat_configs") / "rearrange.yaml")).resolve()
@@ -55,7 +59,6 @@ class HabitatWorld:
             raise InputError(f"there is no Habitat config {config}.")
         arguments = {
             "config": str(config),
-            "gpu": gpu,
             "stand_ins": self._assets.stand_ins,
             "markers": MARKER_MOUNTS,
             "receptacles": [PLACE_IDS[place] for place in RECEPTACLES],
@@ -67,6 +70,7 @@ class HabitatWorld:
             arguments=arguments,
             directory=self._assets.working_directory(cache),
             timeout=timeout,
+            gpus=gpus,
         )
         workers = workers or min(own_cores(), _MOST_DEFAULT_WORKERS)
         self._simulators = Simulators(launch, self._assets, workers, restarts)
@@ -141,6 +145,7 @@ class HabitatWorld:
             "base": (x, survey.heights.get((x, z), 0.0), z, yaw),
             "joints": state.joints,
             "objects": objects,
+            "recurs": state.pose in survey.scene.geometry.standing,
         }
 
 

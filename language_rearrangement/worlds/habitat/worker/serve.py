@@ -1,4 +1,4 @@
-"""A worker's main loop: serve.py PARENT_PID SOCKET_FD FRAMES_FD BACKEND_FILE.
+"""A worker's main loop: serve.py SOCKET_FD FRAMES_FD BACKEND_FILE.
 
 Requests and replies are lines of JSON. The first request holds the arguments of the backend's
 `Simulator`; each later one lists calls of its methods.
@@ -6,7 +6,7 @@ Requests and replies are lines of JSON. The first request holds the arguments of
 
 from __future__ import annotations
 
-import ctypes
+import fcntl
 import json
 import mmap
 import os
@@ -16,15 +16,9 @@ import socket
 import sys
 import traceback
 
-_PR_SET_PDEATHSIG = 1
 
-
-def main(parent: int, connection: int, frames: int, backend: str) -> None:
-    if sys.platform == "linux":
-        # A closed socket would not stop a worker that hangs inside the simulator.
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    if os.getppid() != parent and not _exists(parent):
-        return
+def main(connection: int, frames: int, backend: str) -> None:
+    _die_with_the_trainer()
     simulator = None
     with socket.socket(fileno=connection).makefile("rwb") as stream:
         while line := stream.readline():
@@ -43,15 +37,19 @@ def main(parent: int, connection: int, frames: int, backend: str) -> None:
             stream.flush()
 
 
-def _exists(process: int) -> bool:
-    try:
-        os.kill(process, 0)
-    except ProcessLookupError:
-        return False
-    return True
+def _die_with_the_trainer() -> None:
+    """Standard input is a pipe that the trainer never writes to. When it closes, the kernel kills us.
+
+    That also stops a worker that hangs inside the simulator. PR_SET_PDEATHSIG would do so too early, at the
+    end of the thread that started it.
+    """
+    if sys.platform == "linux":
+        fcntl.fcntl(sys.stdin, fcntl.F_SETOWN, os.getpid())
+        fcntl.fcntl(sys.stdin, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(sys.stdin, fcntl.F_SETFL, os.O_ASYNC)
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]), sys.argv[4])
+    main(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3])
     # Habitat's destructors can abort when they run in the interpreter's own order.
     os._exit(0)

@@ -6,8 +6,9 @@ import copy
 import math
 import mmap
 import os
-from collections import Counter
-from typing import Any
+from collections import OrderedDict
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import habitat
 import habitat_sim
@@ -21,7 +22,45 @@ from habitat.tasks.rearrange.rearrange_sim import RearrangeSim
 _DOOR_SWEEP = 0.45
 _NEAR = 0.08
 _OUT_OF_SIGHT = mn.Vector3(0, -1000, 0)
+_UNSCALED = mn.Vector3(1)
 _CAMERA = "head_rgb"
+_BACKDROP_BYTES = 128 << 20
+_ALL = habitat_sim.gfx.Camera.Flags.FRUSTUM_CULLING
+_ONLY_OBJECTS = _ALL | habitat_sim.gfx.Camera.Flags.OBJECTS_ONLY
+
+
+class _Layer(NamedTuple):
+    """Part of a picture, from the bottom row up. Each pixel has one uint32 in either array."""
+
+    colours: Any
+    depths: Any
+
+    def over(self, behind: _Layer) -> Any:
+        """The RGBA image that drawing it into the other's depth buffer would give."""
+        colours = np.where(self.depths < behind.depths, self.colours, behind.colours)
+        return colours[::-1, :, None].view(np.uint8)
+
+
+class _Viewpoint(NamedTuple):
+    """The head camera's pose, in the two steps that Habitat composes, so that it rounds alike."""
+
+    agent_rotation: Any
+    agent_translation: Any
+    head: Any
+
+
+class _Backdrop(NamedTuple):
+    """The scene and the robot's arm from one spot, without the episode's objects."""
+
+    layer: _Layer
+    viewpoint: _Viewpoint
+    hand: Any
+
+
+class _Body(NamedTuple):
+    node: Any
+    lift: Any
+    """From its lowest point up to its origin."""
 
 
 class _Sim(RearrangeSim):  # type: ignore[misc]
@@ -37,6 +76,14 @@ class _Sim(RearrangeSim):  # type: ignore[misc]
             super()._recompute_navmesh()
         self.pathfinder.seed(0)
         self._largest_indoor_island_idx = get_largest_island_index(self.pathfinder, self, allow_outdoor=False)
+
+    def visual_nodes(self) -> Iterator[Any]:
+        """Of all but the stage."""
+        for rigid in self.get_rigid_object_manager().get_objects_by_handle_substring().values():
+            yield from rigid.visual_scene_nodes
+        for jointed in self.get_articulated_object_manager().get_objects_by_handle_substring().values():
+            for link in range(-1, jointed.num_links):
+                yield from jointed.get_link_visual_nodes(link)
 
 
 class Simulator:
@@ -66,8 +113,18 @@ class Simulator:
         self._behind_doors = behind_doors
         self._sim: Any = None
         self._scene = ""
-        self._bodies: dict[tuple[str, int], Any] = {}
+        self._loads = 0
+        self._bodies: dict[tuple[str, int], _Body] = {}
         """The objects that this scene has held so far, by asset and number. Unused ones lie out of sight."""
+        self._shown: set[tuple[str, int]] = set()
+        self._backdrops: OrderedDict[tuple[Any, ...], _Backdrop] = OrderedDict()
+        """The most recently used is last."""
+        # On a GPU, a second read-back may cost more than it saves. Ambient occlusion needs the whole picture.
+        self._keeps_backdrops = gpu < 0 and not self._config.habitat_sim_v0.get("enable_hbao")
+
+    def status(self) -> tuple[str, int]:
+        """The scene that it is in, and how many it has loaded."""
+        return self._scene, self._loads
 
     def survey(self, scene: str, starts: int) -> dict[str, Any]:
         """The scene's geometry with its doors shut, and so many random free spots."""
@@ -102,35 +159,37 @@ class Simulator:
         return {key: np.array(value, float).round(4).tolist() for key, value in survey.items()}
 
     def draw(
-        self, scene: str, base: list[float], joints: list[float], objects: list[list[Any]], size: int, at: int
+        self,
+        scene: str,
+        base: list[float],
+        joints: list[float],
+        objects: list[list[Any]],
+        recurs: bool,
+        size: int,
+        at: int,
     ) -> None:
         """Write a frame into the shared memory, from the byte `at`.
 
         `base` is the robot's (x, y, z, yaw). An object is (asset, position, quaternion, support): it is
-        `held`, it is `standing` on its position, or its origin is exactly there.
+        `held`, it is `standing` on its position, or its origin is exactly there. Where the view `recurs`,
+        only the objects are drawn again, which gives the same pixels.
         """
-        self.enter(scene)
-        self._pose(*base, joints)  # type: ignore[call-arg,arg-type]
-        unused = dict(self._bodies)
-        earlier = Counter[str]()
-        for asset, position, (x, y, z, w), support in objects:
-            key = asset, earlier[asset]
-            earlier[asset] += 1
-            body = unused.pop(key) if key in unused else self._add_body(key)
-            if support == "held":
-                body.transformation = self._sim.articulated_agent.ee_transform()
-                continue
-            lift = -body.root_scene_node.cumulative_bb.min.y if support == "standing" else 0
-            body.rotation = mn.Quaternion(mn.Vector3(x, y, z), w).normalized()
-            body.translation = mn.Vector3(*position) + mn.Vector3(0, lift, 0)
-        for body in unused.values():
-            body.translation = _OUT_OF_SIGHT
-        camera = self._camera(size)
-        camera.draw_observation()
-        frame = camera.get_observation()[..., :3].tobytes()
-        if len(self._frames) < at + len(frame):
+        if recurs and self._keeps_backdrops:
+            backdrop = self._backdrop(scene, base, joints, size)
+            # All scenes light the objects alike, so whichever is loaded will do.
+            self._arrange(objects, backdrop.hand)
+            image = self._layer(backdrop.viewpoint, size, _ONLY_OBJECTS).over(backdrop.layer)
+        else:
+            self.enter(scene)
+            self._pose(*base, joints)  # type: ignore[call-arg,arg-type]
+            self._arrange(objects, self._sim.articulated_agent.ee_transform())
+            image = self._whole_image(size)
+        if len(self._frames) < at + 3 * size * size:
             self._frames.resize(self._frames.size())
-        self._frames[at : at + len(frame)] = frame
+        frame: Any = np.ndarray((size, size, 3), np.uint8, self._frames, at)
+        # NumPy copies long strided rows several times faster than runs of three bytes.
+        for channel in range(3):
+            frame[..., channel] = image[..., channel]
 
     def enter(self, scene: str) -> None:
         if scene == self._scene:
@@ -151,19 +210,63 @@ class Simulator:
             markers=[{"name": m["id"], "type": "articulated_object", "params": m} for m in self._markers],
             name_to_receptacle={},
         )
+        self._bodies = {}
+        self._shown = set()
         self._sim.reconfigure(self._config, empty)
         if self._stand_ins:
             # Objects added after the scene would keep Habitat's default lights.
             self._sim.set_light_setup(self._sim.get_current_light_setup())
+        # Habitat counts furniture and the robot as objects, and `_ONLY_OBJECTS` is to leave them out.
+        for node in self._sim.visual_nodes():
+            node.type = habitat_sim.scene.SceneNodeType.EMPTY
         self._scene = scene
-        self._bodies = {}
+        self._loads += 1
 
-    def _add_body(self, key: tuple[str, int]) -> Any:
+    def _backdrop(self, scene: str, base: list[float], joints: list[float], size: int) -> _Backdrop:
+        key = scene, *base, *joints, size
+        if key not in self._backdrops:
+            self.enter(scene)
+            self._pose(*base, joints)  # type: ignore[call-arg,arg-type]
+            hand = self._sim.articulated_agent.ee_transform()
+            self._arrange([], hand)
+            viewpoint = self._viewpoint()
+            self._backdrops[key] = _Backdrop(self._layer(viewpoint, size, _ALL), viewpoint, hand)
+        self._backdrops.move_to_end(key)
+        backdrop = self._backdrops[key]
+        while len(self._backdrops) * 2 * backdrop.layer.depths.nbytes > _BACKDROP_BYTES:
+            self._backdrops.popitem(last=False)
+        return backdrop
+
+    def _arrange(self, objects: list[list[Any]], hand: Any) -> None:
+        """Only their nodes are moved: Bullet need not know where they are."""
+        earlier: dict[str, int] = {}
+        shown = set()
+        for asset, position, (x, y, z, w), support in objects:
+            earlier[asset] = earlier.get(asset, -1) + 1
+            key = asset, earlier[asset]
+            shown.add(key)
+            node, lift = self._bodies.get(key) or self._add_body(key)
+            if support == "held":
+                node.transformation = hand
+                continue
+            # The hand's matrix leaves a scale that is a hair off.
+            node.scaling = _UNSCALED
+            node.rotation = mn.Quaternion(mn.Vector3(x, y, z), w).normalized()
+            node.translation = (
+                mn.Vector3(*position) + lift if support == "standing" else mn.Vector3(*position)
+            )
+        for key in self._shown - shown:
+            self._bodies[key].node.translation = _OUT_OF_SIGHT
+        self._shown = shown
+
+    def _add_body(self, key: tuple[str, int]) -> _Body:
         templates = self._sim.get_object_template_manager()
         if not (handles := templates.get_template_handles(f"/{key[0]}.object_config.json")):
             raise LookupError(f"the assets have no object {key[0]}")
-        self._bodies[key] = self._sim.get_rigid_object_manager().add_object_by_template_handle(handles[0])
-        self._bodies[key].collidable = False
+        added = self._sim.get_rigid_object_manager().add_object_by_template_handle(handles[0])
+        added.collidable = False
+        node = added.root_scene_node
+        self._bodies[key] = _Body(node, mn.Vector3(0, -node.cumulative_bb.min.y, 0))
         return self._bodies[key]
 
     def _pose(self, x: float, y: float, z: float, yaw: float, joints: list[float]) -> None:
@@ -176,19 +279,48 @@ class Simulator:
             marker.update()
         self._sim.maybe_update_articulated_agent()
 
-    def _camera(self, size: int) -> Any:
+    def _viewpoint(self) -> _Viewpoint:
+        agent = self._sim.get_agent(0).scene_node
+        head = self._sim._sensors[_CAMERA]._sensor_object.node
+        return _Viewpoint(agent.rotation, agent.translation, head.transformation)
+
+    def _whole_image(self, size: int) -> Any:
+        camera = self._camera(self._viewpoint(), size, habitat_sim.SensorType.COLOR)
+        camera.draw_observation()
+        return camera.get_observation()
+
+    def _layer(self, viewpoint: _Viewpoint, size: int, what: Any) -> _Layer:
+        camera = self._camera(viewpoint, size, habitat_sim.SensorType.DEPTH)._sensor_object
+        colours, depths = np.empty((2, size, size), np.uint32)
+        with camera.render_target as target:
+            self._sim.renderer.draw(camera.render_camera, self._sim.get_active_scene_graph(), what)
+            target.read_frame_rgba(mn.MutableImageView2D(mn.PixelFormat.RGBA8_UNORM, (size, size), colours))
+            target.read_frame_depth(mn.MutableImageView2D(mn.PixelFormat.R32F, (size, size), depths))
+        # Positive floats sort as their bits do. An empty pixel has 0, which wraps to the farthest.
+        depths -= 1
+        return _Layer(colours, depths)
+
+    def _camera(self, viewpoint: _Viewpoint, size: int, kind: Any) -> Any:
         """A copy of the head camera, since its size is fixed when the simulator starts."""
         sensors = self._sim._sensors
-        name = f"copy_{size}"
-        head = sensors[_CAMERA]
+        name = f"copy_{kind.name}_{size}"
         if name not in sensors:
-            specification = type(head._spec)()
-            for field in ("sensor_type", "sensor_subtype", "hfov", "near", "far", "clear_color"):
-                setattr(specification, field, copy.copy(getattr(head._spec, field)))
+            head = sensors[_CAMERA]._spec
+            specification = type(head)()
+            for field in ("sensor_subtype", "hfov", "near", "far", "clear_color"):
+                setattr(specification, field, copy.copy(getattr(head, field)))
             specification.uuid = name
+            specification.sensor_type = kind
             specification.resolution = [size, size]
             self._sim.add_sensor(specification)
-        sensors[name]._sensor_object.node.transformation = head._sensor_object.node.transformation
+            added = sensors[name]._sensor_object
+            # With this flag a depth camera has colours too.
+            self._sim.renderer.bind_render_target(added, habitat_sim.gfx.Renderer.Flags.VISUALIZE_TEXTURE)
+            added.node.set_parent(self._sim.get_active_scene_graph().get_root_node().create_child())
+        node = sensors[name]._sensor_object.node
+        node.parent.rotation = viewpoint.agent_rotation
+        node.parent.translation = viewpoint.agent_translation
+        node.transformation = viewpoint.head
         return sensors[name]
 
     def _receptacle(self, name: str) -> tuple[Any, Any]:
