@@ -252,9 +252,9 @@ class Simulator:
             # The hand's matrix leaves a scale that is a hair off.
             node.scaling = _UNSCALED
             node.rotation = mn.Quaternion(mn.Vector3(x, y, z), w).normalized()
-            node.translation = (
-                mn.Vector3(*position) + lift if support == "standing" else mn.Vector3(*position)
-            )
+            node.translation = mn.Vector3(*position)
+            if support == "standing":
+                node.translation += lift
         for key in self._shown - shown:
             self._bodies[key].node.translation = _OUT_OF_SIGHT
         self._shown = shown
