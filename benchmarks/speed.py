@@ -15,9 +15,9 @@ from language_rearrangement.episodes.generator import TRAINING_EPISODES
 from llarp import Policy
 from llarp.bench.scripted import Scripted
 from llarp.common.devices import described
-from llarp.common.ranks import Ranks
 from llarp.config.parsing import train_settings
 from llarp.envs.rearrangement import training_envs
+from llarp.training.distributed import joined
 from llarp.training.learner import Learner
 
 UPDATES = 3
@@ -26,13 +26,13 @@ UPDATES = 3
 if __name__ == "__main__":
     out = Path(sys.argv[1])
     settings = train_settings([w for w in sys.argv[2:] if w != "--profile"])
-    with ExitStack() as stack:
+    with joined(settings.device, settings.rank_timeout) as ranks, ExitStack() as stack:
         batches = training_envs(settings, training_episodes(settings.task.pool or TRAINING_EPISODES))
         steps = (UPDATES + 1) * settings.ppo.rollout_steps
         envs = [Scripted(stack.enter_context(closing(env)), True, steps) for env in batches]
         skills = envs[0].metadata["skills"]
         policy = Policy(settings.policy, skills, device=settings.device, precision=settings.precision)
-        learner = Learner(settings, policy, envs, Ranks())
+        learner = Learner(settings, policy, envs, ranks)
         learner.begin()
         learner.iterate()
         record = learner.iterate()

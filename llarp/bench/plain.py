@@ -22,7 +22,7 @@ from llarp.envs.protocol import Action
 from llarp.models.kernels.onednn import use_stock_kernels
 from llarp.models.loading import CACHE_ARGUMENT
 from llarp.models.stock_layers import twin
-from llarp.policy.actor import Actor
+from llarp.policy.actor import Actor, SetAside
 from llarp.policy.decoders.base import Decision
 from llarp.policy.instruction import Instruction
 from llarp.policy.observing import append_steps
@@ -165,6 +165,10 @@ class PlainActor(Actor):
     def refresh_cache(self, rows: Sequence[int], scores: bool = True) -> Decision:
         """It goes on with the cache of the old weights, which costs nothing."""
         return Decision(*(part[rows] for part in self._last))
+
+    def last_values(self, episodes: Sequence[SetAside], *_: Any) -> Tensor:
+        """The reference implementation takes a time-out for an end."""
+        return torch.zeros(len(episodes), device=self.policy.device)
 
     def _start(self, rows: list[int], texts: list[str], training_seeds: Sequence[int] | None) -> None:
         words, real = self.policy.padded_instructions(texts)

@@ -23,7 +23,7 @@ class _Row:
 
 
 class Playback:
-    """Rows play episodes at random, whatever actions they are given. They restart only at `restart`."""
+    """Rows play episodes at random, whatever actions they are given."""
 
     def __init__(self, dataset: Dataset, like: Env, num_envs: int, image_size: int) -> None:
         """`like` is the environment that the policy is for."""
@@ -43,8 +43,11 @@ class Playback:
     def step(self, actions: Array) -> tuple[Observation, Array, Array, Array, Info]:
         rewards = np.zeros(self.num_envs)
         for index, row in enumerate(self._rows):
-            rewards[index] = row.episode.rewards[row.step]
-            row.step += 1
+            if row.has_ended:
+                self._rows[index] = self._drawn()
+            else:
+                rewards[index] = row.episode.rewards[row.step]
+                row.step += 1
         ended = np.array([row.has_ended for row in self._rows])
         terminated = ended & [row.episode.is_terminated for row in self._rows]
         observation, info = self._observe()

@@ -43,6 +43,9 @@ class FrameEncoder(nn.Module):
         """Of one frame's features: (width) if they are pooled, and else (patches, width)."""
         return self.of_black.shape[1:]
 
+    def as_black(self, frames: int) -> Tensor:
+        return self.of_black.expand(frames, *self.shape)
+
     def features(self, frames_NHW3: Tensor) -> Tensor:
         """`forward`, with gradients."""
         raise NotImplementedError
@@ -66,7 +69,7 @@ class FrameEncoder(nn.Module):
                 f"{frames.shape[1:]}. Make the environment with image_size={self._frame_shape[0]}."
             )
         if self._is_blind:
-            return lambda: self.of_black.expand(len(rows), *self.shape)
+            return lambda: self.as_black(len(rows))
         if (cache := self._cache) is not None:
             return lambda: self._from_cache(cache, frames[list(rows)])
         sent = start_to_device(frames, rows, self.of_black.device)

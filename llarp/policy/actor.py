@@ -5,6 +5,7 @@ import io
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import accumulate, takewhile
 from typing import Any, NamedTuple
 
@@ -90,8 +91,10 @@ class Actor:
         frames = observation["image"]
         graph = self._graph if rows == list(range(len(self._cache.lengths))) else None
         sent = start_to_device(frames, rows, policy.device) if graph and graph.encodes else None
-        features = None
-        if not sent:
+        if sent:
+            # These only keep the place of those that the graph gives.
+            features: Callable[[], Tensor] = partial(policy.vision.as_black, len(rows))
+        else:
             features = start_features(
                 policy.vision, self.store, self.trajectories, frames, previous_skills, frame_since
             )
@@ -172,7 +175,7 @@ class Actor:
         self,
         observation: Mapping[str, Any],
         previous_skills: Mapping[int, Action | None],
-        features: Callable[[], Tensor] | None,
+        features: Callable[[], Tensor],
         training_seeds: Sequence[int] | None = None,
     ) -> tuple[Spans, list[int]]:
         """Returns the new steps, and the rows whose trajectories are new."""
@@ -184,8 +187,7 @@ class Actor:
             seeds = training_seeds and [training_seeds[row] for row in starting]
             self._begin(starting, texts, policy.language.instructions(texts), seeds)
         renewed = self._renew_outdated(rows, observation["instruction"])
-        encoded = features() if features else None
-        spans = append_steps(policy, self.store, self.trajectories, encoded, observation, previous_skills)
+        spans = append_steps(policy, self.store, self.trajectories, features(), observation, previous_skills)
         if shortened := self._fit_into_context(rows):
             renewed += shortened
             spans = Spans.latest([self.trajectories[row] for row in rows])

@@ -50,16 +50,13 @@ def append_steps(
     policy: LLaRP,
     store: StepStore,
     playing: Mapping[int, Trajectory],
-    features: Tensor | None,
+    features: Tensor,
     observation: Mapping[str, Any],
     previous_skills: Mapping[int, Action | None],
 ) -> Spans:
-    """Add a step to the trajectory of each row of `previous_skills`, and return those steps.
-
-    Without `features`, the caller writes that column.
-    """
+    """Add a step to the trajectory of each row of `previous_skills`, and return those steps."""
     rows = list(previous_skills)
-    device = policy.device
+    device = features.device
     holding_N = np.array([observation["holding"][row] for row in rows], bool)
     has_skills = policy.interface.has_skills
     numbers = [-1 if skill is None else skill if has_skills else 0 for skill in previous_skills.values()]
@@ -75,10 +72,12 @@ def append_steps(
             trajectory.lines.append(_line(policy, observation, row))
             note_unnamed(policy, trajectory)
     spans = Spans.latest(trajectories)
-    if features is not None:
-        spans.steps.write({"features": features})
     spans.steps.write(
-        {"previous_skill": to_device(previous_N, device), "holding": to_device(holding_N, device)}
+        {
+            "features": features,
+            "previous_skill": to_device(previous_N, device),
+            "holding": to_device(holding_N, device),
+        }
     )
     spans.steps.write(_further_columns(policy, observation, previous_skills))
     if "action_mask" in observation or spans.steps.has(FORBIDDEN):

@@ -13,7 +13,8 @@ _log = logging.getLogger(__name__)
 
 @contextmanager
 def joined(device: str, timeout: float) -> Iterator[Ranks]:
-    if _checked_size() == 1:
+    # Under torchrun even a lone rank joins, so that one card can try all that a job of many does.
+    if _checked_size() == 1 and "TORCHELASTIC_RUN_ID" not in os.environ:
         yield Ranks()
         return
     from llarp.training.torch_ranks import TorchRanks  # Slow to import.

@@ -85,9 +85,9 @@ def test_bench_train_gives_both_the_same_steps_and_times_them_after_warming_up(l
     after_each_call(monkeypatch, Learner, "iterate", take_time)
     figures, printed = figures_of(llarp, "train", "preset=smoke", *FEW, "ppo.rollout_steps=12")
     full, short = figures["full_episodes"], figures["short_episodes"]
-    # Two rows take twelve steps each. In the planner's episodes they also rest between two of them.
+    # Two rows take twelve steps each.
     assert full["ours"]["steps"] == full["baseline"]["steps"] == 24
-    assert 12 < short["ours"]["steps"] == short["baseline"]["steps"] < 24
+    assert short["ours"]["steps"] == short["baseline"]["steps"] == 24
     assert [full[name]["steps_per_second"] for name in ("ours", "baseline")] == pytest.approx([12, 4])
     assert [figures[f"speedup_{kind}_episodes"] for kind in ("full", "short")] == pytest.approx([3, 3])
     assert "3.00 (3.00 to 3.00)" in printed

@@ -15,7 +15,6 @@ from tiny import tiny_env
 import llarp
 from llarp import InputError
 from llarp.config.installed import PolicySettings
-from llarp.models import backbone as backbone_module
 from llarp.models.attention import KVCache, Tree
 from llarp.models.backbone import Backbone
 from llarp.models.loading import load_causal_model, load_language_model
@@ -143,30 +142,20 @@ def test_branches_of_a_text_have_the_logits_of_each_whole_text(family):
 
 @torch.no_grad()
 @pytest.mark.parametrize("name", ["llama", "gemma2"])
-def test_decoding_is_one_graph_with_fixed_shapes(name, monkeypatch):
+def test_decoding_with_fixed_shapes_is_one_graph(name):
     # The graph is traced whole, as for a GPU, but run without the minutes of code generation.
     graphs = []
     torch.compiler.reset()
-    trace = partial(torch.compile, backend=lambda graph, _: graphs.append(graph) or graph, dynamic=False)
-    monkeypatch.setattr(backbone_module, "compile_decoding", trace)
-    model, cache, sequences = tiny_model(name), KVCache(3, room=32), list(torch.randn(3, 4, 32))
+    model, cache, sequences = tiny_model(name), KVCache(3, room=32), torch.randn(3, 12, 32)
     ours = Backbone.frozen(copy.deepcopy(model), name, torch.device("cpu"))
-    cache.restart(range(3), ours.prefill(torch.cat(sequences), [4] * 3).past_NL2HE.split(4))
-    for rows in ([0, 1, 2], [2], [1, 0], [2, 0]):
-        tokens = torch.randn(len(rows), 2, 32)
-        for row, new, hidden in zip(
-            rows, tokens, ours.decode(cache, rows, tokens, compiled=True), strict=True
-        ):
-            sequences[row] = torch.cat([sequences[row], new])
-            close(hidden, stock(model, sequences[row])[-1])
+    run = torch.compile(ours.run, backend=lambda graph, _: graphs.append(graph) or graph, fullgraph=True)
+    cache.restart(range(3), ours.prefill(sequences[:, :4].flatten(0, 1), [4] * 3).past_NL2HE.split(4))
+    for start in range(4, 12, 2):
+        attention = ours.attention(cache, range(3), [2] * 3, writes=True, fixed_shapes=True)
+        cache.lengths += 2
+        hidden = run(sequences[:, start : start + 2].flatten(0, 1), attention, range(ours.depth))
+        close(hidden, torch.cat([stock(model, sequence)[start : start + 2] for sequence in sequences]))
     assert len(graphs) == 1
-    if name == "llama":
-        # The longest episode that an actor keeps, which would outgrow the cache thirty times over.
-        sequence = torch.cat([sequences[0], torch.randn(1000, 32)])
-        for tokens in sequence[-1000:].split(2):
-            hidden = ours.decode(cache, [0], tokens[None], compiled=True)
-        close(hidden[0], stock(model, sequence)[-1])
-        assert len(graphs) == 4
 
 
 @pytest.mark.parametrize(

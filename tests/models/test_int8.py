@@ -13,9 +13,11 @@ from torch import nn
 
 from llarp import Policy
 from llarp.bench.plain import PlainPolicy
+from llarp.common.devices import cpu_has_bf16, cpu_has_int8
 from llarp.models.kernels.int8 import quantise
 from llarp.rl.collection import collect
 
+pytestmark = pytest.mark.skipif(not cpu_has_int8(), reason="needs AVX-512 VNNI")
 TEXTS = ["Bring the apple to the sofa.", "Open the fridge."]
 
 
@@ -50,6 +52,17 @@ def test_the_gradient_is_near_the_exact_layers_however_small_it_is(seed):
     gradient = torch.randn(7, outputs) * 1e-4**seed
     (got,) = torch.autograd.grad(rounded(x), x, gradient)
     assert error(got / 1e-4**seed, gradient @ exact.weight / 1e-4**seed) < 0.02
+
+
+@pytest.mark.skipif(not cpu_has_bf16(), reason="needs AVX-512 BF16")
+@pytest.mark.parametrize("rows", [1, 9, 70])
+def test_in_bf16_a_row_comes_out_near_the_exact_one_and_the_same_in_any_batch(rows):
+    torch.manual_seed(rows)
+    exact = nn.Linear(128, 40, bias=False).requires_grad_(False).bfloat16()
+    quantise(rounded := copy.deepcopy(exact))
+    x = (torch.randn(rows, 128) * torch.logspace(-3, 3, rows)[:, None]).bfloat16()
+    assert max(map(error, rounded(x).float(), x.float() @ exact.weight.float().T)) < 0.03
+    assert torch.equal(rounded(x)[-1:], rounded(x[-1:]))
 
 
 @pytest.mark.parametrize("value", [torch.nan, torch.inf, -torch.inf])

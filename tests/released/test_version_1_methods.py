@@ -31,11 +31,13 @@ def test_a_policy_gives_the_same_probabilities(name):
     assert stored_v1.probabilities(V1 / "policies" / name) == pytest.approx(then, rel=1e-3, abs=1e-6)
 
 
+@pytest.mark.usefixtures("as_released")
 def test_a_new_run_follows_the_loss_curve(llarp, tmp_path):
     assert llarp("train", *stored_v1.RUN, "preset=guided_smoke", "run.dir=run")[0] == 0
     assert_follows_the_loss_curve(tmp_path / "run")
 
 
+@pytest.mark.usefixtures("as_released")
 def test_a_stopped_run_resumes_from_its_own_settings_as_if_unbroken(llarp, tmp_path):
     shutil.copytree(V1 / "run", tmp_path / "run")
     code, printed = llarp("train", "config=run/config.yaml")
@@ -105,6 +107,7 @@ def test_a_methods_finished_folder_gives_its_tables_again(llarp, tmp_path, metho
     assert metrics(tmp_path / method) == metrics(V1 / method), "no part is done again"
 
 
+@pytest.mark.usefixtures("as_released")
 def test_without_its_config_a_run_is_held_to_its_policys_settings_and_goes_on(llarp, tmp_path, caplog):
     shutil.copytree(V1 / "run", tmp_path / "run")
     shutil.move("run/config.yaml", "mine.yaml")

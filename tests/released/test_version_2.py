@@ -35,11 +35,13 @@ def test_a_policy_gives_the_same_probabilities(name):
     assert stored_v1.probabilities(V2 / "policies" / name) == pytest.approx(then, rel=1e-3, abs=1e-6)
 
 
+@pytest.mark.usefixtures("as_released")
 def test_a_new_run_under_its_settings_follows_the_loss_curve(llarp, tmp_path):
     assert llarp("train", f"config={V2 / 'run/config.yaml'}", "run.dir=new")[0] == 0
     assert_follows_the_loss_curve(tmp_path / "new")
 
 
+@pytest.mark.usefixtures("as_released")
 def test_a_stopped_run_resumes_from_its_own_settings_as_if_unbroken(llarp, tmp_path):
     shutil.copytree(V2 / "run", tmp_path / "run")
     code, printed = llarp("train", "config=run/config.yaml")
@@ -47,6 +49,7 @@ def test_a_stopped_run_resumes_from_its_own_settings_as_if_unbroken(llarp, tmp_p
     assert_follows_the_loss_curve(tmp_path / "run")
 
 
+@pytest.mark.usefixtures("as_released")
 def test_a_stopped_run_resumes_by_a_command_that_names_no_later_setting_but_its_adapter(llarp, tmp_path):
     shutil.copytree(V2 / "run", tmp_path / "run")
     shutil.rmtree(tmp_path / "run/policy")

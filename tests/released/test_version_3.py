@@ -13,6 +13,8 @@ from language_rearrangement.envs import RearrangementEnv
 from llarp import InputError, Policy
 from llarp.config.parsing import train_settings
 from llarp.storage import saved_policy
+from llarp.storage.checkpoint_format import decode
+from llarp.training import learner
 
 V3 = Path(__file__).parent / "v3"
 MANUAL = json.loads((V3 / "manual.json").read_text())
@@ -26,12 +28,14 @@ def test_a_policy_gives_the_same_probabilities(name):
 
 
 @pytest.mark.parametrize("name", stored_v3.RUNS)
+@pytest.mark.usefixtures("as_released")
 def test_a_new_run_under_its_settings_follows_the_loss_curve(llarp, tmp_path, name):
     shutil.copytree(V3 / "dataset-v0", tmp_path / "dataset-v0")
     assert llarp("train", f"config={V3 / f'loss_curves/{name}.yaml'}", "run.dir=new")[0] == 0
     assert_follows(tmp_path / "new", V3 / f"loss_curves/{name}.jsonl")
 
 
+@pytest.mark.usefixtures("as_released")
 def test_a_stopped_run_resumes_as_if_unbroken(llarp, tmp_path):
     shutil.copytree(V3 / "run", tmp_path / "run")
     code, printed = llarp("train", "config=run/config.yaml")
@@ -41,7 +45,19 @@ def test_a_stopped_run_resumes_as_if_unbroken(llarp, tmp_path):
     assert (stage["step"], stage["ppo.optimiser"]) == (0, "adamw")
 
 
+def test_under_todays_collection_its_episodes_go_on_where_they_were(llarp, tmp_path, monkeypatch):
+    shutil.copytree(V3 / "run", tmp_path / "run")
+    (group,) = decode(max((V3 / "run/checkpoints").iterdir()).read_bytes()).state["ranks"][0]["groups"]
+    collected, collect = [], learner.collect
+    monkeypatch.setattr(learner, "collect", lambda *given: collected.append(collect(*given)) or collected[-1])
+    assert llarp("train", "config=run/config.yaml", "run.eval_episodes=0")[0] == 0
+    found = [(one.trajectory.text, one.start) for one in collected[0].segments if one.time == 0]
+    pairs = zip(group["trajectories"], group["env"]["rows"], strict=True)
+    assert found == [(record["text"], len(skills)) for (_, record), (*_, skills) in pairs]
+
+
 @pytest.mark.parametrize("name", stored_v3.STOPPED)
+@pytest.mark.usefixtures("as_released")
 def test_a_run_whose_saved_settings_were_not_what_ran_resumes_as_if_unbroken(llarp, tmp_path, name):
     shutil.copytree(V3 / name, tmp_path / name)
     code, printed = llarp("train", f"config={name}/config.yaml")

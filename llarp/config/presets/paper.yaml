@@ -3,7 +3,8 @@ device: cuda
 world: habitat
 episodes: data/datasets/train.pickle
 habitat:
-  workers: 18
+  # In each of the two groups, so that every environment has its own.
+  workers: 9
 run:
   total_steps: 200_000_000
   checkpoint_every: 200
@@ -24,6 +25,7 @@ policy:
   cache_mb: 4096
 ppo:
   num_envs: 18
+  env_groups: 2
   rollout_steps: 32
   epochs: 1
   minibatches: 6
