@@ -44,6 +44,7 @@ COMMANDS = {
     ),
     "report": _Command("Compare runs and seeds, in a page, a table or a figure.", parsing.report_settings),
     "replay": _Command("Draw any episode of an evaluation, afterwards.", parsing.replay_settings),
+    "explain": _Command("Say why a policy took its steps in an evaluation.", parsing.explain_settings),
     "download": _Command("Download the official episode files.", parsing.download_settings),
     "bench": _Command("Measure training against a plain baseline, or the worlds.", parsing.bench_settings),
     "doctor": _Command("Check that this machine can run `llarp train` with these settings.", fitted_settings),

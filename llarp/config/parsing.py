@@ -15,6 +15,7 @@ from llarp.config.settings import (
     DownloadSettings,
     EpisodesSettings,
     EvalSettings,
+    ExplainSettings,
     ImportSettings,
     MachineSettings,
     PlaySettings,
@@ -100,16 +101,24 @@ def report_settings(given: Sequence[str]) -> ReportSettings:
 
 
 def replay_settings(given: Sequence[str]) -> ReplaySettings:
-    named = [word for word in words.apart(given)[0] if not os.path.isdir(word)]
-    bare = [word for word in given if word not in named]
-    if len(bare) > 2:
-        raise InputError("give one evaluation and one episode, such as: llarp replay runs/llarp context/0/3")
-    named += [f"{key}={word}" for key, word in zip(("evaluation", "episode"), bare, strict=False)]
-    return _after_imports(ReplaySettings, words.with_config_file(named))
+    return _after_imports(ReplaySettings, _of_a_stored_episode(given))
+
+
+def explain_settings(given: Sequence[str]) -> ExplainSettings:
+    return _after_imports(ExplainSettings, _of_a_stored_episode(given))
 
 
 def download_settings(given: Sequence[str]) -> DownloadSettings:
     return schema.build(DownloadSettings, words.with_config_file(given))
+
+
+def _of_a_stored_episode(given: Sequence[str]) -> Flat:
+    named = [word for word in words.apart(given)[0] if not os.path.isdir(word)]
+    bare = [word for word in given if word not in named]
+    if len(bare) > 2:
+        raise InputError("give one evaluation and one episode, such as: runs/llarp context/0/3")
+    named += [f"{key}={word}" for key, word in zip(("evaluation", "episode"), bare, strict=False)]
+    return words.with_config_file(named)
 
 
 def _training(

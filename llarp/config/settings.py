@@ -284,10 +284,23 @@ class ReportSettings:
 
 
 @dataclass(kw_only=True)
-class ReplaySettings(MachineSettings):
+class StoredEpisodeSettings(MachineSettings):
     evaluation: str | None = setting(None, "its folder, or an evaluated run's; may be the first bare word")
     episode: str | None = setting(None, "the id, as the report shows it; may be the second")
+
+
+@dataclass(kw_only=True)
+class ReplaySettings(StoredEpisodeSettings):
     out: str | None = setting(None, "the video, .gif or .mp4; a new runs/replay-N.gif by default")
+
+
+@dataclass(kw_only=True)
+class ExplainSettings(StoredEpisodeSettings):
+    policy: str | None = setting(None, "the one that played; by default the run's, or the one that it names")
+    count: int = setting(10, "without an episode: so many of each split show what it relied on", least=2)
+    explained: int = setting(1, "without an episode: so many of each split get explanations", least=0)
+    steps: int = setting(MAX_STEPS, "most steps of an episode; the cost grows with their square", least=1)
+    out: str | None = setting(None, "the report; a new runs/explained-N.html by default")
 
 
 @dataclass(kw_only=True)

@@ -208,7 +208,7 @@ def _evaluate(
             film = animation.shots(
                 animation.showcase(played, settings.gif_episodes * source.repeats), again, at_once
             )
-            caption = page.caption(spec)
+            caption = page.caption(spec.is_blind, was_shown=bool(spec.frame_size))
         method = comparison.method_of(summary["agent"], [(summary, records)])
         pictures: dict[str, bytes | str] = {"report.html": page.filled([method], records, views, caption)}
         if video and (shots := list(film)):

@@ -40,10 +40,8 @@ class PolicyAgent:
         policy = actor.policy
         rows = list(turn.previous_skills)
         own = self._own_number
-        previous = {
-            row: own[s] if own and isinstance(s, int) else s for row, s in turn.previous_skills.items()
-        }
-        observation = self._as_in_training(turn.observation)
+        previous = {row: None if s is None else self.own_action(s) for row, s in turn.previous_skills.items()}
+        observation = self.as_in_training(turn.observation)
         skills, decision = choose(actor, observation, previous, turn.rngs, self._greedy, turn.frame_since)
 
         spans = Spans.latest([actor.trajectories[row] for row in rows])
@@ -61,7 +59,11 @@ class PolicyAgent:
         plans = (extension.plan(trajectory) for extension in self._actor.policy.extensions.values())
         return next((plan for plan in plans if plan is not None), None)
 
-    def _as_in_training(self, observation: Mapping[str, Any]) -> Mapping[str, Any]:
+    def own_action(self, action: Action) -> Action:
+        """The policy's, of one of the environment's."""
+        return self._own_number[action] if self._own_number and isinstance(action, int) else action
+
+    def as_in_training(self, observation: Mapping[str, Any]) -> Mapping[str, Any]:
         changed = {}
         if observation["image"].shape[1:3] != (self._size, self._size):
             changed["image"] = resized(observation["image"], self._size)

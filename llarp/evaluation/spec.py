@@ -15,6 +15,11 @@ _EB_IMAGE_SIZE = 500
 _Settings = TypeVar("_Settings", bound=EvalSettings)
 
 
+def drawn_size(image_size: int, protocol: str) -> int:
+    """Of the frames that are drawn for an agent."""
+    return _EB_IMAGE_SIZE if protocol == "eb_habitat" else image_size
+
+
 class AgentSpec(ABC):
     def __init__(self, settings: EvalSettings, image_size: int | None = None) -> None:
         """An agent with no `image_size` does not look, so no frames are drawn for it."""
@@ -26,7 +31,9 @@ class AgentSpec(ABC):
         is_eb = settings.protocol == "eb_habitat"
         self.limits: dict[str, Any] = {"max_steps": 30, "max_invalid": 10} if is_eb else {}
         self.sees = image_size is not None
-        self.image_size = UNSEEN_IMAGE_SIZE if image_size is None else _EB_IMAGE_SIZE if is_eb else image_size
+        self.image_size = (
+            UNSEEN_IMAGE_SIZE if image_size is None else drawn_size(image_size, settings.protocol)
+        )
         self.frame_size = self.image_size if self.sees else None
         """Of the frames that reach it."""
         self.is_blind = False

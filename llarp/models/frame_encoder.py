@@ -51,6 +51,10 @@ class FrameEncoder(nn.Module):
         # Batch normalisation would otherwise learn, and mix the rows of a batch.
         return super().train(False)
 
+    def keep_features(self, megabytes: int) -> None:
+        """From now on, a frame that comes again is not encoded again. The weights must stay as they are."""
+        self._cache = LRUCache(megabytes << 20)
+
     def encode(self, frames: NDArray[np.uint8], rows: Sequence[int]) -> Tensor:
         return self.start_encoding(frames, rows)()
 

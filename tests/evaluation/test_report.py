@@ -2,6 +2,7 @@ import base64
 import dataclasses
 import json
 import os
+import re
 import shutil
 
 import imageio.v3 as iio
@@ -104,6 +105,35 @@ def test_a_browser_shows_the_report_and_a_hostile_instruction_stays_text(browser
     element("text").send_keys("no such words")
     assert element("count").text == "0 of 3"
     assert record["cause"] in element("causes").text
+    assert (browser.title, browser.get_log("browser")) == ("llarp report", [])
+
+
+def test_a_browser_shows_why_the_step_in_view_was_taken_and_what_was_relied_on(browser, llarp, tmp_path):
+    first, second = evaluation_episodes("context", 2)[:]
+    mine = [dataclasses.replace(one, split="<b>mine") for one in (first, second)]
+    write_json_lines([mine[0], dataclasses.replace(mine[1], instruction=HOSTILE)], tmp_path / "e.jsonl")
+    tiny_policy(tiny_env()).save_pretrained(tmp_path / "tiny")
+    assert (
+        llarp("eval", "policy=tiny", "episodes=e.jsonl", "out=out", "gif_episodes=0", "report_frames=0")[0]
+        == 0
+    )
+    code, printed = llarp("explain", "out", second.id, "steps=2", "out=one.html")
+    assert code == 0
+    browser.get((tmp_path / "one.html").as_uri())
+    why, picture = (browser.find_element(By.ID, name) for name in ("why", "picture"))
+    steps = browser.find_element(By.ID, "steps").find_elements(By.TAG_NAME, "button")
+    for now, line in enumerate(re.findall(r"^  \d\. (.*?)\. (.*)", printed, re.M)):
+        steps[now].click()
+        assert why.text.startswith("Why {}? {}".format(*line))
+        assert "onerror" in [word.text for word in why.find_elements(By.TAG_NAME, "span")]
+    assert (now, picture.is_displayed()) == (1, True)
+    steps[3].click()
+    assert (why.text, picture.is_displayed()) == ("", False)
+
+    _, printed = llarp("explain", "out", "steps=4", "out=all.html")
+    browser.get((tmp_path / "all.html").as_uri())
+    row = re.search(r"<b>mine +2 +frames +(\d+)% +(\d+)% to (\d+)%", printed)
+    assert "<b>mine 2 {}\n{} to {}".format(*row.groups()) in browser.find_element(By.ID, "reliance").text
     assert (browser.title, browser.get_log("browser")) == ("llarp report", [])
 
 

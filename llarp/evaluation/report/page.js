@@ -1,6 +1,6 @@
 "use strict";
 const $ = (id) => document.getElementById(id);
-const { methods, paper, episodes, images, caption } = JSON.parse($("data").textContent);
+const { methods, paper, episodes, images, caption, reliance } = JSON.parse($("data").textContent);
 const COLOURS = ["#3b78c4", "#e6842a", "#1a9850", "#d6402f", "#8c62c4", "#8c6d4b", "#d45fb0", "#777"];
 const AGGREGATES = ["paraphrastic", "behaviour", "total"];
 const MOST_LISTED = 2000;
@@ -168,6 +168,26 @@ function showProgress() {
   }
 }
 
+function showReliance() {
+  const splits = Object.entries(reliance?.splits ?? {}), senses = Object.keys(splits[0]?.[1] ?? {});
+  if (($("relying").hidden = !senses.length)) return;
+  $("relied").textContent = reliance.steps;
+  $("reliance").append(heading("split", "episodes", ...senses));
+  for (const [split, its] of splits) {
+    const cells = senses.map((sense) => figure({ ...its[sense], measure: "share" }, percent));
+    $("reliance").append(make("tr", {}, make("td", {}, split), make("td", { className: "faint" }, its[senses[0]].episodes), ...cells));
+  }
+}
+
+// Of the action that is chosen at the step in view. A word is shaded by its effect.
+function showWhy(episode, step) {
+  const why = episode.why?.[step];
+  const shaded = ([word, effect]) => make("span", { style: `background: rgb(230 132 42 / ${+effect})`, title: `${percent(effect)}%` }, word);
+  $("why").replaceChildren(...(why ? [
+    make("p", {}, make("b", {}, "Why ", make("bdi", {}, episode.skills[step]), "? "), why.sentence),
+    make("p", { dir: "auto" }, ...why.words.map(shaded))] : []));
+}
+
 function showRemarks(episode, step) {
   const { value, named, reasoning, trust, looked, chat } = episode.remarks?.[step] ?? {};
   const lines = [
@@ -180,7 +200,7 @@ function showRemarks(episode, step) {
   ];
   $("remarks").replaceChildren(...lines.filter(([, said]) => said !== undefined)
     .map(([label, said]) => make("div", {}, make("small", {}, `${label}: `), make("bdi", {}, String(said)))));
-  $("look").hidden = !(looked && episode.frames);
+  $("look").hidden = !looked || $("picture").hidden;
   if (looked) {
     // Other cameras stand to the right of the first, which is square.
     const side = $("picture").clientHeight || 300, pixels = (patches) => `${(side * patches) / looked.side}px`;
@@ -220,11 +240,11 @@ function showList() {
   const found = episodes.filter((e) =>
     (!split || e.split === split) && (!wanted || outcome(e) === wanted || (wanted === "any failure" && !e.success)) &&
     (e.frames || !$("framed").checked) && `${e.instruction} ${e.family} ${e.id}`.toLowerCase().includes(text));
-  found.sort((a, b) => !a.frames - !b.frames);
+  found.sort((a, b) => !a.why - !b.why || !a.frames - !b.frames);
   $("count").textContent = `${found.length} of ${episodes.length}` + (found.length > MOST_LISTED ? `; the first ${MOST_LISTED} are listed` : "");
   const open = (index) => (markCurrent($("list"), index), showEpisode(found[index]));
   $("list").replaceChildren(...found.slice(0, MOST_LISTED).map((e, index) => button(() => open(index), make("bdi", {}, e.instruction),
-    make("small", {}, make("span", { className: e.success ? "good" : e.cause ? "bad" : "" }, outcome(e)), ` · ${e.steps} steps · ${e.family} · ${e.id}`))));
+    make("small", {}, make("span", { className: e.success ? "good" : e.cause ? "bad" : "" }, outcome(e)), ` · ${e.steps} steps · ${e.family} · ${e.id}${e.why ? " · explained" : ""}`))));
   if (!($("episode").hidden = !found.length)) open(0);
 }
 
@@ -232,8 +252,13 @@ function showEpisode(episode) {
   const show = (step) => {
     $("slider").value = step;
     markCurrent($("steps"), step);
-    if (episode.frames) $("picture").src = images[episode.frames[step] ?? episode.frames.at(-1)];
+    // A long episode has frames of its start alone.
+    const image = images[episode.frames?.[step]];
+    if (image) $("picture").src = image;
+    [$("picture").hidden, $("unframed").hidden] = [!image, !!image || !images.length];
+    $("caption").textContent = image ? caption : "";
     showRemarks(episode, step);
+    showWhy(episode, step);
     const choices = episode.choices?.[step] ?? [];
     const told = Object.entries(episode.later_instructions || {}).findLast(([after]) => after <= step);
     $("sentence").textContent = told ? told[1] : episode.instruction;
@@ -245,8 +270,6 @@ function showEpisode(episode) {
     make("div", {}, episode.plan ? `The agent's plan: ${episode.plan.join("; ")}.` : ""),
     ...(episode.subgoals ?? []).map(([words, steps]) =>
       make("div", { className: steps === null ? "bad" : "good" }, steps === null ? `✗ ${words}` : `✓ ${words} (step ${steps})`)));
-  [$("picture").hidden, $("unframed").hidden] = [!episode.frames, !!episode.frames || !images.length];
-  $("caption").textContent = episode.frames ? caption : "";
   Object.assign($("slider"), { max: episode.steps, oninput: () => show(+$("slider").value) });
   $("steps").replaceChildren(button(() => show(0), "start"), ...episode.skills.map((skill, step) =>
     button(() => show(step + 1), make("span", { className: episode.valid[step] ? "" : "bad" }, `${step + 1}. ${skill}${episode.valid[step] ? "" : " (invalid)"}`),
@@ -255,6 +278,7 @@ function showEpisode(episode) {
 }
 
 showScores();
+showReliance();
 showCurves();
 showSettings();
 if (episodes.length) {

@@ -51,10 +51,10 @@ def views(
         yield view._replace(frames=[0 * frame if spec.is_blind else frame for frame in frames])
 
 
-def caption(spec: AgentSpec) -> str:
-    if spec.is_blind:
+def caption(is_blind: bool, was_shown: bool) -> str:
+    if is_blind:
         return "This policy is blind: every frame that it gets is black."
-    return "The frame as the agent got it." if spec.frame_size else "The agent was not shown this frame."
+    return "The frame as the agent got it." if was_shown else "The agent was not shown this frame."
 
 
 def check_replaceable(path: Path) -> None:
@@ -75,8 +75,9 @@ def filled(
     episodes: Sequence[Mapping[str, Any]] = (),
     pictured: Iterable[tuple[int, animation.View]] = (),
     about_frames: str = "",
+    reliance: Mapping[str, Any] | None = None,
 ) -> str:
-    """`pictured` has the index of an episode, and its view."""
+    """`pictured` has the index of an episode, and its view. `reliance` is from `llarp explain`."""
     images: dict[str, int] = {}
     shown = {
         index: {
@@ -90,6 +91,7 @@ def filled(
         "methods": [its | _of_the_run(method) for its, method in zip(compare(methods), methods, strict=True)],
         "paper": PAPER["LLaRP"] if is_the_benchmark else None,
         "caption": about_frames,
+        "reliance": reliance,
         # An environment's info may hold anything, so it stays in episodes.jsonl.
         "episodes": [
             {**episode, "info": None, "frames": None, **shown.get(index, {})}
