@@ -56,20 +56,18 @@ def run(settings: ExplainSettings, console: Console) -> None:
             for sense, effect_T in by_sense.items():
                 by_episode[records[index]["split"]][sense].append(fmean(effect_T))
             if index in explained:
-                shown[index] = records[index] | {
-                    "why": list(map(_as_shown, explainer.causes(index, by_sense)))
-                }
+                why = list(map(_as_shown, explainer.causes(index, by_sense)))
+                shown[index] = records[index] | {"why": why}
                 if explainer.policy.interface.cameras:
                     frames = explainer.replayed(index).frames
                     views[index] = View([0 * frame if is_blind else frame for frame in frames], [])
 
     if settings.episode:
+        # One episode says little of its split.
         reliance = {}
         _print_steps(shown[explained[0]], console)
     else:
-        reliance = {
-            split: {k: _mean(its) for k, its in senses.items()} for split, senses in by_episode.items()
-        }
+        reliance = {split: _means(senses) for split, senses in by_episode.items()}
         console.print(_table(reliance, settings.steps))
     method = comparison.method_of(stored.summary["agent"], [(stored.summary, records)])
     about = {"splits": reliance, "steps": settings.steps}
@@ -86,10 +84,13 @@ def _as_shown(causes: Sequence[Cause]) -> dict[str, Any]:
     return {"sentence": explanation.sentence(causes), "words": words}
 
 
-def _mean(shares: Sequence[float]) -> dict[str, Any]:
-    """An episode's steps are not independent, so the interval is over episodes."""
-    low, high = student_interval(shares)
-    return {"episodes": len(shares), "share": fmean(shares), "ci95": [max(low, 0), min(high, 1)]}
+def _means(by_sense: Mapping[str, Sequence[float]]) -> dict[str, dict[str, Any]]:
+    """An episode's steps are not independent, so the intervals are over episodes."""
+    means = {}
+    for sense, shares in by_sense.items():
+        low, high = student_interval(shares) if len(shares) > 1 else (0, 1)
+        means[sense] = {"episodes": len(shares), "share": fmean(shares), "ci95": [max(low, 0), min(high, 1)]}
+    return means
 
 
 def _print_steps(record: Mapping[str, Any], console: Console) -> None:

@@ -56,6 +56,9 @@ class Explainer:
         split = records[index]["split"]
         following = [*range(index + 1, len(records)), *range(index)]
         others = [other for other in following if records[other]["split"] == split]
+        if not self._stored.settings.env:
+            # The benchmark's splits all show the same world.
+            others = others or following
         if not others:
             raise InputError(
                 f"{split} has one episode, and what a policy saw is taken away by showing it another's. "

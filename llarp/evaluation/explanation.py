@@ -31,6 +31,7 @@ from llarp.policy.distributions import Categorical
 from llarp.policy.model import LLaRP
 
 LEAST_CITED = 0.25
+"""Above what rounding alone can do to a policy in 8 or 16 bits."""
 _MOST_CITED = 3
 _ROWS_AT_ONCE = 64
 _WORD = re.compile(r"\w+(?:['\u2019-]\w+)*")

@@ -141,7 +141,6 @@ def test_the_sentence_has_the_three_strongest_causes_and_none_that_is_weak():
 
 
 def saved(env, **settings):
-    """Its choices depend strongly on what it is given."""
     with closing(GymnasiumBatch(env, 1, image_size=32) if env else tiny_env()) as made:
         policy = tiny_policy(made, **settings)
     policy.save_pretrained("tiny")
@@ -156,7 +155,7 @@ def data_of(page):
     [
         (["splits=[context]"], TIED | {"motion": True}),
         (["splits=[context]", "protocol=eb_habitat"], {"core": "lstm"}),
-        (["env=Robot-v0"], {"tune_vision": "all"}),
+        (["env=Robot-v0"], {"tune_vision": "trained"}),
         (["env=Doors-v0"], {"head": "words"}),
         (["env=Doors-v0", "greedy=true"], {"head": "words", "reasoning_tokens": 2}),
         (["env=Dial-v0"], {"head": "gaussian"}),

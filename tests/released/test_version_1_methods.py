@@ -57,6 +57,12 @@ def test_an_evaluation_comes_out_the_same_and_can_be_compared_and_replaced(llarp
     assert "conditional_instructions" in (tmp_path / "both.html").read_text()
 
 
+def test_an_evaluation_with_one_episode_in_each_split_is_explained(llarp, tmp_path):
+    shutil.copy(V1 / "episodes.jsonl", tmp_path)
+    code, printed = llarp("explain", V1 / "evaluation", f"policy={V1 / 'run'}", "steps=2")
+    assert (code, printed.count("0% to 100%")) == (0, 2)
+
+
 def cells(title, rows, columns, ends):
     return [(title, row, column, ends) for row in rows for column in columns]
 

@@ -70,6 +70,12 @@ def test_an_evaluation_comes_out_the_same_and_can_be_compared(llarp, tmp_path, p
     assert "context" in (tmp_path / "both.html").read_text()
 
 
+def test_an_evaluation_is_explained(llarp):
+    record = lines_of(V2 / "evaluation/episodes.jsonl")[0]
+    code, printed = llarp("explain", V2 / "evaluation", record["id"], f"policy={V2 / 'run'}", "steps=2")
+    assert (code, f"2. {record['skills'][1]}. " in printed) == (0, True), printed
+
+
 def test_a_runs_best_is_known_by_its_folder(tmp_path):
     best = shutil.copytree(V2 / "run/policy", tmp_path / "best")
     marks = [saved_policy.read(it).history[-1].get("chosen_by_validation") for it in (best, V2 / "run")]
