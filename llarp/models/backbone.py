@@ -4,7 +4,8 @@ Shapes: N tokens, R rows that are extended, S new tokens in one, D model width, 
 keys and values, H heads, E head width.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -78,12 +79,21 @@ class Backbone:
 
     def logits(self, hidden: Tensor, tokens: Sequence[int] | None = None) -> Tensor:
         """The output layer, for the whole vocabulary or for some `tokens`."""
-        head = self.head
         if tokens is None:
-            logits: Tensor = head(hidden.to(head.weight.dtype)).float()
-        else:
-            chosen = to_device(np.array(tokens), hidden.device)
-            logits = hidden @ head.weight[chosen].float().T + (0 if head.bias is None else head.bias[chosen])
+            return self._capped(self.head(hidden.to(self.head.weight.dtype)).float())
+        return self._cut_to(tokens)(hidden)
+
+    def logits_of(self, tokens: Sequence[int]) -> Callable[[Tensor], Tensor]:
+        """`logits` for these tokens. A frozen layer's rows are gathered only once."""
+        return partial(self.logits, tokens=tokens) if self.head.weight.requires_grad else self._cut_to(tokens)
+
+    def _cut_to(self, tokens: Sequence[int]) -> Callable[[Tensor], Tensor]:
+        chosen = to_device(np.array(tokens), self.device)
+        weight_VD = self.head.weight[chosen].float()
+        bias_V = 0 if self.head.bias is None else self.head.bias[chosen]
+        return lambda hidden: self._capped(hidden @ weight_VD.T + bias_V)
+
+    def _capped(self, logits: Tensor) -> Tensor:
         return self._logit_cap * (logits / self._logit_cap).tanh() if self._logit_cap else logits
 
     def prefill(

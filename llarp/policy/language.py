@@ -128,7 +128,10 @@ class Language(nn.Module):
 
     def logits(self, hidden: Tensor, tokens: Sequence[int]) -> Tensor:
         """What the model's output layer gives some tokens."""
-        return self.backbone.logits(hidden, tokens)
+        return self.logits_of(tokens)(hidden)
+
+    def logits_of(self, tokens: Sequence[int]) -> Callable[[Tensor], Tensor]:
+        return self.backbone.logits_of(tokens)
 
     @property
     def shared_PL2HE(self) -> Tensor | None:

@@ -3,7 +3,7 @@
 Shapes: N steps, B episodes, S steps of the longest one, D model width.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -50,9 +50,9 @@ def language_kind(name: str, commit: str | None = None) -> type[Language]:
 
 
 class _T5Language(Language):
-    def logits(self, hidden: Tensor, tokens: Sequence[int]) -> Tensor:
+    def logits_of(self, tokens: Sequence[int]) -> Callable[[Tensor], Tensor]:
         """An encoder has no output layer, so the directions of its embeddings stand in for one."""
-        return hidden @ nn.functional.normalize(self._embed(tokens).float(), dim=1).T
+        return lambda hidden: hidden @ nn.functional.normalize(self._embed(tokens).float(), dim=1).T
 
     def _load(
         self, settings: LanguageSettings, dtype: torch.dtype, output_layer: bool

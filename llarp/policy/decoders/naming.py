@@ -16,14 +16,13 @@ class Naming:
         """`empty_D` is the hidden state after an empty instruction. Without it there is no prior."""
         spelled = [language.tokeniser.encode_after_word(f" {name}") or [0] for name in names]
         self.first_tokens = [tokens[0] for tokens in spelled]
-        self._tokens = self.first_tokens + [tokens[-1] for tokens in spelled]
-        self._logits = language.logits
+        self._logits = language.logits_of(self.first_tokens + [tokens[-1] for tokens in spelled])
         self._prior_share = prior_share
         self._empty_D = empty_D
 
     def __call__(self, hidden: Tensor) -> Tensor:
         """From …D to …2A."""
-        logits: Tensor = self._logits(hidden, self._tokens).unflatten(-1, (2, -1))
+        logits: Tensor = self._logits(hidden).unflatten(-1, (2, -1))
         return logits
 
     def prior(self) -> Tensor | float:
