@@ -253,11 +253,9 @@ class Layout:
 
     def _spell_all(self, names: tuple[str | None, ...]) -> Spellings:
         tokens = [None if name is None else self._spelled(name) for name in names]
-        ordered = sorted(
-            (its, name) for its, name in zip(tokens, names, strict=True) if its and name is not None
-        )
-        for (first, one), (second, other) in pairwise(ordered):
+        for first, second in pairwise(sorted(filter(None, tokens))):
             if second[: len(first)] == first:
+                one, other, *_ = (n for n, its in zip(names, tokens, strict=True) if its in (first, second))
                 raise InputError(
                     f"policy.head=words cannot tell {one!r:.80} from {other!r:.80} in this model's tokens. "
                     "Give the actions distinct names of one line each."

@@ -61,7 +61,7 @@ class Speller:
         # Each is one of the skills that fit the branches so far.
         skills = [int(its.is_allowed_A.argmax()) for its in spellings]
         for level in itertools.count():
-            ways = [its.forks_of[skill] for its, skill in zip(spellings, skills, strict=True)]
+            ways = [its.forks_of(skill) for its, skill in zip(spellings, skills, strict=True)]
             forks = {step: way[level] for step, way in enumerate(ways) if level < len(way)}
             if not forks:
                 break

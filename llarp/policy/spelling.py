@@ -7,8 +7,9 @@
 Shapes: A skills, S of them that pass a fork.
 """
 
-from collections import defaultdict
+import operator
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -48,27 +49,48 @@ class Spellings:
         self.tokens = tokens
         self.is_allowed_A = np.array([spelling is not None for spelling in tokens])
         self.longest = max(len(spelling or ()) for spelling in tokens)
-        following: dict[Tokens, dict[int, int]] = defaultdict(dict)
-        """After each beginning, the next token of each skill."""
-        for skill, spelling in enumerate(tokens):
-            for depth, token in enumerate(spelling or ()):
-                following[(spelling or ())[:depth]][skill] = token
+        self._fork_after: dict[Tokens, Fork | None] = {}
+        self._first = self._fork_among(np.flatnonzero(self.is_allowed_A))
 
-        self.forks: list[Fork] = []
-        self.forks_of: list[list[Fork]] = [[] for _ in tokens]
-        """For each skill, those on its way, in order."""
-        for beginning in sorted(following, key=len):
-            next_tokens = following[beginning]
-            branches = {token: branch for branch, token in enumerate(dict.fromkeys(next_tokens.values()))}
-            if len(branches) > 1:
-                branch_S = np.array([branches[token] for token in next_tokens.values()])
-                fork = Fork(beginning, list(branches), np.array(list(next_tokens)), branch_S)
-                self.forks.append(fork)
-                for skill in next_tokens:
-                    self.forks_of[skill].append(fork)
+    @cached_property
+    def forks(self) -> list[Fork]:
+        """All of them, the earliest first."""
+        found = [self._first] if self._first else []
+        for fork in found:  # It grows meanwhile.
+            shared = np.flatnonzero(np.bincount(fork.branch_S) > 1).tolist()
+            found += filter(None, (self._next(fork, branch) for branch in shared))
+        return sorted(found, key=lambda fork: (len(fork.beginning), fork.skill_S[0]))
+
+    def forks_of(self, skill: int) -> list[Fork]:
+        """Those on its way, in order."""
+        found = []
+        fork = self._first if self.is_allowed_A[skill] else None
+        while fork:
+            found.append(fork)
+            fork = self._next(fork, fork.branch_of(skill))
+        return found
 
     def way(self, skill: int) -> "Way":
-        return Way(skill, self.names[skill], self.tokens[skill], self.forks_of[skill], self.is_allowed_A)
+        return Way(skill, self.names[skill], self.tokens[skill], self.forks_of(skill), self.is_allowed_A)
+
+    def _next(self, fork: Fork, branch: int) -> Fork | None:
+        """It is found when first asked for, since a step may offer a thousand new skills and spells one."""
+        beginning = (*fork.beginning, fork.tokens[branch])
+        if beginning not in self._fork_after:
+            self._fork_after[beginning] = self._fork_among(fork.skill_S[fork.branch_S == branch])
+        return self._fork_after[beginning]
+
+    def _fork_among(self, skill_S: Integers) -> Fork | None:
+        """Where these skills first part."""
+        if len(skill_S) < 2:
+            return None
+        spelled = [self.tokens[skill] or () for skill in skill_S.tolist()]
+        # What the first and the last in the alphabet begin with, all do.
+        depth = list(map(operator.eq, min(spelled), max(spelled))).index(False)
+        next_tokens = [spelling[depth] for spelling in spelled]
+        branches = {token: branch for branch, token in enumerate(dict.fromkeys(next_tokens))}
+        branch_S = np.array([branches[token] for token in next_tokens])
+        return Fork(spelled[0][:depth], list(branches), skill_S, branch_S)
 
 
 class Way(NamedTuple):

@@ -219,12 +219,32 @@ def test_the_ratio_is_one_across_updates_resets_and_forgetting(reasoning, copy_b
         update(rollout)
 
 
-@given(st.lists(st.lists(st.integers(1, 3), max_size=4).map(lambda its: (*its, 0)), min_size=1, unique=True))
+SPELLED = st.lists(
+    st.lists(st.integers(1, 3), max_size=4).map(lambda its: (*its, 0)), min_size=1, unique=True
+)
+
+
+@given(SPELLED, st.integers(0, 3))
+def test_there_is_one_fork_wherever_allowed_skills_go_on_differently(allowed, forbidden):
+    spelled = [*allowed[:forbidden], None, *allowed[forbidden:]]
+    spellings = Spellings(list(map(str, spelled)), spelled)
+    following = {
+        its[:n]: {other[n] for other in allowed if other[:n] == its[:n]}
+        for its in allowed
+        for n in range(len(its))
+    }
+    expected = [(beginning, tokens) for beginning, tokens in following.items() if len(tokens) > 1]
+    expected.sort(key=lambda fork: len(fork[0]))
+    assert [(fork.beginning, set(fork.tokens)) for fork in spellings.forks] == expected
+    assert spellings.forks_of(spelled.index(None)) == []
+
+
+@given(SPELLED)
 def test_the_forks_on_a_skills_way_leave_that_skill_alone(spelled):
     spellings = Spellings(list(map(str, spelled)), spelled)
-    for skill, forks in enumerate(spellings.forks_of):
+    for skill in range(len(spelled)):
         left = set(range(len(spelled)))
-        for fork in forks:
+        for fork in spellings.forks_of(skill):
             assert fork.tokens[fork.branch_of(skill)] == spelled[skill][len(fork.beginning)]
             left &= set(fork.skill_S[fork.branch_S == fork.branch_of(skill)])
         assert left == {skill}
