@@ -28,6 +28,8 @@ Output = Literal["pooled", "tokens", "patches"]
 COLOURS = 3
 """A patch's last features are its mean colour."""
 _FRAMES_AT_ONCE = 4
+_TUNED_FRAMES_AT_ONCE = 16
+"""More, since each part has a gradient of every weight to add."""
 
 
 class Vision(FrameEncoder):
@@ -89,8 +91,8 @@ class Vision(FrameEncoder):
             pixels = vc1.resize_and_crop(pixels)
         if self._output == "patches":
             # An early stage's maps are large, and a few frames' worth still fit in a CPU's cache.
-            in_parts = self.is_cut and pixels.is_cpu and not self.is_tuned
-            parts = pixels.split(_FRAMES_AT_ONCE) if in_parts else [pixels]
+            at_once = _TUNED_FRAMES_AT_ONCE if self.is_tuned else _FRAMES_AT_ONCE
+            parts = pixels.split(at_once) if self.is_cut and pixels.is_cpu else [pixels]
             return torch.cat([self._patches(self._normalised(part)) for part in parts])
         pixels = self._normalised(pixels)
         features: Tensor = (

@@ -43,3 +43,14 @@ def test_the_patches_of_several_stages_are_those_of_each_side_by_side():
     # A coarse cell stands for each of the two by two patches that it covers.
     coarse = coarse[..., :-COLOURS].unflatten(1, (2, 2)).repeat_interleave(2, 1).repeat_interleave(2, 2)
     assert_close(both, torch.cat([fine[..., :-COLOURS], coarse.flatten(1, 2), fine[..., -COLOURS:]], dim=2))
+
+
+def test_a_tuned_encoders_gradient_for_many_frames_is_the_sum_of_each_ones():
+    settings = VisionSettings(vision="random:test_resnet:stage0", image_size=16, tune_vision="trained")
+    vision = Vision(settings, torch.float32, "patches")
+    frames = torch.from_numpy(np.random.default_rng(0).integers(256, size=(40, 16, 16, 3), dtype=np.uint8))
+    shares = torch.linspace(0, 1, len(frames))
+    weights = [weight for weight in vision.parameters() if weight.requires_grad]
+    together = shares @ vision.features(frames).mean(dim=(1, 2))
+    apart = shares @ torch.stack([vision.features(frame[None]).mean() for frame in frames])
+    assert_close(torch.autograd.grad(together, weights), torch.autograd.grad(apart, weights))
