@@ -11,8 +11,12 @@ from llarp.envs.protocol import Array, Observation
 
 
 def batched(rows: Sequence[Seen], interface: Interface, skills: int, image_size: int) -> Observation:
+    if interface.cameras:
+        images = resized([seen.image for seen in rows], image_size)
+    else:
+        images = np.zeros((len(rows), image_size, image_size, 3), np.uint8)
     observation = {
-        "image": resized([seen.image for seen in rows], image_size),
+        "image": images,
         "instruction": tuple(seen.text for seen in rows),
         "holding": np.array([seen.holding for seen in rows], np.int64),
     }

@@ -58,8 +58,8 @@ class _Row:
     own_reward: float = 0.0
     in_its_place: int = -1
     """What was played for the last action, if the mask forbade that."""
-    frames: dict[int, Array] = field(default_factory=dict)
-    """The latest distinct ones, by the step at which each was first seen."""
+    frames: dict[int, tuple[object, bytes]] = field(default_factory=dict)
+    """The shape and bytes of the latest distinct ones, by the step at which each was first seen."""
     frame_since: int = 0
     has_reported: bool = False
     """Whether the environment has said at any step if it is a success."""
@@ -72,10 +72,11 @@ class _Row:
     """Its episode did not come out the same on resuming, so it is cut at its next step."""
 
     def note_frame(self) -> None:
-        image = self.seen.image
+        # Unlike arrays, bytes are compared only as far as their first difference.
+        frame = self.seen.image.shape, self.seen.image.tobytes()
         now = len(self.actions)
-        self.frame_since = next((n for n, old in self.frames.items() if np.array_equal(old, image)), now)
-        self.frames = dict([*(self.frames | {self.frame_since: image}).items()][-_COMPARED_FRAMES:])
+        self.frame_since = next((n for n, old in self.frames.items() if old == frame), now)
+        self.frames = dict([*(self.frames | {self.frame_since: frame}).items()][-_COMPARED_FRAMES:])
 
 
 def split_of(name: str) -> str:
@@ -362,8 +363,10 @@ class GymnasiumBatch(VectorEnv[Observation, Array, Array]):
             "valid": np.array([row.in_its_place < 0 for row in rows]),
             "in_its_place": np.array([row.in_its_place for row in rows]),
             "frame_since": np.array([row.frame_since for row in rows]),
-            "frame_checksum": np.array([zlib.crc32(row.seen.image.data) for row in rows]),
             "max_episode_steps": np.array([row.limit for row in rows]),
             "numbers": tuple(dict(row.numbers) for row in rows),
         }
+        if self._seeds:
+            # Only an evaluation's episodes are played again.
+            info["frame_checksum"] = np.array([zlib.crc32(row.seen.image.data) for row in rows])
         return observation, info

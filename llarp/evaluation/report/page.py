@@ -1,6 +1,7 @@
 """Fills the page's template. All data travels as JSON, and the page's script only ever sets it as text."""
 
 import base64
+import io
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib.resources import files
@@ -8,7 +9,6 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-import imageio.v3 as iio
 import numpy as np
 from PIL import Image
 
@@ -121,5 +121,5 @@ def _of_the_run(method: Method) -> dict[str, Any]:
 
 def _as_url(frame: np.ndarray) -> str:
     kind = "png" if len(frame) <= _SHARP_UP_TO else "jpeg"
-    content = iio.imwrite("<bytes>", frame, plugin="pillow", extension=f".{kind}")
-    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+    Image.fromarray(frame).save(file := io.BytesIO(), kind)
+    return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
