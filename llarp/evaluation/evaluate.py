@@ -1,5 +1,6 @@
 """One evaluation, from the choice of episodes to the files that it writes."""
 
+import json
 import time
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,6 +14,7 @@ from rich.progress import track
 from language_rearrangement import Episode
 from language_rearrangement.envs import RearrangementVectorEnv
 from language_rearrangement.worlds import World
+from llarp.common.keywords import without_secrets
 from llarp.common.ranks import Ranks
 from llarp.common.terminal import cell
 from llarp.config.settings import EvalSettings, MachineSettings
@@ -112,8 +114,6 @@ def _evaluate(
 
     rules = {"require_stop": spec.require_stop, **spec.limits}
     again = partial(environment, settings, world, rules, findings=source.findings)
-    has_a_baseline = is_thorough and isinstance(episodes[0], Trial) and spec.name != "random"
-    at_random = random_play.scores(episodes, again) if has_a_baseline else None
 
     # Sorted, so that a simulator seldom has to change scene.
     share = sorted(range(len(episodes)), key=lambda index: episodes[index].scene)[ranks.rank :: ranks.size]
@@ -152,6 +152,11 @@ def _evaluate(
     counts: Counter[str] = Counter()
     for theirs in ranks.gather(getattr(agent, "counts", {})):
         counts.update(theirs)
+    at_random = None
+    if is_thorough and isinstance(episodes[0], Trial) and spec.name != "random":
+        at_random = json.loads(
+            ranks.on_first(lambda: json.dumps(random_play.scores(episodes, again)).encode())
+        )
 
     about = spec.describe(scores["measure"])
     seen = overlap(source, about["training"])
@@ -183,7 +188,7 @@ def _evaluate(
             console.print(f"Played on {summary['device']}, in {summary['precision']}.")
         console.print(results.results_table(summary))
         at_once = world.most_rows or 1
-        records = [results.record(result) for result in played]
+        records = [results.record(one) | {"info": without_secrets(one.info, summary)} for one in played]
         digest = folder.digest_of(settings, summary, records)
         out = named or folder.take_default(str(settings.policy))
         if keeps_earlier:

@@ -30,7 +30,8 @@ def digest_of(
     asked = dataclasses.asdict(settings) | {"policy": agent, "out": None}
     found = {**summary, "agent": agent, "seconds": None}
     digest = hashlib.sha256()
-    for part in (asked, found, *records):
+    # An environment's info may hold a clock.
+    for part in (asked, found, *({**record, "info": None} for record in records)):
         digest.update(json.dumps(part, default=str).encode())
     return digest.hexdigest()
 

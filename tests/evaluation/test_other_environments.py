@@ -2,6 +2,7 @@
 
 import base64
 import io
+import itertools
 import json
 import os
 import re
@@ -132,6 +133,33 @@ def test_the_last_info_is_recorded_and_gives_crafters_score(walk, monkeypatch, c
     assert capsys.readouterr().out.split()[-1] == f"{101**0.5 - 1:.2f}%"
 
 
+def test_a_withheld_text_that_info_repeats_stays_out_of_the_records(llarp, walk):
+    walk(info=lambda _: {"tried": ["ada:hunter2", 3], "room": "the cellar"})
+    keywords = "env_kwargs.login={key: hunter2, hint: ''}", "env_kwargs.room=cellar", "public_env_kwargs=room"
+    assert (
+        llarp("eval", "policy=random", *keywords, *(f"{k}={x}" for k, x in QUIET.items()), "count=1")[0] == 0
+    )
+    assert records()[0]["info"] == {"tried": ["(withheld)", 3], "room": "the cellar"}
+
+
+def test_a_clock_in_info_does_not_make_a_finished_runs_evaluation_another(llarp, walk):
+    clock = itertools.count()
+    walk(info=lambda _: {"time": next(clock)})
+    times = set()
+    for _ in range(2):
+        assert llarp("train", *SHORT, "run.total_steps=1", "run.eval_episodes=1")[0] == 0
+        times.add(records("run/eval")[0]["info"]["time"])
+    assert (len(times), [folder.name for folder in Path("run").glob("eval*")]) == (2, ["eval"])
+
+
+def test_a_taken_folder_is_refused_before_any_random_play(walk, monkeypatch):
+    monkeypatch.setattr("llarp.evaluation.random_play.scores", stumble)
+    Path("out").mkdir()
+    Path("out/results.json").write_text("mine")
+    with pytest.raises(package.InputError, match=r"results\.json"):
+        package.evaluate(onwards, QUIET, count=1)
+
+
 def test_efficiency_counts_the_step_at_which_success_came(walk):
     walk(info=lambda _: {"success": True})
     package.evaluate(onwards, QUIET, count=1)
@@ -182,6 +210,13 @@ def test_episodes_that_no_seed_repeats_are_shown_as_they_were_played(llarp, walk
     assert llarp("eval", "policy=random", "env=Walk-v0", "count=3", "out=out")[0] == 0
     expected = np.cumsum([0, *records()[0]["rewards"]]).tolist()
     assert brightness(iio.imread("out/episodes.gif")) == expected
+
+
+def test_a_frame_is_traced_to_the_step_that_first_had_it(walk):
+    walk(observe=Walk.picture)
+    env = GymnasiumBatch("Walk-v0", 1, image_size=8)
+    env.reset(seed=0)
+    assert [env.step(np.array([action]))[-1]["frame_since"][0] for action in (0, 1, 0, 1)] == [0, 2, 2, 4]
 
 
 def test_a_replay_that_strays_shows_only_what_came_out_the_same(walk):
