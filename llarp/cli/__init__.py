@@ -1,5 +1,6 @@
 """The `llarp` command. It imports next to nothing, so that Ctrl-C is handled from its first moment."""
 
+import gc
 import io
 import signal
 import sys
@@ -10,12 +11,18 @@ from types import FrameType
 
 from llarp.common.kernel_caches import limit_kernel_caches
 
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if arguments is None else list(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     limit_kernel_caches()
+    if arguments is None:
+        # The process is the command's own. Its libraries are nearly all of its objects, and no garbage, yet
+        # the collector would search them for a second as they load.
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         with _interruptible():
             return _run(words)
