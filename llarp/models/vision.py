@@ -28,6 +28,8 @@ Output = Literal["pooled", "tokens", "patches"]
 COLOURS = 3
 """A patch's last features are its mean colour."""
 _FRAMES_AT_ONCE = 4
+_TUNED_FRAMES_AT_ONCE = 16
+"""More, since each part has a gradient of every weight to add."""
 
 
 class Vision(FrameEncoder):
@@ -106,8 +108,8 @@ class Vision(FrameEncoder):
     def _patches(self, pixels: Tensor) -> Tensor:
         """NPC: the greatest of each feature in a patch, compressed by asinh, and then its mean colour."""
         # An early stage's maps are large, and a few frames' worth still fit in a CPU's cache.
-        in_parts = self.is_cut and pixels.is_cpu and not self.is_tuned
-        parts = pixels.split(_FRAMES_AT_ONCE) if in_parts else [pixels]
+        at_once = _TUNED_FRAMES_AT_ONCE if self.is_tuned else _FRAMES_AT_ONCE
+        parts = pixels.split(at_once) if self.is_cut and pixels.is_cpu else [pixels]
         *features, colours = map(torch.cat, zip(*map(self._pooled, parts), strict=True))
         return torch.cat([*map(_asinh, features), colours], dim=3).flatten(1, 2)
 
