@@ -52,6 +52,7 @@ _METHODS = {
     "rememberer": "Have a frozen LLM act from a memory of experience, and compare.",
     "kalm": "Have a tuned LLM imagine rollouts, train offline policies, and compare.",
     "dicl": "Have a frozen LLM forecast dynamics, returns and SAC's data, and compare.",
+    "design": "Have a chat model design a reward for your task, and compare.",
 }
 COMMANDS |= {
     name: _method(name, about)

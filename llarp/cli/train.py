@@ -227,7 +227,8 @@ def _with_demonstrations(trained_on: dict[str, Any], dataset: Dataset | None) ->
 def _digests(settings: TrainSettings) -> dict[str, str]:
     if settings.episodes:
         return {"episodes": digests.of_episodes(training_file(settings.episodes))}
-    return {"tasks": digests.of_yaml(settings.tasks)} if settings.tasks else {}
+    files = {"tasks": settings.tasks, "reward_file": settings.reward_file}
+    return {key: digests.of_yaml(path) for key, path in files.items() if path}
 
 
 def _trained_on(settings: TrainSettings, world: World, pool: int, seen: list[str]) -> dict[str, Any]:
@@ -241,6 +242,7 @@ def _trained_on(settings: TrainSettings, world: World, pool: int, seen: list[str
         "episodes": settings.episodes,
         "episodes_file": str(training_file(settings.episodes).absolute()) if settings.episodes else None,
         "tasks": settings.tasks,
+        "reward_file": settings.reward_file,
         "pool": pool or None,
         "evaluation_splits": seen,
         "named_held_out": settings.task.name_held_out and not (settings.env or settings.episodes),

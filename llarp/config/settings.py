@@ -151,6 +151,9 @@ class TrainSettings(MachineSettings):
         least=0,
         role=Role.LEARNING | Role.FIXED,
     )
+    reward_file: str | None = setting(
+        None, "formulas to learn from in place of env's reward, as `llarp design` writes", role=Role.FIXED
+    )
     algorithm: str = setting("ppo", "the objective: ppo, grpo, or MODULE:NAME", role=Role.LEARNING)
     algorithm_settings: dict[str, Any] | None = setting(
         None, "a plug-in objective's own, by name, as with env_kwargs", role=Role.LEARNING

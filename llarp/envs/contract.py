@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from llarp.envs import seed_check
+from llarp.envs import infos, seed_check
 from llarp.envs.checked_env import INTERFACE, CheckedEnv
 from llarp.envs.making import with_traceback
 from llarp.envs.naming import check_names
@@ -46,6 +46,8 @@ class Findings(NamedTuple):
     """What the user has declared. With `auto` a task has a success if it reports one, and else a return."""
     reports_success: bool = False
     """So far. One that reports it only when it is won may still begin to."""
+    numbers: tuple[str, ...] = ()
+    """The keys under which its steps' `info` has had a number."""
     renders: bool = False
     """It declares the render mode `rgb_array`."""
     moments: Moments | None = None
@@ -88,6 +90,7 @@ def together(each: Sequence[Findings]) -> Findings:
         takes_wide_seeds=all(one.takes_wide_seeds for one in each),
         notes=tuple(note for one in each for note in one.notes),
         reports_success=all(one.reports_success for one in each),
+        numbers=tuple(sorted({key for one in each for key in one.numbers})),
         renders=all(one.renders for one in each),
         by_task=tuple(each),
     )
@@ -96,12 +99,14 @@ def together(each: Sequence[Findings]) -> Findings:
 def _of_one_instance(env: CheckedEnv, kwargs: Mapping[str, Any]) -> Findings:
     traces: list[seed_check.Trace] = [[] for _ in seed_check.SEEDS]
     passed_on = defaultdict(list)
+    numbers: set[str] = set()
     for seed, trace in enumerate(traces):
         for stepped in seed_check.opening(env, seed):
             given, got = env.game.received[0], env.game.received[env.names.depth]
             if trace and env.actions.interface.has_skills and isinstance(got, int | np.integer):
                 passed_on[given].append(int(got))
             trace += seed_check.trace_of([stepped])
+            numbers.update(infos.numbers_in(stepped.info))
             if len(trace) == 1 or not stepped.ended:
                 limit = env.limits.lowest(env.game.steps)
     check_names(env.name, passed_on)
@@ -111,6 +116,7 @@ def _of_one_instance(env: CheckedEnv, kwargs: Mapping[str, Any]) -> Findings:
         notes=tuple(_notes(env, limit, kwargs)),
         translation=env.translation,
         reports_success=env.reports_success,
+        numbers=tuple(sorted(numbers)),
         renders="rgb_array" in env.env.metadata.get("render_modes", ()),
         moments=_first_moments(env),
         takes_wide_seeds=_takes_wide_seeds(env),

@@ -15,6 +15,7 @@ from llarp.envs import infos
 from llarp.envs.batching import batched
 from llarp.envs.checked_env import CheckedEnv
 from llarp.envs.contract import MOST_STEPS, Findings
+from llarp.envs.designed_reward import DesignedReward
 from llarp.envs.game import is_won
 from llarp.envs.making import names_in
 from llarp.envs.normalisers import Moments, as_json, of_task, taken_over
@@ -53,7 +54,7 @@ class _Row:
     """What efficiency is measured against."""
     moments: Moments
     """The statistics that its latest step began with."""
-    numbers: Mapping[str, float] = field(default_factory=dict)
+    numbers: dict[str, float] = field(default_factory=dict)
     actions: list[Action] = field(default_factory=list)
     own_reward: float = 0.0
     in_its_place: int = -1
@@ -137,6 +138,7 @@ class GymnasiumBatch(VectorEnv[Observation, Array, Array]):
         findings: Findings | None = None,
         splits: Sequence[str] = (),
         weights: Sequence[float] | None = None,
+        reward: DesignedReward | None = None,
     ) -> None:
         findings = findings or Findings()
         self._tasks = tasks = TaskSet(name, kwargs, findings, weights)
@@ -145,6 +147,7 @@ class GymnasiumBatch(VectorEnv[Observation, Array, Array]):
             seeds
         )
         self._name = name
+        self._reward = reward
         self._measure = findings.measure
         self._reports_success = [its.reports_success for its in tasks.findings]
         self._size = image_size
@@ -317,7 +320,9 @@ class GymnasiumBatch(VectorEnv[Observation, Array, Array]):
 
         playing.moments = self._tasks.statistics[task].moments
         env = self._envs[row, task]
-        stepped = env.step(self._tasks.own_action(task, action))
+        before = playing.seen
+        action = self._tasks.own_action(task, action)
+        stepped = env.step(action)
         playing.seen = self._tasks.with_all_skills(task, stepped.seen)
         playing.numbers = infos.numbers_in(stepped.info)
         playing.own_reward = stepped.own_reward
@@ -333,6 +338,11 @@ class GymnasiumBatch(VectorEnv[Observation, Array, Array]):
             succeeds = is_won(stepped.terminated, stepped.own_reward)
         if succeeds and not playing.success_step:
             playing.success_step = steps
+        if self._reward:
+            given = env.actions.for_env(action, before.offered)
+            terms = self._reward.paid(before.vector, given, stepped, bool(succeeds))
+            playing.numbers |= {f"reward/{name}": paid for name, paid in terms.items()}
+            stepped = stepped._replace(reward=sum(terms.values()))
 
         is_late = steps >= max(playing.limit, MOST_STEPS)
         truncated = not stepped.terminated and (stepped.truncated or is_late)

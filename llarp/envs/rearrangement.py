@@ -21,6 +21,7 @@ from llarp.config.plugins import OBJECTIVES
 from llarp.config.settings import EpisodeChoice, MachineSettings, TrainSettings
 from llarp.envs import seed_check
 from llarp.envs.contract import Findings, blaming, examine, together
+from llarp.envs.designed_reward import DesignedReward
 from llarp.envs.gymnasium_batch import GymnasiumBatch, split_of
 from llarp.envs.making import names_in
 from llarp.envs.protocol import Env
@@ -65,13 +66,16 @@ def training_envs(
         raise InputError(f"ppo.env_groups is {groups}, but there are only ppo.num_envs={rows}.")
     workers = -(-_worker_count(settings, findings or Findings()) // groups)
     group_size = _group_size(settings)
+    reward = (
+        DesignedReward.read(settings.reward_file, findings or Findings()) if settings.reward_file else None
+    )
 
     def make(count: int, lent: World | None = None) -> Env:
         size = settings.policy.image_size
         if settings.env:
             kind = WrappedBenchmark if wrapped_world(settings.env, settings.env_kwargs) else GymnasiumBatch
             options: dict[str, Any] = {"kwargs": settings.env_kwargs, "weights": settings.env_weights}
-            return kind(settings.env, count, image_size=size, findings=findings, **options)
+            return kind(settings.env, count, image_size=size, findings=findings, reward=reward, **options)
         return RearrangementVectorEnv(
             count,
             episodes=episodes,
@@ -124,6 +128,8 @@ def examined(settings: MachineSettings, console: Console) -> Findings:
     if not settings.env:
         if settings.env_kwargs:
             raise InputError("env_kwargs is for an env. Name one, or leave it out.")
+        if getattr(settings, "reward_file", None):
+            raise InputError("reward_file is for an env. Name one, or choose among ours with task.reward.")
         if settings.measure == "return" or getattr(settings, "env_weights", None):
             raise InputError("measure=return and env_weights are for an env. Name one, or leave them out.")
         return Findings()

@@ -180,6 +180,8 @@ def caveats(summary: Mapping[str, Any]) -> Iterator[str]:
             shown["privileged"], "may be privileged"
         )
         yield f"Its {shown['episodes']:,} demonstrations were by {shown['agent']}, and {kind}."
+    if any(run.get("reward_file") for run in summary["training"]):
+        yield "It learned from a designed reward. The scores are the task's own."
     if had_a_prior(summary["training"]):
         yield "Early training was pulled towards the skills whose names are like the instruction's words."
     if named_held_out(summary["training"]):

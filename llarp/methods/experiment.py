@@ -130,8 +130,8 @@ class Experiment:
 
 
 @contextmanager
-def begun(settings: MethodSettings, console: Console, picture: str) -> Iterator[Experiment]:
-    """`picture` names the file that the method writes beside its tables."""
+def begun(settings: MethodSettings, console: Console, *outputs: str) -> Iterator[Experiment]:
+    """`outputs` name the files that the method writes beside its tables."""
     with (
         closing(RunFolder(settings, lambda key: not key.startswith(_FREE))) as folder,
         closing(Watcher(folder.path, settings.wandb)) as watcher,
@@ -139,7 +139,7 @@ def begun(settings: MethodSettings, console: Console, picture: str) -> Iterator[
         folder.check()
         device = choose_device(settings.device)
         console.print(announcement(device, precision_of(choose_reading_dtype(settings.precision, device))))
-        _check_outputs(folder.path, [*_TABLES, picture])
+        _check_outputs(folder.path, [*_TABLES, *outputs])
         experiment = Experiment(folder, console)
         watcher.start()
         yield experiment

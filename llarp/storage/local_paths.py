@@ -15,7 +15,7 @@ _IN_TEXT = re.compile(
     rf"""{_URL}\S*|/path/to/\S*|(?<![^\s"'`=:,;|>*(\[{{\\“‘])(?P<path>{_ABSOLUTE})"""  # noqa: RUF001
 )
 """A URL or an example, which stays, or an absolute path. One part is too few: `/no_think` is none."""
-_FILES = "episodes", "episodes_file", "tasks"
+_FILES = "episodes", "episodes_file", "tasks", "reward_file"
 _RECORDS = "history", "scores"
 
 

@@ -51,7 +51,7 @@ class Hooks(NamedTuple):
     callbacks: Sequence[Callback] = ()
     """Called on every rank after each update, before its metrics are logged. True stops the run."""
     digests: Callable[[], dict[str, str]] = dict
-    """One for each setting that names files of episodes."""
+    """One for each setting that names files to learn from."""
     validation_instructions: Sequence[str] = ()
 
 
@@ -268,6 +268,7 @@ class Trainer:
             **self._hooks.trained_on,
             "episodes_digest": self._digests.get("episodes"),
             "tasks_digest": self._digests.get("tasks"),
+            "reward_digest": self._digests.get("reward_file"),
             "settings": self._stages,
         }
         self.policy.history = [*self._earlier_runs, this_run]

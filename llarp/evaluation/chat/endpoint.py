@@ -34,7 +34,7 @@ _log = logging.getLogger(__name__)
 
 
 class Endpoint:
-    def __init__(self, settings: ChatSettings) -> None:
+    def __init__(self, settings: ChatSettings, temperature: float = 0) -> None:
         try:
             self._url = httpx.URL(str(settings.endpoint))
         except httpx.InvalidURL as error:
@@ -49,7 +49,7 @@ class Endpoint:
         self._settings = settings
         self._lock = threading.Lock()
         self.reply_tokens = settings.reply_tokens or REASONING_TOKENS
-        self._options: dict[str, Any] = {"temperature": 0, "max_tokens": self.reply_tokens}
+        self._options: dict[str, Any] = {"temperature": temperature, "max_tokens": self.reply_tokens}
         self._answered = 0
         self._served_model: str | None = None
         self._last_trouble = ""
@@ -178,7 +178,7 @@ class Endpoint:
             prompt_tokens=completion.prompt_tokens,
             reply_tokens=completion.reply_tokens,
             model=completion.model,
-            was_sampled="temperature" not in options,
+            was_sampled=options.get("temperature") != 0,
         )
         self.recall(exchange)
         return exchange

@@ -36,7 +36,9 @@ _PLAIN_REPLY_TOKENS = 256
 
 
 class LocalChat:
-    def __init__(self, name: str, sees: bool, reply_tokens: int, device: str, precision: str) -> None:
+    def __init__(
+        self, name: str, sees: bool, reply_tokens: int, device: str, precision: str, temperature: float = 0
+    ) -> None:
         chosen = choose_device(device)
         source = os.path.expanduser(name)
         kinds: Any = (
@@ -56,6 +58,9 @@ class LocalChat:
         self._tokenizer.pad_token = self._tokenizer.pad_token or self._tokenizer.eos_token
         prepack(self._model.requires_grad_(False).eval().to(chosen))
         self._sees = sees
+        self._sampling = (
+            {"do_sample": True, "temperature": temperature} if temperature else {"do_sample": False}
+        )
         # A small model that never stops would spend a reasoning model's room at every request.
         may_reason = re.search("think|reason|analysis", str(self._processor.chat_template), re.I)
         self.reply_tokens = reply_tokens or (REASONING_TOKENS if may_reason else _PLAIN_REPLY_TOKENS)
@@ -124,7 +129,7 @@ class LocalChat:
         written = self._model.generate(
             **inputs,
             max_new_tokens=self._room_after(inputs["input_ids"].shape[1]),
-            do_sample=False,
+            **self._sampling,
             num_beams=1,
             eos_token_id=self._stops or None,
             pad_token_id=self._tokenizer.pad_token_id,

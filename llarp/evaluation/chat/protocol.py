@@ -48,7 +48,7 @@ class Chat(Protocol):
     reply_tokens: int
 
     def answer(self, questions: Sequence[Question], on_reply: OnReply | None = None) -> list[str]:
-        """Greedy answers, without reasoning. If one cannot be had it raises, so that nothing is scored."""
+        """Without reasoning, and greedy by default. If one cannot be had it raises, so nothing is scored."""
 
     def recall(self, exchange: Exchange) -> None:
         """Count an earlier exchange as its own."""

@@ -7,7 +7,7 @@ from llarp.common.keywords import shareable
 from llarp.storage.local_paths import without_paths
 from llarp_base.storage import as_json
 
-_OF_A_RUN = "env", "episodes", "tasks", "seed", "steps"
+_OF_A_RUN = "env", "episodes", "tasks", "reward_file", "seed", "steps"
 
 
 def shown(summary: Mapping[str, Any]) -> dict[str, str]:

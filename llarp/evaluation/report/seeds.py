@@ -66,6 +66,7 @@ def _differences_of_runs(one: Run, other: Run, update_steps: int, is_best: bool)
     yield from _unequal(
         *({"demonstrations": (run.get("demonstrations") or {}).get("digest")} for run in (one, other))
     )
+    yield from _unequal(*({"reward_file": run.get("reward_digest")} for run in (one, other)))
     for key in ("episodes", "tasks"):
         if one.get(f"{key}_digest") and other.get(f"{key}_digest"):
             yield from _unequal({f"{key}_digest": one[f"{key}_digest"]}, other)

@@ -1,0 +1,3 @@
+# Twelve short trials.
+train:
+  run.total_steps: 20_000
