@@ -113,7 +113,7 @@ def test_nothing_imports_in_a_circle():
 
 
 def test_nothing_outside_a_method_or_the_recipes_imports_them():
-    owners = [f"llarp.methods.{name}" for name in ("dicl", "guided", "kalm", "rememberer")] + [
+    owners = [f"llarp.methods.{name}" for name in ("design", "dicl", "guided", "kalm", "rememberer")] + [
         "llarp.recipes"
     ]
     for owner in owners:

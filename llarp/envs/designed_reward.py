@@ -82,15 +82,20 @@ class DesignedReward:
 
     @classmethod
     def read(cls, path: str, findings: Findings) -> "DesignedReward":
-        fields = textfiles.read_yaml(user_path(path)).fields()
+        content = textfiles.read_yaml(user_path(path))
+        fields = content.fields()
         with blame(path):
             if (version := fields["format_version"].text()) != str(FORMAT_VERSION):
                 raise InputError(
                     f"this release reads format_version {FORMAT_VERSION}, not {version}. Upgrade llarp."
                 )
+            content.fields(allowed=("format_version", "names", "terms"))
             names = [name.text() for name in fields["names"].items()] if "names" in fields else None
             terms = {name: formula.text() for name, formula in fields["terms"].fields().items()}
             return cls(terms, Variables(findings, names))
+
+    def lines(self) -> list[str]:
+        return [f"{name} = {formula}" for name, formula in self.terms.items()]
 
     def as_yaml(self) -> str:
         content = {"format_version": FORMAT_VERSION, "names": self._variables.vector, "terms": self.terms}

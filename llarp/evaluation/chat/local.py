@@ -113,7 +113,7 @@ class LocalChat:
     @torch.no_grad()
     def _generate(self, questions: Sequence[Question]) -> list[tuple[int, list[int]]]:
         """For each, how many tokens its prompt has, and those that the model writes."""
-        texts = [self._prompt(question) for question in questions]
+        texts = [self._prompt(question) + question.start for question in questions]
         frames = [list(map(Image.fromarray, q.frames)) for q in questions if q.frames]
         # As in transformers. LLaVA's template leaves the start token to its tokenizer.
         start = self._tokenizer.bos_token

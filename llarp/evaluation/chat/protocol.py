@@ -18,6 +18,8 @@ class Question(NamedTuple):
     """Goes with the last message."""
     other_frames: Sequence[Frames] = ()
     """Come before it: those of earlier steps, and of other cameras."""
+    start: str = ""
+    """A local model's reply goes on from this text, and does not repeat it."""
 
     @property
     def frames(self) -> list[Frames]:

@@ -23,9 +23,11 @@ _EXAMPLE = [
         "Variables: heat, door, old_heat, old_door, action, reward, terminated.\n"
         "Write the reward.",
     ),
-    ("assistant", "near = -abs(heat - 180)\nshut = -0.5 * door"),
+    ("assistant", "heat_reward = -abs(heat - 180)\ndoor_reward = -0.5 * door"),
 ]
 _TERM = re.compile(rf"^[ \t`*-]*({NAME})[ \t]*=(?!=)([^#`\n]*)", re.MULTILINE)
+_MOST_REPEATED = 1000
+"""Characters of a reply that was refused."""
 
 
 class Proposal(NamedTuple):
@@ -37,21 +39,23 @@ class Proposal(NamedTuple):
 
 
 def question(description: str, variables: Variables, shown: Sequence[Proposal]) -> Question:
-    lines = [
-        f"Task: {description}",
-        "A variable with old_ is from before the step. reward is the task's own.",
-        f"Variables: {', '.join(variables.all)}.",
-    ]
-    if shown:
-        lines += ["", *map(_report, shown), "Write a different reward, which will do better."]
-    else:
-        lines.append("Write the reward.")
-    return Question([("system", _RULES), *_EXAMPLE, ("user", "\n".join(lines))])
+    """Each of `shown` becomes an earlier turn. Given them all in one text, a small model answers in prose."""
+    task = (
+        f"Task: {description}\n"
+        "A variable with old_ is from before the step. reward is the task's own.\n"
+        f"Variables: {', '.join(variables.all)}.\n"
+        "Write the reward."
+    )
+    messages = [("system", _RULES), *_EXAMPLE, ("user", task)]
+    for proposal in shown:
+        messages += [("assistant", _written(proposal)), ("user", _feedback(proposal))]
+    return Question(messages)
 
 
-def whole_lines(exchange: Exchange) -> str:
+def whole_lines(start: str, exchange: Exchange) -> str:
     """A formula that was cut off may parse, and mean something else."""
-    return exchange.answer.rpartition("\n")[0] if exchange.cut_off else exchange.answer
+    reply = start + exchange.answer
+    return reply.rpartition("\n")[0] if exchange.cut_off else reply
 
 
 def reward_in(reply: str, variables: Variables) -> DesignedReward:
@@ -66,12 +70,17 @@ def reward_in(reply: str, variables: Variables) -> DesignedReward:
     return DesignedReward(terms, variables)
 
 
-def _report(proposal: Proposal) -> str:
-    if not (proposal.reward and proposal.outcome):
-        return f"This reply was refused:\n{proposal.reply.strip()[:200]}\nThe cause: {proposal.refusal}\n"
-    lines = ["An agent was trained on this reward:"]
-    lines += [f"{name} = {formula}" for name, formula in proposal.reward.terms.items()]
+def _written(proposal: Proposal) -> str:
+    if proposal.reward:
+        return "\n".join(proposal.reward.lines())
+    # Some servers refuse an empty turn.
+    return proposal.reply.strip()[-_MOST_REPEATED:] or "(nothing)"
+
+
+def _feedback(proposal: Proposal) -> str:
+    if not proposal.outcome:
+        return f"That is refused: {proposal.refusal}\nWrite the reward."
+    lines = [f"An agent learned from that. In the true task it had {proposal.outcome}."]
     for name, means in proposal.outcome.terms.items():
         lines.append(f"As it learned, {name} paid {', then '.join(f'{x:.2g}' for x in means)} a step.")
-    lines.append(f"In the true task it then had {proposal.outcome}.\n")
-    return "\n".join(lines)
+    return "\n".join([*lines, "Write a different reward, which will do better."])

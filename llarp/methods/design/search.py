@@ -11,6 +11,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import cycle, islice
 
 import torch
 from rich.console import Console
@@ -78,22 +79,25 @@ def compare(settings: DesignSettings, parts: Sequence[str], console: Console) ->
 def _search(
     part: str, chat: Chat, variables: Variables, settings: DesignSettings, experiment: Experiment
 ) -> list[Proposal]:
-    def ask(question: Question, number: int) -> dict[str, object]:
-        torch.manual_seed(1000 * settings.run.seed + number)
-        exchanges: dict[int, Exchange] = {}
-        chat.answer([question] * settings.proposals, exchanges.__setitem__)
-        replies = [prompt.whole_lines(exchanges[place]) for place in range(settings.proposals)]
-        return {"question": question.messages, "replies": replies}
-
     proposals: list[Proposal] = []
     for number in range(1, settings.rounds + 1):
         shown = _shown(proposals, settings.proposals) if part == "feedback" else []
         question = prompt.question(str(settings.description), variables, shown)
         # The first round has no feedback yet, so the two searches share it.
         name = "rounds/1" if number == 1 else f"rounds/{number}-{part}"
-        for reply in experiment.once(name, partial(ask, question, number))["replies"]:
+        for reply in experiment.once(name, partial(_asked, chat, question, number, settings))["replies"]:
             proposals.append(_tried(reply, variables, settings, experiment))
     return proposals
+
+
+def _asked(chat: Chat, question: Question, round_number: int, settings: DesignSettings) -> dict[str, object]:
+    # A local model's replies do not depend on what was trained before, so a stop changes none.
+    torch.manual_seed(1000 * settings.run.seed + round_number)
+    starts = list(islice(cycle(settings.agent.starts or [""]), settings.proposals))
+    exchanges: dict[int, Exchange] = {}
+    chat.answer([question._replace(start=start) for start in starts], exchanges.__setitem__)
+    replies = [prompt.whole_lines(start, exchanges[place]) for place, start in enumerate(starts)]
+    return {"question": question.messages, "replies": replies}
 
 
 def _tried(reply: str, variables: Variables, settings: DesignSettings, experiment: Experiment) -> Proposal:
@@ -146,4 +150,4 @@ def _figures(outcomes: Sequence[Outcome]) -> dict[str, Figure]:
 
 
 def _in_a_line(reward: DesignedReward) -> str:
-    return f"`{'; '.join(f'{name} = {formula}' for name, formula in reward.terms.items())}`"
+    return f"`{'; '.join(reward.lines())}`"

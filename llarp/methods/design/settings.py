@@ -19,6 +19,9 @@ class DesignerSettings(ChatSettings):
     )
     timeout: float = setting(300.0, "seconds to wait for the endpoint", least=0.01, most=1e6)
     temperature: float = setting(1.0, "at which proposals are sampled", least=0.01, most=2)
+    starts: list[str] | None = setting(
+        None, "texts that begin a local model's replies in turn, such as 'reward =', to keep it to the form"
+    )
 
 
 @dataclass(kw_only=True)
