@@ -10,10 +10,6 @@ proposals: 8
 seeds: 5
 run:
   dir: runs/mountain_car
-agent:
-  reply_tokens: 40
-  temperature: 0.8
-  starts: [position_reward =, velocity_reward =]
 train:
   policy:
     language: random:1x32x64x2x2

@@ -1,10 +1,12 @@
 """A reward that is learned from in place of the task's own: a sum of named formulas. No policy sees it.
 
-format_version: 1
-names: [position, velocity]
-terms:
-  forward: position - old_position
-  arrival: 10 * success
+Its file is YAML:
+
+    format_version: 1
+    names: [position, velocity]
+    terms:
+      forward: position - old_position
+      arrival: 10 * success
 """
 
 import keyword

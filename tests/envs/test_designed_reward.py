@@ -18,7 +18,7 @@ from llarp.envs.designed_reward import DesignedReward, Variables
 from llarp.envs.gymnasium_batch import GymnasiumBatch
 from llarp_base.errors import InputError
 
-TRAIN = "train", "preset=smoke", "env=Bell-v0", "reward_file=reward.yaml", "run.dir=run"
+TRAIN = "train", "preset=smoke", "env=Bell-v0", "reward_file=reward.yaml", "run.dir=run", "ppo.anneal=false"
 SHORT = "run.total_steps=1", "run.eval_episodes=0"
 FORMS = [
     *(f"({{}} {sign} {{}})" for sign in ("+", "-", "*", "<", "<=", ">", ">=", "==", "!=")),

@@ -81,6 +81,7 @@ def test_the_model_is_told_what_happened_and_the_winner_is_the_one_with_most_tru
 
 def test_a_search_goes_on_where_it_stopped_and_overwrites_nothing(design, server):
     words = "run.only=feedback", "agent.retries=0", server.setting.replace("//", "//me:hunter2@")
+    words += ("env_kwargs.skills=[stay,give]",)
     Path("run").mkdir()
     Path("run/reward.yaml").write_text("mine")
     assert (design(*words)[0], contents()) == (2, {Path("run/reward.yaml"): b"mine"})
@@ -93,6 +94,8 @@ def test_a_search_goes_on_where_it_stopped_and_overwrites_nothing(design, server
     server.script = [WAITS]
     assert (design(*words)[0], len(server.requests)) == (0, 1)
     assert stopped.items() < contents().items()
+    scored = [json.loads(path.read_text()) for path in Path("run").glob("trials/*/*/eval/results.json")]
+    assert [its["env_kwargs"] for its in scored] == [{"skills": ["stay", "give"]}] * 2
 
     Path("run/reward.yaml").write_text("edited")
     assert (design(*words)[0], len(server.requests)) == (0, 1)
