@@ -18,6 +18,8 @@ class Question(NamedTuple):
     """Goes with the last message."""
     other_frames: Sequence[Frames] = ()
     """Come before it: those of earlier steps, and of other cameras."""
+    start: str = ""
+    """A local model's reply goes on from this text, and does not repeat it."""
 
     @property
     def frames(self) -> list[Frames]:
@@ -48,7 +50,7 @@ class Chat(Protocol):
     reply_tokens: int
 
     def answer(self, questions: Sequence[Question], on_reply: OnReply | None = None) -> list[str]:
-        """Greedy answers, without reasoning. If one cannot be had it raises, so that nothing is scored."""
+        """Without reasoning, and greedy by default. If one cannot be had it raises, so nothing is scored."""
 
     def recall(self, exchange: Exchange) -> None:
         """Count an earlier exchange as its own."""
