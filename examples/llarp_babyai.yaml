@@ -10,13 +10,18 @@ policy:
   prompt: "Task: {instruction}\nNext comes the"
   replies: false
   whereabouts: false
+  gives_way: false
+  step_layers: 2
+  history_counts: false
   trust: false
   image_size: 56
   grid: 7
-  # BabyAI calls no action invalid, so there is no validity to learn.
-  validity: false
   relevance: true
 ppo:
+  epochs: 1
+  minibatches: 8
+  learning_rate: 1.0e-3
+  self_imitation_weight: 0
   gamma: 0.9
   gae_lambda: 0.8
   entropy_weight: 0.01

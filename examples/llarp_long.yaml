@@ -4,6 +4,4 @@ run:
   dir: runs/llarp_long
 policy:
   language: HuggingFaceTB/SmolLM2-1.7B-Instruct
-  # One of its layers costs more than the two of llarp's model.
-  step_layers: 1
   cache_mb: 2560

@@ -29,6 +29,13 @@ class ReplySettings:
 
 
 @dataclass(kw_only=True)
+class GivingWaySettings:
+    least_share: float = setting(0.1, "of its probability, which a thing always keeps", least=1e-9, most=1)
+    struck_discount: float = setting(12.0, "taken off the logit of a place where the held thing was left")
+    habit_weight: float = setting(1.5, "of where training's episodes have ended, in a second guess")
+
+
+@dataclass(kw_only=True)
 class TiedRecipeSettings(TiedFeatureSettings):
     """The recipes' part in the tied decoder."""
 
@@ -41,6 +48,8 @@ class Settings(FeatureSettings):
     replies: bool = setting(False, "the language model first spells out its own answer to the prompt")
     reply: ReplySettings = field(default_factory=ReplySettings)
     whereabouts: bool = setting(False, "show it what it has put down, and where")
+    gives_way: bool = setting(False, "strike out each thing and place of the reply that it has tried")
+    giving_way: GivingWaySettings = field(default_factory=GivingWaySettings)
     tied: TiedRecipeSettings = field(default_factory=TiedRecipeSettings)
 
     def built_in_additions(self, interface: Interface) -> dict[str, Part]:
@@ -49,6 +58,8 @@ class Settings(FeatureSettings):
             found["step_features.replies"] = built_in("llarp.recipes.reply:Reply", self)
         if self.whereabouts:
             found["step_features.whereabouts"] = built_in("llarp.recipes.whereabouts:Whereabouts", self)
+        if self.gives_way:
+            found["step_features.giving_way"] = built_in("llarp.recipes.giving_way:GivingWay", self)
         return found
 
     def slots(self) -> dict[str, tuple[str | None, str]]:
@@ -59,6 +70,8 @@ class Settings(FeatureSettings):
         yield from super().conflicts()
         if self.core == "lstm" or self.train_language:
             yield from self.needing(["replies"], "a frozen transformer, with or without LoRA")
+        if not (self.replies and self.whereabouts and self.head == "tied"):
+            yield from self.needing(["gives_way"], "policy.replies, policy.whereabouts and the tied decoder")
         if self.head == "words":
             yield from self.needing(["replies"], "a decoder that does not spell its own answers")
 

@@ -33,21 +33,36 @@ SMOKE_WITHOUT_ADDITIONS = {
     "policy.learned_validity.passes": 16,
     "policy.learned_validity.batch": 512,
 }
+IDLE_ELSEWHERE = {"task.pool": 300, "task.patience": 24, "policy.tied.left_discount": 0}
+"""With `env` and no whereabouts, these do nothing."""
+SHORTER_AND_WITHOUT_VALIDITY = IDLE_ELSEWHERE | {
+    "run.total_steps": 24_000,
+    "policy.gives_way": True,
+    "policy.validity": False,
+    "policy.history_counts": True,
+    "policy.image_size": 64,
+    "ppo.epochs": 2,
+    "ppo.minibatches": 4,
+    "ppo.learning_rate": 3e-3,
+    "ppo.self_imitation_weight": 1,
+    "ppo.entropy_weight": 0.02,
+}
+TWO_GROUPS = {"device": "cuda", "ppo.env_groups": 2, "habitat.workers": 9}
 TODAY = {
-    "llarp": ("preset=llarp", {}),
+    "llarp": ("preset=llarp", SHORTER_AND_WITHOUT_VALIDITY | {"policy.step_layers": 1}),
     "llarp_habitat": ("preset=llarp_habitat", {}),
-    "llarp_babyai": (EXAMPLES / "llarp_babyai.yaml", {}),
-    "llarp_long": (EXAMPLES / "llarp_long.yaml", {}),
+    "llarp_babyai": (EXAMPLES / "llarp_babyai.yaml", IDLE_ELSEWHERE),
+    "llarp_long": (EXAMPLES / "llarp_long.yaml", SHORTER_AND_WITHOUT_VALIDITY),
     # That is what `auto` came to beside validity.
     "llarp_harder": (EXAMPLES / "llarp_harder.yaml", {"policy.adapter": "none"}),
     "smoke": ("preset=smoke", SMOKE_WITHOUT_ADDITIONS),
-    "paper": ("preset=paper", {"device": "cuda"}),
+    "paper": ("preset=paper", TWO_GROUPS),
     # Today's `llarp_mlp` has other settings, with which it learns.
     "llarp_mlp": (EXAMPLES / "paper_small.yaml", {"run.dir": "runs/paper_small"}),
     "atari": ("preset=atari", {"env_kwargs": {"atari_preprocessing": True}}),
     "vlm": ("preset=vlm", {}),
     "words": ("preset=words", {}),
-    "semlang": (EXAMPLES / "semlang.yaml", {"device": "cuda"}),
+    "semlang": (EXAMPLES / "semlang.yaml", TWO_GROUPS),
     "cpu": ("preset=guided_cpu", {"run.dir": "runs/guided_cpu"}),
     "babyai": (EXAMPLES / "guided_babyai.yaml", {"run.dir": "runs/guided_babyai"}),
     "guided_smoke": ("preset=guided_smoke", {}),

@@ -1,15 +1,15 @@
 # the default: a frozen 360M model with a visual token, its own reply and history features, for two cores
 run:
-  total_steps: 45_000
+  total_steps: 24_000
   validate_every: 0
 task:
-  pool: 500
+  pool: 300
   arrangements: 1000
-  patience: 18
+  patience: 24
 policy:
   language: HuggingFaceTB/SmolLM2-360M-Instruct
   layers: null
-  step_layers: 2
+  step_layers: 1
   int8_prefill: true
   # The examples are model-written, in training wordings.
   preamble: |+
@@ -29,18 +29,23 @@ policy:
 
   prompt: "Person: {instruction}\nRobot: Bring the object named"
   replies: true
+  image_size: 64
   adapter: mlp
   trust: true
   head: tied
   own_state: true
   history: true
-  history_counts: false
   whereabouts: true
-  validity: true
+  gives_way: true
+  tied:
+    left_discount: 0
   cache_mb: 512
 ppo:
   num_envs: 24
   rollout_steps: 24
-  minibatches: 8
-  entropy_weight: 0.05
+  epochs: 2
+  minibatches: 4
+  learning_rate: 3.0e-3
+  self_imitation_weight: 1
+  entropy_weight: 0.02
   verb_entropy_weight: 0
