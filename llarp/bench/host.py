@@ -1,5 +1,6 @@
 """What a step costs the trainer's own thread. With a GPU, that bounds the speed however fast the card is."""
 
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -70,31 +71,34 @@ def microseconds_per_step(settings: BenchSettings) -> dict[str, Any]:
 
 
 def _other_threads() -> float:
-    """Their CPU seconds so far. One of them gathers frames for the device, while instructions are read."""
+    """Their CPU seconds so far. They talk to the environments, and gather frames for the device."""
     return time.process_time() - time.thread_time()
 
 
 class _Clock:
-    """This thread's CPU time by phase. A phase within another counts for itself alone."""
+    """CPU time by phase. A phase within another of its thread counts for itself alone.
+
+    The threads that talk to the environments count too, since they take the interpreter's lock.
+    """
 
     def __init__(self) -> None:
         self.seconds: Counter[str] = Counter()
-        self._within = 0.0
+        self._thread = threading.local()
 
     def timing(self, phase: str, function: Callable[..., Any]) -> Callable[..., Any]:
         return self._phase(phase)(function)
 
     @contextmanager
     def _phase(self, phase: str) -> Iterator[None]:
-        outer = self._within
-        self._within = 0.0
+        outer = getattr(self._thread, "within", 0.0)
+        self._thread.within = 0.0
         began = time.thread_time()
         try:
             yield
         finally:
             spent = time.thread_time() - began
-            self.seconds[phase] += spent - self._within  # type: ignore[assignment]
-            self._within = outer + spent
+            self.seconds[phase] += spent - self._thread.within  # type: ignore[assignment]
+            self._thread.within = outer + spent
 
 
 def _planned(env: Env, clock: _Clock) -> Callable[[Array], Any]:

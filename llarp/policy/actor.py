@@ -188,7 +188,7 @@ class Actor:
             self._begin(starting, texts, policy.language.instructions(texts), seeds)
         renewed = self._renew_outdated(rows, observation["instruction"])
         spans = append_steps(policy, self.store, self.trajectories, features(), observation, previous_skills)
-        if shortened := self._fit_into_context(rows):
+        if shortened := self._fit_into_context(rows, starting + renewed):
             renewed += shortened
             spans = Spans.latest([self.trajectories[row] for row in rows])
         return spans, sorted({*starting, *renewed})
@@ -303,12 +303,19 @@ class Actor:
             self._renew(row, texts[row], most // 4 if steps > most else steps)
         return outdated
 
-    def _fit_into_context(self, rows: Sequence[int]) -> list[int]:
-        """Renews and returns the rows whose latest step would run past the model's context."""
+    def _fit_into_context(self, rows: Sequence[int], new: Sequence[int]) -> list[int]:
+        """Renews and returns the rows whose latest step would run past the model's context.
+
+        The cache has nothing yet of the trajectories in the `new` rows.
+        """
         policy = self.policy
         if policy.lstm is not None:
             return []
         room_after_preamble = policy.language.room
+        if policy.layout.is_plain:
+            # The others cannot get there with one more step, and looking at each would take a GPU's time.
+            lengths_B = self._cache.lengths + policy.layout.soft_tokens
+            rows = sorted({*new, *np.flatnonzero(lengths_B > room_after_preamble).tolist()} & {*rows})
         shortened = []
         for row in rows:
             trajectory = self.trajectories[row]

@@ -65,6 +65,10 @@ class Spans:
 
     @cached_property
     def steps(self) -> Steps:
+        if (self.stop_B - self.start_B == 1).all():
+            # As at every step of acting.
+            bounds = zip(self.trajectories, self.start_B.tolist(), strict=True)
+            return self._at([[trajectory.slots[start] for trajectory, start in bounds]])
         return self._between(self.start_B, self.stop_B)
 
     @cached_property

@@ -48,11 +48,12 @@ class StepStore:
         self._sharers.update(slots)
 
     def release(self, slots: Sequence[int]) -> None:
-        for slot in slots:
-            if self._sharers[slot]:
-                self._sharers[slot] -= 1
-            else:
-                self.free.append(slot)
+        shared = self._sharers.keys() & slots
+        self.free += [slot for slot in slots if slot not in shared] if shared else slots
+        for slot in shared:
+            self._sharers[slot] -= 1
+            if not self._sharers[slot]:
+                del self._sharers[slot]
 
     def write(self, name: str, slot_N: Tensor, column: Tensor) -> None:
         if name not in self.columns:

@@ -251,7 +251,8 @@ class _Turns:
         collector.playing = (acted & ~ended) | self._restarts
 
         if len(rows := np.flatnonzero(collector.playing)):
-            previous_skills = {row: None if ended[row] else taken[row] for row in rows.tolist()}
+            previous_skills: dict[int, Action | None] = {row: taken[row] for row in rows.tolist()}
+            previous_skills |= dict.fromkeys(np.flatnonzero(ended & self._restarts).tolist())
             decision = self._observe(stepped.observation, previous_skills, stepped.info)
             if is_last:
                 self._note(rows, value=decision.values_N)
@@ -299,8 +300,9 @@ class _Turns:
 
     def _extend_segments(self, acted: Array) -> None:
         """A new segment also starts where the actor renews a trajectory, for its text or its length."""
+        trajectories = self._collector.actor.trajectories
         for row in np.flatnonzero(acted).tolist():
-            trajectory = self._collector.actor.trajectories[row]
+            trajectory = trajectories[row]
             segment = self._open.get(row)
             if segment is None or segment.trajectory is not trajectory:
                 time = int(self._times[row])
