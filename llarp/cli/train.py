@@ -100,7 +100,8 @@ def _run_in(
         policy=str(folder.path),
         out=str(folder.path / "eval"),
         count=settings.run.eval_episodes,
-        num_envs=settings.ppo.num_envs,
+        # Someone else's environment may have been checked, or may fit, only for as many as it trains in.
+        num_envs=settings.ppo.num_envs if settings.env else max(settings.ppo.num_envs, EvalSettings.num_envs),
     )
     brief = dataclasses.replace(
         final, count=settings.run.validation_episodes, seed=1, gif_episodes=3, report_frames=0

@@ -17,7 +17,9 @@ Shapes: B instructions, R of them that go on, K lines, D model width, M names.
 """
 
 import math
+import operator
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -60,6 +62,9 @@ class Replier:
         before, _, after = settings.next_line.partition(ARGUMENT)
         self._held_lines = [encode(settings.held_line.replace(ARGUMENT, name)) or [0] for name in names]
         self._empty_lines = [encode(settings.empty_line.replace(ARGUMENT, name)) or [0] for name in names]
+        lines = zip(self._held_lines, self._empty_lines, strict=True)
+        self._in_common = [sum(takewhile(bool, map(operator.eq, held[:-1], empty))) for held, empty in lines]
+        """How many first tokens of a held line are read only once, with its empty line."""
         self._endings = [encode(before + name) or [0] for name in names]
         self._going_on = encode(after) or [0]
 
@@ -90,10 +95,10 @@ class Replier:
             hidden_RD, _ = self._append(cache, rows, [self._empty_lines[name] for name in names])
             reply.empty_hidden_KD[row_R, line] = hidden_RD
             cache.lengths = before_branch
+            cache.lengths[rows] += [self._in_common[name] for name in names]
 
-            hidden_RD, entry_RD = self._append(
-                cache, rows, [self._held_lines[name] for name in names], self._entry
-            )
+            rests = [self._held_lines[name][self._in_common[name] :] for name in names]
+            hidden_RD, entry_RD = self._append(cache, rows, rests, self._entry)
             reply.held_hidden_KD[row_R, line] = hidden_RD
             reply.held_entry_KD[row_R, line] = entry_RD
             if line == lines - 1:
