@@ -60,6 +60,7 @@ def test_samples_that_tie_do_not_make_their_mean_certain():
         ("dicl data.rest=2000", "reads at most 2,048 tokens"),
         ("dicl sac.context=49", "must fit into sac.block"),
         ("dicl sac.alpha=0.001", "no synthetic transition"),
+        ("dicl sac.interval=16 sac.across=true", "Start from preset=pendulum"),
     ],
 )
 def test_bad_input_is_refused_by_cause_before_any_folder_is_made(llarp, tmp_path, words, message):

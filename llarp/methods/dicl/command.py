@@ -19,7 +19,11 @@ _NEEDS = {
 def run(settings: DiclSettings, console: Console) -> None:
     parts = some_of("run.only", settings.run.only, PARTS)
     sac = settings.sac
-    if "sac" in parts and not sac.across and sac.context + sac.forecasts > sac.block:
+    if "sac" in parts and sac.interval and (sac.across or sac.simulated or sac.draws > 1):
+        raise InputError(
+            "sac.interval excludes sac.across, sac.simulated and sac.draws. Start from preset=pendulum."
+        )
+    if "sac" in parts and not (sac.across or sac.interval) and sac.context + sac.forecasts > sac.block:
         raise InputError("sac.context and sac.forecasts must fit into sac.block together.")
     if "sac" in parts and not (round(sac.alpha * sac.batch) and sac.synthetic_start < sac.steps):
         raise InputError("no synthetic transition would be used. Raise sac.alpha, sac.batch or sac.steps.")

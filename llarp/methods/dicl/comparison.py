@@ -11,7 +11,7 @@ import numpy as np
 from rich.console import Console
 
 from llarp.common.devices import choose_device
-from llarp.methods.dicl import accuracy, plots, sac
+from llarp.methods.dicl import accuracy, plots, sac, second_step
 from llarp.methods.dicl.forecaster import Forecaster, numerals_of
 from llarp.methods.dicl.replay import Rewinding
 from llarp.methods.dicl.settings import DiclSettings, SacSettings
@@ -37,11 +37,18 @@ def compare(settings: DiclSettings, parts: Sequence[str], console: Console) -> N
         (Rewinding(env, env) if settings.sac.simulated else env).close()
     longest = max((len(its.rewards_T) for its in short + long), default=0)
     numerals_of.cache_clear()  # An earlier call may have left a model whose files have changed since.
-    numerals_of(settings.model, settings.device, settings.precision).check_room(longest)
+    sac_model = settings.sac.model or settings.model
+    if "sac" in parts:
+        numerals_of(sac_model, settings.device, settings.precision).check_room(settings.sac.context)
+    if longest:
+        numerals_of(settings.model, settings.device, settings.precision).check_room(longest)
 
     with begun(settings, console, _PLOTS) as experiment:
         has_parts = any(any(experiment.path.glob(parts)) for parts in _OF_THE_MODEL)
-        experiment.rests_on_tokens("model", settings.model, has_parts)
+        if longest or not settings.sac.model:
+            experiment.rests_on_tokens("model", settings.model, has_parts)
+        if "sac" in parts and settings.sac.model:
+            experiment.rests_on_model("sac.model", sac_model)
         if data.file and longest:
             with user_path(data.file).open("rb") as file:
                 experiment.rests_on("data.file", hashlib.file_digest(file, "sha256").hexdigest())
@@ -74,11 +81,8 @@ def compare(settings: DiclSettings, parts: Sequence[str], console: Console) -> N
                 "mean reward so far", missed, "relative error, %", low=0
             )
         if "sac" in parts:
-            returns = _sac_returns(settings, make(None), experiment)
-            areas = {name: [fmean(curve) for curve in curves] for name, curves in returns.items()}
-            tables["SAC"] = _against(
-                "SAC", areas, f"mean return {'of tests' if settings.sac.tests else 'while training'}"
-            )
+            returns = _sac_returns(settings, make(None).set_params(model=sac_model), experiment)
+            tables["SAC"] = _sac_rows(returns, settings.sac)
         if errors or returns:
             experiment.write(_PLOTS, plots.as_png(errors, quantiles, returns))
         experiment.conclude(tables, ["In brackets: 95% intervals over trajectories, or over seeds for SAC."])
@@ -107,6 +111,17 @@ def _forecast_rows(errors: dict[str, Any], quantiles: dict[str, Any]) -> Rows:
     }
 
 
+def _sac_rows(returns: dict[str, list[list[float]]], plan: SacSettings) -> Rows:
+    areas = {name: [fmean(curve) for curve in curves] for name, curves in returns.items()}
+    measure = f"mean return {'of tests' if plan.tests else 'while training'}"
+    rows = _against("SAC", areas, measure)
+    if plan.interval:
+        del areas["SAC"]
+        for name, row in _against(second_step.REAL, areas, measure).items():
+            rows[name] |= row
+    return rows
+
+
 def _against(reference: str, samples: dict[str, list[float]], measure: str, low: float = -math.inf) -> Rows:
     return {
         name: {measure: mean_of(theirs, low)}
@@ -118,12 +133,16 @@ def _against(reference: str, samples: dict[str, list[float]], measure: str, low:
 def _sac_returns(
     settings: DiclSettings, forecaster: Forecaster, experiment: Experiment
 ) -> dict[str, list[list[float]]]:
-    conditions = sac.conditions(forecaster, settings.sac.point)
+    in_two_steps = settings.sac.interval > 0
+    learn = sac.train_in_two_steps if in_two_steps else sac.train
+    conditions: dict[tuple[str, str], Any] = (second_step if in_two_steps else sac).conditions(
+        forecaster, settings.sac.point
+    )
     if settings.sac.simulated:
         conditions["simulated", "simulated for the other action"] = sac.simulated
 
-    def train(key: str, successors: sac.Successors | None, seed: int) -> list[float]:
-        returns = sac.train(settings.sac, successors, seed, str(choose_device(settings.device)))[1]
+    def train(key: str, condition: Any, seed: int) -> list[float]:
+        returns = learn(settings.sac, condition, seed, str(choose_device(settings.device)))[1]
         if not returns:
             raise InputError("no episode ended within sac.steps. Raise it, in another run.dir.")
         for episode, its_return in enumerate(returns):
@@ -132,6 +151,6 @@ def _sac_returns(
 
     found: dict[str, list[list[float]]] = {name: [] for _, name in conditions}
     for seed in range(settings.run.seed, settings.run.seed + settings.sac.seeds):
-        for (key, name), successors in conditions.items():
-            found[name].append(experiment.once(f"sac/{key}-{seed}", partial(train, key, successors, seed)))
+        for (key, name), condition in conditions.items():
+            found[name].append(experiment.once(f"sac/{key}-{seed}", partial(train, key, condition, seed)))
     return found

@@ -142,6 +142,19 @@ class Forecaster(BaseEstimator):  # type: ignore[misc]
         return Forecast(np.hstack(steps_KHV).swapaxes(0, 1), to_features)
 
 
+def hindcast(forecaster: Forecaster, window_TF: Floats, point: str) -> Floats:
+    """The `mean` or `mode` TF of what follows each step, by vICL.
+
+    As in the paper's SAC, the scales come from the whole window. So it is no measure of accuracy.
+    """
+    columns = []
+    for series_T1 in window_TF.T[..., None]:
+        forecaster.fit(series_T1)
+        steps_KTV = forecaster._numerals.roughly_after(forecaster._context, len(series_T1))
+        columns.append(getattr(forecaster._forecast([steps_KTV]), point))
+    return np.hstack(columns)
+
+
 @lru_cache(maxsize=1)
 def numerals_of(model: str, device: str, precision: str) -> Numerals:
     """Forecasters of the same model share it."""

@@ -66,3 +66,21 @@ class Numerals:
             second.append(self._model.shares(self._model.branch(read, paths), self._symbols))
         joint = first_KTV[..., None] * np.hstack(second).reshape(*first_KTV.shape, -1)
         return joint.reshape(len(joint), count, -1)
+
+    def roughly_after(self, read: Read, count: int) -> NDArray[np.float64]:
+        """As `after`, for one series, at a tenth of the cost: only the likeliest first digit is followed.
+
+        After any other, the second digit is uniform.
+        """
+        if self._digits == 1:
+            return self.after(read, count)
+        back_T = 3 * np.arange(count)[::-1]
+        first_TV = self._model.shares(read.hidden_BND[0, (-1 - back_T).tolist()], self._symbols)
+        likeliest_T = first_TV.argmax(axis=-1)
+        starts = (read.length - back_T).tolist()
+        paths = [(start, (self._symbols[digit],)) for start, digit in zip(starts, likeliest_T, strict=True)]
+        second_TVV = np.full((count, 10, 10), 0.1)
+        second_TVV[range(count), likeliest_T] = self._model.shares(
+            self._model.branch(read, paths)[0], self._symbols
+        )
+        return (first_TV[..., None] * second_TVV).reshape(1, count, -1)

@@ -23,15 +23,14 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 
 from llarp.methods.dicl.forecaster import Floats, Forecaster
 from llarp.methods.dicl.replay import Rewinding
-from llarp.methods.dicl.settings import SacSettings
+from llarp.methods.dicl.second_step import SecondStep, TwoStepSAC
+from llarp.methods.dicl.settings import ACTOR_RATE, CRITIC_RATE, SacSettings
 from llarp.methods.dicl.trajectories import make_env
 from llarp_base.errors import InputError
 
 Successors = Callable[[Floats, Floats], Floats]
 """From the states TF so far and the true ones HF after them, a guess HF at each of those."""
 
-_ACTOR_RATE = 3e-4
-_CRITIC_RATE = 1e-3
 _TEST_SEED = 2**31 + 1
 
 
@@ -145,9 +144,7 @@ class _Tests(BaseCallback):
 class _TwoRates(SAC):
     def _update_learning_rate(self, optimizers: Any) -> None:
         for optimiser in optimizers:
-            update_learning_rate(
-                optimiser, _ACTOR_RATE if optimiser is self.actor.optimizer else _CRITIC_RATE
-            )
+            update_learning_rate(optimiser, ACTOR_RATE if optimiser is self.actor.optimizer else CRITIC_RATE)
 
 
 def train(
@@ -156,25 +153,49 @@ def train(
     """The agent, and the returns of its tests or else its own episodes. No `successors` is plain SAC."""
     make = partial(make_env, settings.env, "sac.env")
     simulator = Rewinding(make(), make()) if successors is simulated else None
-    with closing(Monitor(simulator or make())) as env:
-        model: Any = _TwoRates(
+    kind = partial(
+        _TwoRates, replay_buffer_class=JoinedBuffer, replay_buffer_kwargs={"alpha": settings.alpha}
+    )
+    augment = successors and Augment(settings, successors, seed, simulator)
+    model, returns = _learn(kind, simulator or make(), settings, seed, device, augment)
+    if successors and not model.replay_buffer.synthetic.size():
+        raise InputError("no episode was as long as sac.context and sac.forecasts together. Lower them.")
+    return model, returns
+
+
+def train_in_two_steps(
+    settings: SacSettings, second: SecondStep | None, seed: int, device: str
+) -> tuple[SAC, list[float]]:
+    """As `train`, in the paper's way."""
+    kind = partial(TwoStepSAC, plan=settings, second=second)
+    model, returns = _learn(kind, make_env(settings.env, "sac.env"), settings, seed, device)
+    if second and not model.windows.starts:
+        raise InputError("no episode of sac.context steps was drawn. Lower it, or raise sac.steps.")
+    return model, returns
+
+
+def _learn(
+    kind: Callable[..., SAC],
+    env: Any,
+    settings: SacSettings,
+    seed: int,
+    device: str,
+    augment: Augment | None = None,
+) -> tuple[Any, list[float]]:
+    with closing(Monitor(env)) as monitored:
+        model = kind(
             "MlpPolicy",
-            env,
+            monitored,
             buffer_size=(settings.steps + settings.block) * settings.draws,
             learning_starts=settings.real_start,
             batch_size=settings.batch,
             train_freq=settings.block,
             gradient_steps=settings.block * settings.updates,
             policy_kwargs={"net_arch": [settings.width] * 2},
-            replay_buffer_class=JoinedBuffer,
-            replay_buffer_kwargs={"alpha": settings.alpha},
             seed=seed,
             device=device,
         )
         model.set_logger(Logger(None, []))
         tests = _Tests(settings)
-        callbacks = [successors and Augment(settings, successors, seed, simulator), settings.tests and tests]
-        model.learn(settings.steps, list(filter(None, callbacks)))
-        if successors and not model.replay_buffer.synthetic.size():
-            raise InputError("no episode was as long as sac.context and sac.forecasts together. Lower them.")
-        return model, tests.returns or env.get_episode_rewards()
+        model.learn(settings.steps, list(filter(None, [augment, tests if settings.tests else None])))
+        return model, tests.returns or monitored.get_episode_rewards()

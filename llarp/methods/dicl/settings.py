@@ -8,6 +8,8 @@ from llarp.methods.settings import MethodSettings, over_preset
 from llarp.models.settings import SMALL_MODEL
 
 PARTS = "forecast", "value", "sac"
+ACTOR_RATE = 3e-4
+CRITIC_RATE = 1e-3
 
 
 @dataclass(kw_only=True)
@@ -29,6 +31,7 @@ class DataSettings:
 @dataclass(kw_only=True)
 class SacSettings:
     env: str = setting("Pendulum-v1", "a Gymnasium id whose observations and actions are vectors")
+    model: str | None = setting(None, "the model that forecasts for SAC, if it is another")
     seeds: int = setting(3, "runs of each condition", least=1)
     steps: int = setting(5000, "real steps in each", least=1, most=10_000_000)
     block: int = setting(200, "steps to collect, and then updates to make", least=1)
@@ -46,6 +49,12 @@ class SacSettings:
     simulated: bool = setting(False, "add a control in which the simulator takes those actions")
     context: int = setting(50, "least steps of an episode that come before them", least=2)
     across: bool = setting(False, "forecast the latest steps, even across the ends of short episodes")
+    interval: int = setting(
+        0,
+        "above 0, the paper's way: after so many updates, forecast sac.context steps of any past episode, in "
+        "place of sac.forecasts, and give synthetic transitions an optimiser step of their own",
+        least=0,
+    )
     point: str = setting("mode", "what to take from a forecast", choices=("mean", "mode"))
 
 

@@ -1,4 +1,4 @@
-# The paper's model and steps, for a GPU. Not yet run with this model, which is gated.
+# The paper's models and steps, for a GPU. Not yet run with these models, which are gated.
 device: cuda
 model: meta-llama/Meta-Llama-3-8B
 data:
@@ -6,6 +6,8 @@ data:
   context: 500
   rest: 500
 sac:
+  model: meta-llama/Llama-3.2-1B
   seeds: 10
   steps: 10_000
-  forecasts: 100
+  context: 198
+  interval: 16
