@@ -136,7 +136,7 @@ def test_the_command_pairs_each_condition_with_the_real_second_step_and_needs_on
     assert rows["DICL-SAC"]["minus real second step"][0] == pytest.approx(np.mean(dicl) - np.mean(real))
 
 
-def test_the_papers_preset_has_its_smaller_model_for_sac_and_pendulums_steps():
+def test_the_papers_preset_has_its_smaller_model_for_sac_and_is_otherwise_pendulums():
     paper, pendulum = parse(["preset=paper"]), parse(["preset=pendulum"])
     assert (paper.model, paper.sac.model) == ("meta-llama/Meta-Llama-3-8B", "meta-llama/Llama-3.2-1B")
-    assert replace(paper.sac, model=None) == pendulum.sac
+    assert replace(paper.sac, model=None, steps=6000) == pendulum.sac
