@@ -1,15 +1,18 @@
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from processes import metrics
 from tiny import saved_llama
 
 from language_rearrangement import InputError
-from llarp.methods.dicl import Forecaster, sac, second_step
+from llarp.methods import tables
+from llarp.methods.dicl import Forecaster, comparison, sac, second_step
 from llarp.methods.dicl.forecaster import hindcast
 from llarp.methods.dicl.second_step import SecondStep
 from llarp.methods.dicl.settings import SacSettings, parse
@@ -80,7 +83,7 @@ def test_a_window_lies_in_one_episode_is_guessed_once_and_keeps_its_real_rewards
     assert len(asked) == len(set(windows.starts)) < len(windows.starts)
     for states, true in asked:
         assert (len(states), np.array_equal(states[1:], true[:-1])) == (12, True)
-    for state, action, following, ended, reward, *_ in zip(*windows.sample(60)[:5], strict=True):
+    for state, action, following, ended, reward in zip(*windows.sample(60)[:5], strict=True):
         (step,) = np.flatnonzero((real.observations[:, 0] == state.numpy()).all(axis=1))
         assert following.numpy() == pytest.approx(real.next_observations[step, 0] + 100)
         assert (reward.item(), ended.item()) == (real.rewards[step, 0], real.dones[step, 0])
@@ -140,3 +143,14 @@ def test_the_papers_preset_has_its_smaller_model_for_sac_and_is_otherwise_pendul
     paper, pendulum = parse(["preset=paper"]), parse(["preset=pendulum"])
     assert (paper.model, paper.sac.model) == ("meta-llama/Meta-Llama-3-8B", "meta-llama/Llama-3.2-1B")
     assert replace(paper.sac, model=None, steps=6000) == pendulum.sac
+
+
+def test_the_page_shows_the_stored_returns():
+    docs = Path(__file__).parents[2] / "docs"
+    lines = metrics(docs / "results/dicl-pendulum")
+    returns = {
+        name: np.reshape([line[f"return/{key}"] for line in lines if f"return/{key}" in line], (6, 30))
+        for key, name in second_step.conditions(Forecaster(), "mode")
+    }
+    rows = comparison._sac_rows(returns, parse(["preset=pendulum"]).sac)
+    assert tables.markdown({"SAC": rows}) in (docs / "methods.md").read_text("utf-8")
