@@ -83,4 +83,4 @@ class Numerals:
         second_TVV[range(count), likeliest_T] = self._model.shares(
             self._model.branch(read, paths)[0], self._symbols
         )
-        return (first_TV[..., None] * second_TVV).reshape(1, count, -1)
+        return np.reshape(first_TV[..., None] * second_TVV, (1, count, -1))

@@ -91,9 +91,12 @@ class TwoStepSAC(SAC):
         self.windows = second and Windows(self.replay_buffer, plan.context, second, options["seed"])
         self._second_noise = torch.Generator(self.device).manual_seed(options["seed"] + 1)
         self._actor_weights = [*self.actor.parameters(), self.log_ent_coef]
-        self._critic_weights = list(self.critic.parameters())
-        self._target_weights = list(self.critic_target.parameters())
-        groups = [{"params": self._actor_weights[:-1], "lr": ACTOR_RATE}, {"params": [self.log_ent_coef]}]
+        self._critic_weights: list[Tensor] = list(self.critic.parameters())
+        self._target_weights: list[Tensor] = list(self.critic_target.parameters())
+        groups: list[dict[str, Any]] = [
+            {"params": self.actor.parameters(), "lr": ACTOR_RATE},
+            {"params": [self.log_ent_coef]},
+        ]
         self._actor_optimiser = torch.optim.Adam(groups, CRITIC_RATE, fused=True)
         self._critic_optimiser = torch.optim.Adam(self._critic_weights, CRITIC_RATE, fused=True)
 
@@ -141,7 +144,8 @@ class TwoStepSAC(SAC):
 
         value_B1 = torch.minimum(*self.critic(batch.observations, actions_BU))
         actor_loss = (temperature * log_probability_B1 - value_B1).mean()
-        temperature_loss = -log_temperature * (log_probability_B1.detach().mean() + self.target_entropy)
+        entropy = -log_probability_B1.detach().mean()
+        temperature_loss = log_temperature * (entropy - float(self.target_entropy))
         _descend(self._actor_optimiser, self._actor_weights, weight * (actor_loss + temperature_loss))
 
     def _act(self, states_BF: Tensor, rng: torch.Generator | None) -> tuple[Tensor, Tensor]:
