@@ -34,7 +34,8 @@ SMOKE_WITHOUT_ADDITIONS = {
     "policy.learned_validity.batch": 512,
 }
 IDLE_ELSEWHERE = {"task.pool": 300, "task.patience": 24, "policy.tied.left_discount": 0}
-"""With `env` and no whereabouts, these do nothing."""
+IDLE_ELSEWHERE |= {"policy.reply.least_weight": 0.3}
+"""With `env`, and no reply or whereabouts, these do nothing."""
 SHORTER_AND_WITHOUT_VALIDITY = IDLE_ELSEWHERE | {
     "run.total_steps": 24_000,
     "policy.gives_way": True,

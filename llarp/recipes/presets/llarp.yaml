@@ -29,6 +29,8 @@ policy:
 
   prompt: "Person: {instruction}\nRobot: Bring the object named"
   replies: true
+  reply:
+    least_weight: 0.3
   image_size: 64
   adapter: mlp
   trust: true

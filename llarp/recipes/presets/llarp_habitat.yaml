@@ -11,6 +11,8 @@ policy:
   validity: true
   history_counts: false
   gives_way: false
+  reply:
+    least_weight: 0.1
   tied:
     left_discount: 2
   vision: timm/resnet18.a1_in1k:stage0+2+3
