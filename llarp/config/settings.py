@@ -69,6 +69,32 @@ class RunSettings:
 
 
 @dataclass(kw_only=True)
+class ChatSettings:
+    model: str | None = setting(None, "hub id, folder, or its name at the endpoint; a small one by default")
+    endpoint: str | None = setting(None, "an OpenAI-compatible server's URL, in place of running it here")
+    reply_tokens: int = setting(64, "most tokens in one reply", least=1)
+    timeout: float = setting(60.0, "seconds to wait for the endpoint", least=0.01, most=1e6)
+    retries: int = setting(3, "of a request that timed out, or found the server busy", least=0)
+
+
+@dataclass(kw_only=True)
+class JudgeSettings(ChatSettings):
+    model: str | None = setting(
+        None,
+        "a language model that rewards steps: a hub id, a folder, or its name at the endpoint",
+        role=Role.LEARNING | Role.FIXED,
+    )
+    prompt: str | None = setting(
+        None,
+        "a YAML file of templates; by default `next_step`, or `yes_no` at an endpoint",
+        role=Role.LEARNING | Role.FIXED,
+    )
+    weight: float = setting(
+        1.0, "the most that it pays for one step, in the task's units of reward", least=0, role=Role.LEARNING
+    )
+
+
+@dataclass(kw_only=True)
 class WandbSettings:
     mode: str = setting(
         "auto", "auto is online if you are logged in", choices=("auto", "offline", "disabled")
@@ -160,6 +186,7 @@ class TrainSettings(MachineSettings):
     task: TaskSettings = section(TaskSettings, Role.LEARNING | Role.FIXED)
     policy: PolicySettings = section(PolicySettings, Role.FIXED)
     ppo: PPOSettings = section(PPOSettings, Role.LEARNING)
+    judge: JudgeSettings = field(default_factory=JudgeSettings)
     wandb: WandbSettings = field(default_factory=WandbSettings)
 
 
@@ -177,15 +204,6 @@ MAIN_SETTINGS = (
 def has_role(key: str, role: Role) -> bool:
     """Whether a setting of training has any part of `role`."""
     return bool(roles(TrainSettings).get(key, Role.NONE) & role)
-
-
-@dataclass(kw_only=True)
-class ChatSettings:
-    model: str | None = setting(None, "hub id, folder, or its name at the endpoint; a small one by default")
-    endpoint: str | None = setting(None, "an OpenAI-compatible server's URL, in place of running it here")
-    reply_tokens: int = setting(64, "most tokens in one reply", least=1)
-    timeout: float = setting(60.0, "seconds to wait for the endpoint", least=0.01, most=1e6)
-    retries: int = setting(3, "of a request that timed out, or found the server busy", least=0)
 
 
 @dataclass(kw_only=True)

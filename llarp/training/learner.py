@@ -27,6 +27,7 @@ from llarp.rl.rollout import Rollout, Segment
 from llarp.storage.checkpoint_format import Checkpoint, decode, encode, under
 from llarp.training import metrics
 from llarp.training.first_policy import share_first_weights
+from llarp.training.judge.payments import Judge
 from llarp_base.errors import InputError
 
 _LEAST_ROLLOUT_SHARE = 0.25
@@ -80,6 +81,7 @@ class Learner:
             raise InputError(
                 f"ppo.num_envs, in each of ppo.env_groups, must be a multiple of the group's {size}."
             )
+        self._judge = Judge(settings, policy.skills, policy.interface, ranks) if settings.judge.model else None
         self.progress = Progress()
         self._rollouts_ended = 0
 
@@ -118,7 +120,10 @@ class Learner:
             # Dropout draws from torch's own generator, which no checkpoint holds.
             torch.manual_seed(int(self._rng(2).integers(1 << 63)))
         paid_TB = rollout["reward"]
-        self._prepare_rewards(rollout, is_recorded=imitating and bool(self._playback))
+        is_recorded = imitating and bool(self._playback)
+        if self._judge and not is_recorded:
+            playing |= self._judge.add_rewards(rollout)
+        self._prepare_rewards(rollout, is_recorded)
         learning = objective.update(rollout, self.optimiser, rng)
         objective.demonstrations = None
         rollout.columns["reward"] = paid_TB
@@ -166,6 +171,9 @@ class Learner:
         for name, extension in self.policy.extensions.items():
             mine |= {f"extensions/{name}/{key}": buffer for key, buffer in extension.named_buffers()}
         state = {"groups": groups, "instructions": self.policy.language.snapshot()}
+        if self._judge:
+            state["judge"], verdicts = self._judge.snapshot()
+            mine |= {f"judge/{key}": part for key, part in verdicts.items()}
         by_rank = []
         for rank, content in enumerate(self._ranks.gather_bytes(encode(Checkpoint(state, mine)))):
             theirs = decode(content)
@@ -194,6 +202,8 @@ class Learner:
             self.begin()
             return
         self.policy.language.restore(state["ranks"][rank]["instructions"])
+        if self._judge:
+            self._judge.restore(state["ranks"][rank]["judge"], under("judge/", mine))
         for index, (collector, group) in enumerate(zip(self._all_collectors, groups, strict=True)):
             collector.restore(group, under(f"{index}/", mine))
 

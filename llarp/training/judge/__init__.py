@@ -1,0 +1,1 @@
+"""A reward from a frozen language model: see `payments.py`."""
