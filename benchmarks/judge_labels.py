@@ -2,8 +2,9 @@
 
     python benchmarks/judge_labels.py [MODEL ...] [--prompts next_step yes_no FILE] [--episodes 40]
 
-Each episode of the training families is played twice: by the planner, and at random. A step counts as good if
-it reaches a subgoal. Precision is over both kinds of play. Intervals are 95%, by resampling episodes.
+Each episode of the training families is played twice: by the planner, and at random. A step is good if it
+reaches a subgoal. One that ends the episode is left out, since success pays for it, and so is a failed
+attempt, which the model is never asked about. Intervals are 95%, by resampling episodes.
 """
 
 import argparse
@@ -20,10 +21,13 @@ from language_rearrangement.task import Task, TaskOptions
 from language_rearrangement.worlds.builtin.world import stage
 from llarp.config.settings import JudgeSettings
 from llarp.envs.protocol import Array
-from llarp.training.judge.verdicts import NO_INSTRUCTION, Case, Step, Verdicts
+from llarp.training.judge.prompt import Case, Step
+from llarp.training.judge.verdicts import NO_INSTRUCTION, Verdicts
 
 MOST_STEPS = 10
 RESAMPLES = 400
+LEAST_VERDICT = 0.1
+"""Precision and recall count a step as paid above this."""
 llarp.register_reward("subgoals", lambda new_subgoals, **_: new_subgoals)
 
 
@@ -35,12 +39,10 @@ def play(episode: Episode, choose: Callable[[Task], int]) -> list[tuple[Case, bo
         skill = choose(task)
         held = task.state.held is not None
         reward, terminated, truncated = task.step(skill)
-        # As in training, where no hand is seen after a termination.
-        holds = held if terminated else task.state.held is not None
-        step = Step.of(SKILLS[skill].verb, SKILLS[skill].argument, held, holds)
-        labelled.append((Case(episode.instruction, [case.step for case, _ in labelled], step), reward > 0))
         if terminated or truncated:
             return labelled
+        step = Step.of(SKILLS[skill].verb, SKILLS[skill].argument, held, task.state.held is not None)
+        labelled.append((Case(episode.instruction, [case.step for case, _ in labelled], step), reward > 0))
 
 
 def area_under_curve(scores: Array, is_good: Array) -> float:
@@ -59,6 +61,8 @@ class Labels:
             for player in players
             for case, is_good in play(episode, player)
         ]
+        hand_verbs = {case.step.verb for case, *_ in rows if case.step.changed_hand}
+        rows = [row for row in rows if not row[0].step.has_failed(hand_verbs)]
         self.cases, *columns = zip(*rows, strict=True)
         self.is_good, numbers, self.is_random = map(np.array, columns)
         by_episode = [np.flatnonzero(numbers == number) for number in range(count)]
@@ -76,13 +80,13 @@ class Labels:
         return self.interval(lambda some: of[some][among[some]].mean()) if among.any() else "none"
 
     def describe(self, verdicts: Array) -> dict[str, str]:
-        is_paid = verdicts > 0
+        is_paid = verdicts > LEAST_VERDICT
         return {
             "AUC": self.area(verdicts),
             "precision": self.share(self.is_good, is_paid),
             "recall": self.share(is_paid, self.is_good),
+            "recall in the planner's play": self.share(is_paid, self.is_good & ~self.is_random),
             "precision in random play": self.share(self.is_good, is_paid & self.is_random),
-            "paid of other random steps": self.share(is_paid, self.is_random & ~self.is_good),
         }
 
 
@@ -105,7 +109,10 @@ def main() -> None:
             row = labels.describe(verdicts.of(cases))
             own = verdicts.probabilities(cases)
             usual = verdicts.probabilities([case._replace(instruction=NO_INSTRUCTION) for case in cases])
-            row |= {"AUC of the probability": labels.area(own), "AUC of the ratio": labels.area(own / usual)}
+            row |= {
+                "AUC of the probability": labels.area(own),
+                "AUC of the ratio": labels.area(own / usual.clip(1e-38)),
+            }
             print(model, prompt, row, f"{time.process_time() - began:.0f} s", flush=True)
             del verdicts  # Or else two models would be in memory.
 

@@ -146,6 +146,8 @@ def _training(
 
     settings = schema.build(kind, words.overlaid(base, inherited, kept, chosen))
     _check_backbones(settings, inherited)
+    if (settings.judge.endpoint or settings.judge.prompt) and not settings.judge.model:
+        raise InputError("judge.endpoint and judge.prompt need judge.model, the model that is asked.")
     settings.run.dir = folder
     if settings.ppo.normalise_returns is None:
         # Of several, the one that pays most would starve the others.

@@ -89,6 +89,7 @@ class JudgeSettings(ChatSettings):
         "a YAML file of templates; by default `next_step`, or `yes_no` at an endpoint",
         role=Role.LEARNING | Role.FIXED,
     )
+    reply_tokens: int = setting(4096, "most tokens in an endpoint's reply, with its reasoning", least=1)
     weight: float = setting(
         1.0, "the most that it pays for one step, in the task's units of reward", least=0, role=Role.LEARNING
     )

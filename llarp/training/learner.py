@@ -81,7 +81,9 @@ class Learner:
             raise InputError(
                 f"ppo.num_envs, in each of ppo.env_groups, must be a multiple of the group's {size}."
             )
-        self._judge = Judge(settings, policy.skills, policy.interface, ranks) if settings.judge.model else None
+        self._judge = (
+            Judge(settings, policy.skills, policy.interface, ranks) if settings.judge.model else None
+        )
         self.progress = Progress()
         self._rollouts_ended = 0
 

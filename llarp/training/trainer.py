@@ -29,6 +29,7 @@ from llarp.storage import saved_policy, upgrade
 from llarp.storage.checkpoint_format import Checkpoint, decode
 from llarp.training import checkpoints, first_policy, trained_under
 from llarp.training.announcing import what_runs
+from llarp.training.judge.prompt import prompt_digest
 from llarp.training.learner import Learner
 from llarp.training.metrics import Metrics, progress_display
 from llarp.training.signals import noting_signals
@@ -224,7 +225,8 @@ class Trainer:
                 raise InputError(f"some ranks cannot see the policy in {start}. Copy it to every node.")
 
     def _digests_as_json(self) -> bytes:
-        return json.dumps(self._hooks.digests() | local_digests(self._settings.policy)).encode()
+        of_files = local_digests(self._settings.policy) | prompt_digest(self._settings.judge)
+        return json.dumps(self._hooks.digests() | of_files).encode()
 
     def _newest_checkpoint(self) -> Checkpoint | None:
         content = self._ranks.on_first(lambda: checkpoints.newest_whole(self._folder.checkpoints))

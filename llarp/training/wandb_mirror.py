@@ -15,7 +15,7 @@ import wandb
 import yaml
 from filelock import FileLock
 
-from llarp.common.keywords import withholding
+from llarp.common.keywords import WITHHELD, withholding
 from llarp.evaluation import results
 from llarp_base import storage
 
@@ -86,6 +86,9 @@ def _run_id(folder: Path) -> str:
 
 def _open_run(folder: Path) -> Any:
     config = yaml.safe_load((folder / "config.yaml").read_bytes())
+    if config.get("judge", {}).get("endpoint"):
+        # A URL may hold a key.
+        config["judge"]["endpoint"] = WITHHELD
     settings = config["wandb"]
     run_id = _run_id(folder)
     options: dict[str, Any] = {

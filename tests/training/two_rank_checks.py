@@ -16,6 +16,7 @@ from vlms import saved_vlm
 
 from llarp import train
 from llarp.common.ranks import Ranks
+from llarp.config.settings import JudgeSettings
 from llarp.envs.gymnasium_batch import GymnasiumBatch
 from llarp.policy.decoders.settings import WordsSettings
 from llarp.rl.ppo import PPO
@@ -103,6 +104,21 @@ with joined("cpu", timeout=120) as ranks:
     learner = Learner(SMOKE, policies[-1], [dial], ranks)
     learner.begin()
     assert learner.iterate()["steps"] == policies[-1].step_embeddings.vector.count
+
+    # Each rank's judge has its own episodes and answers, and one rank often has no steps to judge.
+    judged = dataclasses.replace(single, judge=JudgeSettings(model="random:tiny"))
+    learners = [
+        Learner(judged, tiny_policy(env), [tiny_env(1, max_steps=2 + ranks.rank)], ranks) for _ in range(2)
+    ]
+    learners[0].begin()
+    assert learners[0].iterate()["judge_questions"] == 4
+    learners[1].restore(learners[0].snapshot())
+    unbroken, resumed = (
+        [[x for key, x in each.iterate().items() if key.startswith("judge")] for _ in range(4)]
+        for each in learners
+    )
+    assert unbroken == resumed
+    policies.append(learners[1].policy)
 
     failure = None
     try:

@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
 
 from llarp.common.devices import choose_device, choose_reading_dtype
 from llarp.config.settings import JudgeSettings
@@ -12,12 +11,8 @@ from llarp.evaluation.chat.protocol import Question
 from llarp.models.backbone import Backbone
 from llarp.models.likelihood import Query, log_likelihoods
 from llarp.models.loading import load_causal_model
+from llarp.training.judge.prompt import Asked
 from llarp_base.errors import InputError, RunError
-
-
-class Asked(NamedTuple):
-    question: str
-    answer: str
 
 
 class LocalAnswers:

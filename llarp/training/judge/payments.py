@@ -5,7 +5,7 @@
 Two steps are the same if their skills are, and the hand before and after. So repeating a step, or undoing it
 and doing it again, earns no more than doing it once. See `verdicts.py` for the verdict.
 
-Shapes: T time, B environments, N steps.
+Shapes: T time, B environments.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,7 +22,8 @@ from llarp.common.ranks import Ranks
 from llarp.config.settings import TrainSettings
 from llarp.envs.protocol import are_named
 from llarp.rl.rollout import Rollout, Segment
-from llarp.training.judge.verdicts import Case, Step, Verdicts
+from llarp.training.judge.prompt import Case, Step
+from llarp.training.judge.verdicts import Verdicts
 from llarp_base.errors import InputError
 
 _RECALLED_STEPS = 32
@@ -75,16 +76,18 @@ class Judge:
         total, steps, questions = map(sum, zip(*self._ranks.gather(own), strict=True))
         return {"judge_reward": total / steps, "judge_questions": questions}
 
-    def snapshot(self) -> tuple[list[Any], dict[str, Tensor]]:
+    def snapshot(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         """As JSON values and tensors."""
         episodes = [(row, its.earlier, list(its.paid.items())) for row, its in self._episodes.items()]
-        return episodes, self._verdicts.snapshot()
+        state = {"episodes": episodes, "hand_verbs": sorted(self._verdicts.hand_verbs)}
+        return state, self._verdicts.snapshot()
 
-    def restore(self, episodes: Sequence[Any], tensors: Mapping[str, Tensor]) -> None:
+    def restore(self, state: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
         self._episodes = {
             row: _Episode([Step(*step) for step in earlier], {Step(*step): best for step, best in paid})
-            for row, earlier, paid in episodes
+            for row, earlier, paid in state["episodes"]
         }
+        self._verdicts.hand_verbs = set(state["hand_verbs"])
         self._verdicts.restore(tensors)
 
     def _steps(self, rollout: Rollout) -> Iterator[tuple[Segment, int, Step]]:
@@ -92,7 +95,7 @@ class Judge:
         if not rollout.segments:
             return
         spans = rollout.spans(rollout.segments)
-        # The policy is shown nothing after a termination, so the hand then counts as unchanged.
+        # No step follows a trajectory's last, as at a termination. The hand then counts as unchanged.
         columns = spans.steps["skill"], spans.steps["holding"].long(), spans.following["holding"].long()
         places = ((segment, offset) for segment in rollout.segments for offset in range(segment.length))
         for (segment, offset), (skill, *hand) in zip(places, to_host(torch.stack(columns, 1)), strict=True):

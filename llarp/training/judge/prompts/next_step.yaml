@@ -17,6 +17,5 @@ question: |-
   (hand empties) drop: the shed
 
   Task: {{ instruction }}
-  {% for done in changes[-1:] %}(hand {{ done.hand }}) {{ done.verb }}: the {{ done.argument }}
-  {% endfor %}(hand {{ step.hand }}){% if step.argument %} {{ step.verb }}: the{% endif %}
+  (hand {{ step.hand }}){% if step.argument %} {{ step.verb }}: the{% endif %}
 answer: "{{ step.argument or step.verb }}"
