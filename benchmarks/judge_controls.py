@@ -2,9 +2,10 @@
 
     python benchmarks/judge_controls.py [--seeds 1 2 3] [--set KEY=VALUE ...]
 
-At each update the controls pay what the judge did in the run of the same seed: spread evenly, or in its very
-amounts at random steps. The planner's dense reward is privileged. Every policy is scored on the same 200
-new episodes in new layouts. Intervals are 95%, over episodes and seeds. The settings were chosen on seed 0.
+At each update two controls pay what the judge did in the run of the same seed: spread evenly, or in its very
+amounts at random steps. Two more keep the judge's rules, and put something simple in its model's place.
+The planner's dense reward is privileged. Every policy is scored on the same 200 new episodes in new layouts.
+Intervals are 95%, over episodes and seeds. The settings were chosen on seed 0.
 """
 
 import argparse
@@ -25,6 +26,7 @@ import llarp
 from language_rearrangement.envs import RearrangementVectorEnv
 from llarp.envs.protocol import Array
 from llarp.evaluation.statistics import wilson_interval, with_seeds
+from llarp.training.judge.verdicts import Verdicts
 
 SUCCESS = 10.0
 EPISODES = 200
@@ -57,7 +59,15 @@ ROWS: dict[str, dict[str, object]] = {
     "none": {},
     "constant": {"algorithm": "constant"},
     "shuffled": {"algorithm": "shuffled"},
+    "every step alike": {"judge.model": "random:tiny", "judge.weight": 1.5},
+    "word match": {"judge.model": "random:tiny", "judge.weight": 1.5},
     "the planner's": {"task.reward": "paper"},
+}
+USUAL_VERDICT = 0.4
+"""About what the model gives a good step."""
+STAND_INS = {
+    "every step alike": lambda _, cases: [USUAL_VERDICT for _ in cases],
+    "word match": lambda _, cases: [USUAL_VERDICT * (c.step.argument in c.instruction) for c in cases],
 }
 
 
@@ -120,7 +130,8 @@ def main() -> None:
         for name, own in ROWS.items():
             began = time.process_time()
             changes = dict(word.split("=", 1) for word in given.set)
-            successes[name].append(success_of(TRAINING | own | changes | {"run.seed": seed}))
+            with patch.object(Verdicts, "of_the_model", STAND_INS.get(name, Verdicts.of_the_model)):
+                successes[name].append(success_of(TRAINING | own | changes | {"run.seed": seed}))
             print(
                 f"seed {seed}, {name}: {successes[name][-1]:.1%} in {time.process_time() - began:.0f} s",
                 flush=True,

@@ -76,8 +76,11 @@ class Labels:
     def area(self, scores: Array) -> str:
         return self.interval(lambda some: area_under_curve(scores[some], self.is_good[some]))
 
+    @np.errstate(invalid="ignore")
     def share(self, of: Array, among: Array) -> str:
-        return self.interval(lambda some: of[some][among[some]].mean()) if among.any() else "none"
+        """A resample that has none to count among is left out."""
+        both = of & among
+        return self.interval(lambda some: both[some].sum() / among[some].sum()) if among.any() else "none"
 
     def describe(self, verdicts: Array) -> dict[str, str]:
         is_paid = verdicts > LEAST_VERDICT

@@ -152,7 +152,23 @@ def test_an_offered_text_is_judged_by_its_words(asked):
 
 
 def test_a_local_verdict_is_the_probability_that_the_instruction_adds():
-    known = ["?", "Do", "something", ".", "ring", "pull", "rope", "bell", "gate", "door"]
+    known = [
+        "?",
+        "Do",
+        "something",
+        ".",
+        "ring",
+        "pull",
+        "the",
+        "bell",
+        "apple",
+        "sofa",
+        "go",
+        "to",
+        "a",
+        "red",
+        "move",
+    ]
     model, tokenizer = saved_llama("model", known)
     write_prompt("{{ instruction }} {{ step.verb }}", "{{ step.argument }}")
     verdicts = Verdicts(JudgeSettings(model="model", prompt="prompt.yaml"), "cpu", "fp32")

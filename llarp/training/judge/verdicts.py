@@ -50,10 +50,10 @@ class Verdicts:
         self.hand_verbs |= {case.step.verb for case in cases if case.step.changed_hand}
         is_judged_N = np.array([not case.step.has_failed(self.hand_verbs) for case in cases], bool)
         verdict_N = np.zeros(len(cases))
-        verdict_N[is_judged_N] = self._of_the_model(list(compress(cases, is_judged_N)))
+        verdict_N[is_judged_N] = self.of_the_model(list(compress(cases, is_judged_N)))
         return verdict_N
 
-    def _of_the_model(self, cases: Sequence[Case]) -> Array:
+    def of_the_model(self, cases: Sequence[Case]) -> Array:
         if not self._is_local:
             return self.probabilities(cases)
         without_instruction = [case._replace(instruction=NO_INSTRUCTION) for case in cases]
