@@ -230,7 +230,7 @@ def test_an_endpoint_that_fails_stops_the_run_and_the_message_names_the_judges_s
         ({"judge.prompt": "lost.yaml"}, None, "lost.yaml"),
         ({}, "{{ goal }}", "'goal' is undefined"),
         ({}, "{{ step", "no Jinja template"),
-        ({}, "{{ '' }}", "at least one word"),
+        ({}, "{{ '' }}", "the answer empty"),
     ],
 )
 def test_what_cannot_be_judged_is_refused_before_the_run_begins(llarp, settings, question, cause):

@@ -48,8 +48,8 @@ class EndpointAnswers:
 
 
 def _words(text: str) -> str:
-    """Each ends with a space, so that `yesterday` does not begin with `yes`."""
-    return "".join(f"{word} " for word in re.findall(r"[^\W_]+", text.lower()))
+    """Each ends with a space, so that `yesterday` does not begin with `yes`. Mere signs stay as they are."""
+    return "".join(f"{word} " for word in re.findall(r"[^\W_]+", text.lower())) or text.strip()
 
 
 @contextmanager

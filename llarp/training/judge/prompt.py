@@ -1,6 +1,5 @@
 """What the judge is told of a step, and the YAML file of Jinja templates that puts it into words."""
 
-import re
 from collections.abc import Container, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -65,8 +64,8 @@ class Prompt:
     def asked(self, case: Case) -> Asked:
         given = case._asdict()
         asked = Asked(*(self._templates.render(key, given).strip() for key in Asked._fields))
-        if not all(re.search(r"\w", text) for text in asked):
-            raise InputError(f"{self._name} must give both the question and the answer at least one word.")
+        if not all(asked):
+            raise InputError(f"{self._name} leaves the question or the answer empty. Give both a text.")
         return asked
 
 
