@@ -1,6 +1,8 @@
 """Training's steps a second, beside another checkout's. The two take turns, so both meet the same machine.
 
 python benchmarks/against_checkout.py FOLDER UPDATES "settings there" "settings here"
+
+A word in capitals, such as OMP_NUM_THREADS=1, is a variable of that side's environment.
 """
 
 import os
@@ -31,6 +33,18 @@ def take_turns(words: list[str]) -> None:
         llarp.train([*words, f"run.dir={folder}/run", "run.eval_episodes=0"], callbacks=[wait])
 
 
+def started(checkout: Path, settings: str) -> subprocess.Popen[str]:
+    words = shlex.split(settings)
+    variables = dict(word.split("=", 1) for word in words if word[0].isupper())
+    return subprocess.Popen(
+        [sys.executable, "-u", __file__, "--take-turns", *(word for word in words if not word[0].isupper())],
+        env=os.environ | variables | {"PYTHONPATH": str(checkout.absolute())},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+
+
 def next_turn(trainer: subprocess.Popen[str]) -> list[float]:
     """Its steps so far, and this update's seconds by the clock and in its own process."""
     assert trainer.stdout
@@ -38,17 +52,7 @@ def next_turn(trainer: subprocess.Popen[str]) -> list[float]:
 
 
 def main(other: Path, updates: int, words_there: str, words_here: str) -> None:
-    checkouts = {"there": (other, words_there), "here": (Path(__file__).parents[1], words_here)}
-    trainers = {
-        name: subprocess.Popen(
-            [sys.executable, "-u", __file__, "--take-turns", *shlex.split(words)],
-            env=os.environ | {"PYTHONPATH": str(folder.absolute())},
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-        )
-        for name, (folder, words) in checkouts.items()
-    }
+    trainers = {"there": started(other, words_there), "here": started(Path(__file__).parents[1], words_here)}
     turns = {name: [next_turn(trainer)] for name, trainer in trainers.items()}
     for _ in range(WARM_UP + updates - 1):
         for name, trainer in trainers.items():
