@@ -70,8 +70,8 @@ class Settings(FeatureSettings):
         yield from super().conflicts()
         if self.core == "lstm" or self.train_language:
             yield from self.needing(["replies"], "a frozen transformer, with or without LoRA")
-        if not (self.replies and self.whereabouts and self.head == "tied"):
-            yield from self.needing(["gives_way"], "policy.replies, policy.whereabouts and the tied decoder")
+        if not (self.replies and self.whereabouts):
+            yield from self.needing(["gives_way"], "policy.replies and policy.whereabouts")
         if self.head == "words":
             yield from self.needing(["replies"], "a decoder that does not spell its own answers")
 

@@ -46,7 +46,7 @@ def test_the_commands_settings_and_files_that_a_page_names_exist(page, monkeypat
     text = page.read_text("utf-8")
     if "kalm" not in COMMANDS and re.search("kalm|dicl|rememberer|guided_", text):
         pytest.skip("it speaks of llarp/methods, which has been deleted")
-    sections = "run|task|policy|ppo|habitat|agent|wandb|data|sac|memory|offline|grounding|test"
+    sections = "run|task|policy|ppo|habitat|agent|wandb|data|sac|memory|offline|grounding|test|judge"
     assert set(re.findall(rf"[` ]((?:{sections})\.\w+)[`=]", text)) <= KNOWN | OTHER_NAMES
     for name, words in re.findall(r"^(?:\w+=\S+ )?llarp (\w+)([^#\"\n]*)", text, re.M):
         # These need a module that an example writes, or TextWorld.
