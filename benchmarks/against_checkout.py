@@ -63,9 +63,7 @@ def main(other: Path, updates: int, words_there: str, words_here: str) -> None:
         trainers[name].communicate()
         steps = its[-1][0] - its[WARM_UP - 1][0]
         speeds[name], by_cpu = (steps / sum(turn[clock] for turn in its[WARM_UP:]) for clock in (1, 2))
-        print(
-            f"{name}: {speeds[name]:.0f} steps a second, and {by_cpu:.0f} for each of the trainer's CPU seconds"
-        )
+        print(f"{name}: {speeds[name]:.0f} steps a second, and {by_cpu:.0f} for each second of its process")
     print(f"Here is {speeds['here'] / speeds['there']:.2f} times as fast.")
 
 

@@ -57,7 +57,7 @@ def append_steps(
     """Add a step to the trajectory of each row of `previous_skills`, and return those steps."""
     rows = list(previous_skills)
     device = features.device
-    holding_N = np.array(observation["holding"], bool)[rows]
+    holding_N = np.array([observation["holding"][row] for row in rows], bool)
     has_skills = policy.interface.has_skills
     numbers = [-1 if skill is None else skill if has_skills else 0 for skill in previous_skills.values()]
     previous_N = np.array(numbers, np.int64)

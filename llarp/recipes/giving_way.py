@@ -8,6 +8,7 @@ Each pair that the policy has carried out is struck out. The tied decoder gets w
 
 So after `pick pear` and `place sofa`, a model that was sure of the sofa turns to another thing, and one that
 was not takes the pear to its next place. The places are the arguments of the verb that emptied the hand.
+Without a reply, they are all equally likely.
 
 A second guess is a poor one, so it also goes by where things usually belong. With n(place) the episodes of
 training that have ended there with a full hand, a thing that has been left before gets
@@ -33,7 +34,7 @@ from llarp.policy.steps import Steps
 from llarp.recipes import reply
 from llarp.recipes.hand import filled_by
 from llarp.recipes.settings import Settings
-from llarp.recipes.whereabouts import LEFT_THERE
+from llarp.recipes.whereabouts import LEFT_THERE, Whereabouts
 
 UNTRIED = "untried_share"
 """The column NA: of the places that the reply gives the thing which this skill takes."""
@@ -49,6 +50,9 @@ class GivingWay(Feature):
     def __init__(self, policy: PolicyDescription, settings: Settings) -> None:
         super().__init__()
         self.settings = settings.giving_way
+        self._has_reply = settings.replies
+        self._whereabouts = None if settings.whereabouts else Whereabouts(policy, settings)
+        """It keeps that record itself, if the policy does not."""
         self.verbs = policy.verbs
         names = [name for _, name in policy.skills]
         self._naming = Naming(policy.language, names)
@@ -63,7 +67,8 @@ class GivingWay(Feature):
         untried_NA = carried(spans, UNTRIED, torch.ones_like(self.endings_A))
         if spans.start_B.any():
             untried_NA = untried_NA - self._just_tried(spans)
-        return {UNTRIED: untried_NA, _FILLER: to_device(np.array(fillers), untried_NA.device)}
+        record = self._whereabouts.observe(spans) if self._whereabouts else {}
+        return record | {UNTRIED: untried_NA, _FILLER: to_device(np.array(fillers), untried_NA.device)}
 
     def name_logits(self, logits_N2A: Tensor, naming: Naming, steps: Steps) -> Tensor:
         settings = self.settings
@@ -80,7 +85,7 @@ class GivingWay(Feature):
         ends_N = steps["terminated"] * steps["valid"] * steps["holding"]
         new_A = torch.zeros_like(self.endings_A).index_add_(0, self.place_A[steps["skill"]], ends_N)
         ranks.all_reduce(new_A)
-        self.endings_A += new_A
+        self.endings_A.add_(new_A)
         return {}
 
     def _just_tried(self, spans: Spans) -> Tensor:
@@ -90,10 +95,15 @@ class GivingWay(Feature):
         has_let_go_N = before["holding"] & ~spans.steps["holding"]
         is_thing_NA = before[_FILLER][:, None] == torch.arange(skills, device=has_let_go_N.device)
         is_new_place_NA = last_skill(spans.steps, skills) & ~before[LEFT_THERE]
-
-        # With a full hand, one line has all of the weight.
-        line_NK1 = before[reply.LOG_WEIGHT][:, 1, :, None].exp()
-        first_NA, last_NA = self._naming((line_NK1 * before[reply.HIDDEN][:, 1]).sum(dim=1)).unbind(1)
-        logits_NA = first_NA + log_softmax_within(self.same_first_token_A, last_NA)
-        share_N = (log_softmax_within(self.verbs.verb_A, logits_NA).exp() * is_new_place_NA).sum(dim=1)
+        share_N = (self._place_shares(before) * is_new_place_NA).sum(dim=1)
         return is_thing_NA * (share_N * has_let_go_N)[:, None]
+
+    def _place_shares(self, steps: Steps) -> Tensor:
+        """NA: P(place | the thing in the hand), among the skills of each verb."""
+        logits_NA = torch.zeros_like(steps[UNTRIED])
+        if self._has_reply:
+            # With a full hand, one line has all of the weight.
+            line_NK1 = steps[reply.LOG_WEIGHT][:, 1, :, None].exp()
+            first_NA, last_NA = self._naming((line_NK1 * steps[reply.HIDDEN][:, 1]).sum(dim=1)).unbind(1)
+            logits_NA = first_NA + log_softmax_within(self.same_first_token_A, last_NA)
+        return log_softmax_within(self.verbs.verb_A, logits_NA).exp()

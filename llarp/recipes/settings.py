@@ -48,7 +48,7 @@ class Settings(FeatureSettings):
     replies: bool = setting(False, "the language model first spells out its own answer to the prompt")
     reply: ReplySettings = field(default_factory=ReplySettings)
     whereabouts: bool = setting(False, "show it what it has put down, and where")
-    gives_way: bool = setting(False, "strike out each thing and place of the reply that it has tried")
+    gives_way: bool = setting(False, "strike out each pair of a thing and a place that it has tried")
     giving_way: GivingWaySettings = field(default_factory=GivingWaySettings)
     tied: TiedRecipeSettings = field(default_factory=TiedRecipeSettings)
 
@@ -70,8 +70,6 @@ class Settings(FeatureSettings):
         yield from super().conflicts()
         if self.core == "lstm" or self.train_language:
             yield from self.needing(["replies"], "a frozen transformer, with or without LoRA")
-        if not (self.replies and self.whereabouts):
-            yield from self.needing(["gives_way"], "policy.replies and policy.whereabouts")
         if self.head == "words":
             yield from self.needing(["replies"], "a decoder that does not spell its own answers")
 
@@ -80,4 +78,4 @@ class Settings(FeatureSettings):
         if not names_of(skills):
             yield from self.needing(["replies"], "skills that have arguments")
         if not interface.has_skills:
-            yield from self.needing(["whereabouts"], "a fixed list of actions")
+            yield from self.needing(["whereabouts", "gives_way"], "a fixed list of actions")

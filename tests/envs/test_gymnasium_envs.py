@@ -35,7 +35,7 @@ gymnasium.register("Lamp-v0", Lamp, disable_env_checker=True)
 
 
 def test_a_policy_learns_a_task_that_needs_both_the_image_and_the_text(llarp, tmp_path):
-    quick = "ppo.num_envs=32", "ppo.rollout_steps=8", "ppo.learning_rate=3e-3", "ppo.reward_scale=1"
+    quick = "ppo.num_envs=32", "ppo.rollout_steps=4", "ppo.learning_rate=3e-3", "ppo.reward_scale=1"
     assert llarp(*TINY, "env=Lamp-v0", "run.total_steps=7000", *quick)[0] == 0
     scores = []
     for agent in (["policy=run"], ["policy=random", "env=Lamp-v0"]):

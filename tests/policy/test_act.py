@@ -68,7 +68,8 @@ class Heard(gymnasium.Wrapper):
     def step(self, action):
         assert isinstance(action, str) or self.action_space.contains(action)
         self.actions_so_far.append(action)
-        self.heard[self.its_seed] = self.actions_so_far
+        # Random play comes later, on the same seeds.
+        self.heard.setdefault(self.its_seed, self.actions_so_far)
         return self.env.step(action)
 
 
@@ -129,6 +130,7 @@ def test_it_gives_the_environment_what_an_evaluation_gave_it(register, make, set
     register(lambda: Heard(make(), heard))
     policy = saved(**settings)
     for greedy in (False, True):
+        heard.clear()
         package.evaluate(policy, QUIET, env="Mine-v0", count=3, num_envs=1, greedy=greedy)
         for record in records():
             actions, rewards = play(policy, make(), seed_of(record), greedy)
@@ -214,7 +216,7 @@ def test_wrap_holds_the_statistics_that_training_has_reached_by_then(tmp_path):
 
     seen, expected = [], []
     gymnasium.register("Normalised-v0", make)
-    short = ["run.total_steps=12", "ppo.num_envs=2", "ppo.rollout_steps=4", "run.eval_episodes=0"]
+    short = ["run.total_steps=24", "ppo.num_envs=2", "ppo.rollout_steps=4", "run.eval_episodes=0"]
     package.train(["preset=smoke", "env=Normalised-v0", f"run.dir={tmp_path}", *short], [compare])
     assert np.ptp(expected) > 1e-3
     np.testing.assert_allclose(seen, expected, rtol=1e-5)

@@ -1,14 +1,12 @@
 """A reading that was carried out, and did not end the episode, gives way to the next."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 from helpers import SKILL
 from tiny import (
-    SMOKE,
     assert_learning_sees_what_acting_saw,
     collector_of,
     newest,
@@ -20,7 +18,7 @@ from tiny import (
 from torch.testing import assert_close
 
 from language_rearrangement import SKILLS
-from llarp import Actor, InputError, Policy
+from llarp import Actor, Policy
 from llarp.common.ranks import Ranks
 from llarp.policy.decoders.tied import NAME_LOGITS
 from llarp.recipes.giving_way import UNTRIED
@@ -109,6 +107,8 @@ def test_learning_sees_what_acting_saw():
     assert_learning_sees_what_acting_saw(policy, rollouts(env, policy)(12))
 
 
-def test_it_is_refused_without_the_reply():
-    with pytest.raises(InputError, match=r"needs policy\.replies.*Set policy\.gives_way=false"):
-        replace(SMOKE.policy, **GIVES_WAY | {"replies": False}).check()
+def test_without_a_reply_or_whereabouts_every_place_has_an_equal_share():
+    policy = tiny_policy(tiny_env(1), head="tied", gives_way=True)
+    *_, (steps, _) = play(policy, *["pick apple", "place sofa"] * 2, "pick apple", "place sink")
+    places = sum(skill.verb == "place" for skill in SKILLS)
+    assert_close(steps[UNTRIED][0, SKILL["pick apple"]].item(), 1 - 2 / places)

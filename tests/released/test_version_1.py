@@ -38,6 +38,7 @@ def test_episodes_read_the_same(name):
     assert numbers_rounded(stored_v1.described(read_episodes(V1 / name))) == numbers_rounded(then)
 
 
+@pytest.mark.usefixtures("as_released")
 def test_a_run_on_a_wrapped_benchmark_keeps_its_numbered_skills_and_goes_on(llarp, tmp_path):
     gymnasium.register(
         "Limited-v0", lambda: TimeLimit(gymnasium.make("LanguageRearrangement-v0", image_size=32), 9)

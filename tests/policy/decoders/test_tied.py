@@ -179,7 +179,7 @@ def test_more_verbs_than_the_bound_share_the_mean_of_their_sightings():
 class Shelves:
     """Taking a colour works if its square is there, which then goes. The last colour never is."""
 
-    num_envs, time = 32, 0
+    num_envs = 32
 
     def __init__(self, seed):
         self.rng = np.random.default_rng(seed)
@@ -199,12 +199,14 @@ class Shelves:
         return {"image": self.images.copy(), "instruction": ["take"] * 32, "holding": np.zeros(32)}
 
     def step(self, skills):
-        self.time += 1
-        acts, valid = np.full(32, self.time % 2 == 1), np.pad(self.there, ((0, 0), (0, 1)))[range(32), skills]
+        acts, valid = np.full(32, True), np.pad(self.there, ((0, 0), (0, 1)))[range(32), skills]
         for row in np.flatnonzero(valid):
             self.images[row, ..., skills[row]] = 0
         info = {"valid": valid, "success": valid, "family": ["shelf"] * 32}
-        return self.seen() if acts[0] else self.reset()[0], np.zeros(32), acts & False, acts, info
+        return self.seen(), np.zeros(32), ~acts, acts, info
+
+    def restart(self):
+        return self.reset()[0]
 
 
 def test_validity_is_learned_from_the_policys_own_tries_and_an_unknown_skill_gets_its_verbs_chance():
@@ -213,7 +215,7 @@ def test_validity_is_learned_from_the_policys_own_tries_and_an_unknown_skill_get
         Shelves(1),
     )
     learner = Learner(
-        train_settings(RUN | {"ppo.rollout_steps": 4, "ppo.anneal": False}), policy, [Shelves(0)], Ranks()
+        train_settings(RUN | {"ppo.rollout_steps": 2, "ppo.anneal": False}), policy, [Shelves(0)], Ranks()
     )
     learner.begin()
     first, *_, last = (learner.iterate()["validity_loss"] for _ in range(25))
@@ -255,7 +257,7 @@ def test_arrangements_give_new_scenes_for_the_instructions_of_the_pool(monkeypat
 class Signs:
     """A frame has a square of each colour. A step is rewarded if cell 5 has the named one."""
 
-    num_envs, time, colours = 32, 0, ("red", "green", "blue")
+    num_envs, colours = 32, ("red", "green", "blue")
 
     def __init__(self, seed):
         self.rng, self.metadata = np.random.default_rng(seed), {"skills": [("touch", "")]}
@@ -273,17 +275,19 @@ class Signs:
         }, {}
 
     def step(self, skills):
-        self.time += 1
-        ended = np.full(32, self.time % 2 == 1)
-        rewarded = ended & (self.cells[range(32), self.asked] == 5)
+        ended = np.full(32, True)
+        rewarded = self.cells[range(32), self.asked] == 5
         info = {"valid": ended, "success": rewarded, "family": ["sign"] * 32}
-        return self.reset()[0], rewarded.astype(float), ended, ended & False, info
+        return {}, rewarded.astype(float), ended, ~ended, info
+
+    def restart(self):
+        return self.reset()[0]
 
 
 def test_relevance_learned_from_rewards_in_one_place_marks_the_named_colour_in_another():
     policy, env = tiny_policy(Signs(0), shaken=False, head="tied", relevance=True), Signs(1)
     learner = Learner(
-        train_settings(RUN | {"ppo.rollout_steps": 4, "ppo.anneal": False}), policy, [Signs(0)], Ranks()
+        train_settings(RUN | {"ppo.rollout_steps": 2, "ppo.anneal": False}), policy, [Signs(0)], Ranks()
     )
     learner.begin()
     for _ in range(12):
@@ -358,7 +362,7 @@ def test_prefilling_ahead_fills_the_cache_unless_the_pool_is_far_larger(count, e
     (one,) = language.prefill(["Bring thing 100 to me."])
     language.cache.max_bytes = 300 * (one.nbytes + 1024)
     language.prefill_ahead(f"Bring thing {100 + number} to me." for number in range(count))
-    assert len(language.snapshot()) in expected
+    assert len(language.cache.items()) in expected
 
 
 @pytest.mark.parametrize(("step_layers", "reads"), [(1, True), (None, False)])
