@@ -25,4 +25,5 @@ ppo:
   gamma: 0.9
   gae_lambda: 0.8
   entropy_weight: 0.01
+  verb_entropy_weight: 0
   reward_scale: 1

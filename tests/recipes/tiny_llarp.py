@@ -14,5 +14,5 @@ LLARP = (
     *("policy.validity=true", "policy.history_counts=false"),
     *("policy.gives_way=false", "policy.tied.left_discount=2", "policy.reply.least_weight=0.1"),
     *("ppo.epochs=1", "ppo.learning_rate=1e-3", "ppo.self_imitation_weight=0", "ppo.entropy_weight=0.05"),
-    *("ppo.num_envs=8", "ppo.rollout_steps=16", "ppo.minibatches=2"),
+    *("ppo.num_envs=8", "ppo.rollout_steps=16", "ppo.minibatches=2", "ppo.verb_entropy_weight=0"),
 )

@@ -47,6 +47,7 @@ SHORTER_AND_WITHOUT_VALIDITY = IDLE_ELSEWHERE | {
     "ppo.learning_rate": 3e-3,
     "ppo.self_imitation_weight": 1,
     "ppo.entropy_weight": 0.02,
+    "ppo.verb_entropy_weight": 0.05,
 }
 TWO_GROUPS = {"device": "cuda", "ppo.env_groups": 2, "habitat.workers": 9}
 TODAY = {

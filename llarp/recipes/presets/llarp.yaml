@@ -50,4 +50,5 @@ ppo:
   learning_rate: 3.0e-3
   self_imitation_weight: 1
   entropy_weight: 0.02
-  verb_entropy_weight: 0
+  # Without it, one seed in three stops trying a rare verb before it has learned when that pays.
+  verb_entropy_weight: 0.05

@@ -26,3 +26,4 @@ ppo:
   learning_rate: 1.0e-3
   self_imitation_weight: 0
   entropy_weight: 0.05
+  verb_entropy_weight: 0
