@@ -3,8 +3,8 @@
 headline:
   rows:
   - name: '`llarp` in Habitat'
-    folders: llarp-official
-    command: llarp train run.eval_episodes=0; llarp eval policy=runs/llarp world=habitat episodes=data/datasets
+    folders: llarp-in-habitat-?
+    command: llarp train run.seed=SEED run.eval_episodes=0; llarp eval policy=runs/llarp world=habitat episodes=data/datasets
   - name: '`llarp_mlp` in Habitat'
     folders: llarp_mlp_habitat
     command: llarp train preset=llarp_mlp policy.blind=true run.eval_episodes=0; llarp train config=examples/llarp_mlp_habitat.yaml
@@ -18,8 +18,9 @@ headline:
     command: llarp train
 ablations:
   splits:
-  - mean of the five
+  - total
   - train
+  - referring_expressions
   - spatial_relationships
   - multiple_rearrangements
   # Each is: llarp train SETTINGS run.eval_episodes=0 run.dir=RUN; llarp eval policy=RUN world=habitat episodes=data/datasets
@@ -28,43 +29,28 @@ ablations:
     folders: llarp-in-habitat-?
     curve: llarp
     settings: run.seed=SEED
-  - name: with 8-bit prefill
-    folders: llarp_int8-in-habitat
-    settings: policy.int8_prefill=true
   - name: without trust
     folders: without-trust
     settings: policy.trust=false
-  - name: without the visual token
-    folders: without-token
-    settings: policy.adapter=none
-  - name: with a 1.7B model
-    folders: llarp_long-in-habitat
-    settings: config=examples/llarp_long.yaml
   - name: '**Blind**'
     folders: llarp_blind-in-habitat-0
     curve: blind
     settings: policy.blind=true
+  - name: and without giving way
+    folders: without-giving-way
+    settings: policy.blind=true policy.gives_way=false
   - name: and without whereabouts
     folders: without-whereabouts
     settings: policy.blind=true policy.whereabouts=false
-  - name: and without validity
-    folders: without-validity
-    settings: policy.blind=true policy.validity=false
-  - name: and without validity or history
+  - name: and without history
     folders: without-history
-    settings: policy.blind=true policy.validity=false policy.history=false
+    settings: policy.blind=true policy.history=false
   - name: and without the reply
     folders: without-reply
     settings: policy.blind=true policy.replies=false
-  - name: and without the examples
-    folders: without-preamble
-    settings: policy.blind=true policy.preamble=null
   - name: and with the flat decoder
     folders: without-flat
     settings: policy.blind=true policy.head=flat
-  - name: and with an LSTM
-    folders: without-lstm
-    settings: policy.blind=true policy.core=lstm policy.step_layers=null policy.preamble=null policy.replies=false
 harder:
   splits:
   - train

@@ -17,14 +17,6 @@ from llarp.evaluation.results import read_summary
 
 DOCS = Path(__file__).parents[1]
 PAPER_EFFICIENCY = "0.82"
-FIVE = (
-    "spatial_relationships",
-    "irrelevant_text",
-    "multiple_rearrangements",
-    "multiple_objects",
-    "conditional_instructions",
-)
-"""The generalisation splits that the ablations play."""
 
 
 def compared(row: dict[str, Any]) -> dict[str, Any]:
@@ -39,13 +31,7 @@ def compared(row: dict[str, Any]) -> dict[str, Any]:
     return method | {"steps": f"{steps / 1000:,.0f}k" if steps else "", "precision": precision}
 
 
-def mean_of_five(method: dict[str, Any]) -> str:
-    return f"{fmean(100 * method['scores'][split]['success'] for split in FIVE):.1f}"
-
-
 def success(method: dict[str, Any], split: str) -> str:
-    if split == "mean of the five":
-        return mean_of_five(method)
     if split not in method["scores"]:
         return ""
     score = method["scores"][split]

@@ -97,7 +97,7 @@ class _Clock:
             yield
         finally:
             spent = time.thread_time() - began
-            self.seconds[phase] += spent - self._thread.within  # type: ignore[assignment]
+            self.seconds[phase] += spent - self._thread.within
             self._thread.within = outer + spent
 
 

@@ -150,8 +150,8 @@ def _mean_colours(pixels: Tensor, side: int) -> Tensor:
     """NHWC. A CPU is slow to pool three channels, so it takes whole rows where it can."""
     if pixels.shape[-1] % side:
         return adaptive_avg_pool2d(pixels, side).permute(0, 2, 3, 1)
-    rows_NHWC: Tensor = pixels.permute(0, 2, 3, 1).unflatten(1, (side, -1)).float().mean(dim=2)
-    return rows_NHWC.unflatten(2, (side, -1)).mean(dim=3).to(pixels.dtype)
+    rows_NHWC = pixels.permute(0, 2, 3, 1).unflatten(1, (side, -1)).float().mean(dim=2)
+    return torch.unflatten(rows_NHWC, 2, (side, -1)).mean(dim=3).to(pixels.dtype)
 
 
 def _asinh(x: Tensor) -> Tensor:
