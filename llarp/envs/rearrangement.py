@@ -59,11 +59,9 @@ def training_envs(
     world: World | None = None,
     findings: Findings | None = None,
 ) -> Iterator[Env]:
-    """One rank's environments, in `ppo.env_groups` batches. The first borrows the simulators of `world`."""
+    """One rank's environments, in at most `ppo.env_groups` batches. The first draws in `world`."""
     rows = settings.ppo.num_envs
-    groups = settings.ppo.env_groups
-    if groups > rows:
-        raise InputError(f"ppo.env_groups is {groups}, but there are only ppo.num_envs={rows}.")
+    groups = min(settings.ppo.env_groups, rows)
     workers = -(-_worker_count(settings, findings or Findings()) // groups)
     group_size = _group_size(settings)
     reward = (

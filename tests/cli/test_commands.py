@@ -115,7 +115,6 @@ def test_a_policy_trained_with_the_stop_skill_is_evaluated_with_it(llarp, tmp_pa
         ([*QUICK, "policy.language=./nowhere/at/all"], "cannot load the language model './nowhere/at/all'"),
         ([*QUICK, "policy.language=random:huge"], "unknown random language model"),
         ([*QUICK, "policy.language=random:1x30x8x4x2"], "must be a multiple"),
-        ([*QUICK, "ppo.env_groups=9"], "only ppo.num_envs=8"),
         ([*QUICK, "episodes=."], "its other files are for evaluation"),
         ([*QUICK, f"config={os.devnull}"], "holds no settings"),
         ([*QUICK, "device=tpu"], "device must be"),

@@ -14,6 +14,9 @@ from processes import SMOKE, metrics, weights
 from tiny import FEATURED, tiny_env
 
 import llarp as package
+from language_rearrangement import training_episodes
+from llarp.config.parsing import train_settings
+from llarp.envs.rearrangement import training_envs
 from llarp.envs.workers import Workers
 from llarp_base.errors import InputError, RunError
 
@@ -90,3 +93,9 @@ def test_a_signal_to_the_whole_job_still_saves_and_an_error_in_a_worker_keeps_it
     assert Path("run/checkpoints/update-00000001.safetensors").exists()
     package.register_reward("unwell", lambda **_: float("inf"))
     assert "the reward 'unwell' gave inf" in llarp(*TRAIN, "run.dir=other", "task.reward=unwell")[1]
+
+
+@pytest.mark.parametrize(("rows", "sizes"), [(1, [1]), (3, [2, 1])])
+def test_there_are_never_more_groups_than_environments(rows, sizes):
+    settings = train_settings(["preset=smoke", "ppo.env_groups=2", f"ppo.num_envs={rows}"])
+    assert [env.num_envs for env in training_envs(settings, training_episodes(5))] == sizes

@@ -65,13 +65,13 @@ with joined("cpu", timeout=120) as ranks:
         steps_taken.append(0)
         records.append({key: value for key, value in learner.iterate().items() if "second" not in key})
 
-    # With one row and one step, a rank has no steps while it restarts, and the ranks restart at other times.
+    # With one row and one step, the ranks' episodes time out at other updates.
     single = dataclasses.replace(SMOKE, ppo=dataclasses.replace(SMOKE.ppo, rollout_steps=1))
     policies = [policy, tiny_policy(env, **TIED, trust=True, background=True)]
     for each in policies:
         learner = Learner(single, each, [tiny_env(1, max_steps=1 + ranks.rank)], ranks)
         learner.begin()
-        assert [learner.iterate()["steps"] for _ in range(3)] == [2, 3, 4]
+        assert [learner.iterate()["steps"] for _ in range(3)] == [2, 4, 6]
 
     # Muon on unlike processors: only one of them multiplies in bf16.
     fast = {"optimiser": "muon", "prior_weight": 1, "normalise_returns": True, "rollout_steps": 2}
@@ -105,7 +105,7 @@ with joined("cpu", timeout=120) as ranks:
     learner.begin()
     assert learner.iterate()["steps"] == policies[-1].step_embeddings.vector.count
 
-    # Each rank's judge has its own episodes and answers, and one rank often has no steps to judge.
+    # Each rank's judge has its own episodes and answers.
     judged = dataclasses.replace(single, judge=JudgeSettings(model="random:tiny"))
     learners = [
         Learner(judged, tiny_policy(env), [tiny_env(1, max_steps=2 + ranks.rank)], ranks) for _ in range(2)
