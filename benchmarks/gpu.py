@@ -139,7 +139,9 @@ def compared(found: dict[str, Any]) -> dict[str, Any]:
         return {"outcome": "failed", "figures": None}
     thirds = {name: success_by_third(curve) for name, curve in curves.items()}
     are_alike = all(abs(one - other) <= _MOST_APART for one, other in zip(*thirds.values(), strict=True))
-    has_learned = thirds["learning"][-1] > (curves["learning"][0]["success"] or 0) + _MOST_APART
+    # Early on, only the episodes that were won have ended. So it must also end more of them than at first.
+    first, *_, last = (update["episodes"] for update in curves["learning"])
+    has_learned = thirds["learning"][-1] > 1 - _MOST_APART and last > 2 * first
     return {"outcome": "ok" if are_alike and has_learned else "failed", "figures": thirds}
 
 
