@@ -6,8 +6,9 @@ Markers such as <|im_start|> are special tokens in the preamble and the prompt. 
 which comes from an environment or its user, they are plain text.
 """
 
+import operator
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import takewhile
 from typing import Any, NamedTuple
@@ -102,8 +103,7 @@ class Prompt:
         self.shared = self._preamble_tokens
         # The preamble's last characters may share a token with what follows, as a space does with a word.
         for probe in _PROBES:
-            pairs = zip(self.shared, self._joined(probe), strict=False)
-            self.shared = [token for token, _ in takewhile(lambda pair: pair[0] == pair[1], pairs)]
+            self.shared = self.shared[: common_start(self.shared, self._joined(probe))]
 
     def tokens(self, instruction: str) -> list[int]:
         """Those after `shared`."""
@@ -159,3 +159,8 @@ class Prompt:
                     f"{'start' if repeats_start else 'end'}, so the model would read it twice. Leave it out "
                     "there, in policy.preamble or policy.prompt."
                 )
+
+
+def common_start(one: Sequence[int], other: Sequence[int]) -> int:
+    """How many tokens both begin with."""
+    return sum(takewhile(bool, map(operator.eq, one, other)))

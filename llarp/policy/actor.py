@@ -2,11 +2,10 @@
 
 import copy
 import io
-import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import accumulate, takewhile
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +16,7 @@ from torch import Tensor
 from llarp.common.devices import start_to_device, to_device
 from llarp.envs.protocol import Action, Array
 from llarp.models.attention import Integers, KVCache
+from llarp.models.tokens import common_start
 from llarp.policy.decoders.base import Decision
 from llarp.policy.decoders.words import WordsDecoder
 from llarp.policy.extension import Extension
@@ -176,7 +176,7 @@ class Actor:
         observation: Mapping[str, Any],
         previous_skills: Mapping[int, Action | None],
         features: Callable[[], Tensor],
-        training_seeds: Sequence[int] | None = None,
+        training_seeds: Sequence[int] | None,
     ) -> tuple[Spans, list[int]]:
         """Returns the new steps, and the rows whose trajectories are new."""
         policy = self.policy
@@ -220,7 +220,7 @@ class Actor:
             return []
         answer = self.policy.layout.answer(self.trajectories[row].lines[held - 1])
         # The skill that was taken need not be the one that was spelled.
-        kept = len(list(takewhile(bool, map(operator.eq, written, answer))))
+        kept = common_start(written, answer)
         self._cache.lengths[row] -= len(written) - kept
         return answer[kept:]
 

@@ -7,7 +7,6 @@
 Shapes: A skills, S of them that pass a fork.
 """
 
-import operator
 from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -16,6 +15,7 @@ import numpy as np
 
 from llarp.envs.protocol import Array
 from llarp.models.attention import Integers
+from llarp.models.tokens import common_start
 
 Tokens = tuple[int, ...]
 
@@ -86,7 +86,7 @@ class Spellings:
             return None
         spelled = [self.tokens[skill] or () for skill in skill_S.tolist()]
         # What the first and the last in the alphabet begin with, all do.
-        depth = list(map(operator.eq, min(spelled), max(spelled))).index(False)
+        depth = common_start(min(spelled), max(spelled))
         next_tokens = [spelling[depth] for spelling in spelled]
         branches = {token: branch for branch, token in enumerate(dict.fromkeys(next_tokens))}
         branch_S = np.array([branches[token] for token in next_tokens])

@@ -17,9 +17,7 @@ Shapes: B instructions, R of them that go on, K lines, D model width, M names.
 """
 
 import math
-import operator
 from collections.abc import Sequence
-from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +26,7 @@ from torch import Tensor
 
 from llarp.common.devices import to_device, to_host
 from llarp.models.attention import Integers, KVCache
+from llarp.models.tokens import common_start
 from llarp.policy.decoders.groups import log_softmax_within, numbered
 from llarp.policy.decoders.naming import Naming
 from llarp.policy.language import Language
@@ -63,7 +62,7 @@ class Replier:
         self._held_lines = [encode(settings.held_line.replace(ARGUMENT, name)) or [0] for name in names]
         self._empty_lines = [encode(settings.empty_line.replace(ARGUMENT, name)) or [0] for name in names]
         lines = zip(self._held_lines, self._empty_lines, strict=True)
-        self._in_common = [sum(takewhile(bool, map(operator.eq, held[:-1], empty))) for held, empty in lines]
+        self._in_common = [common_start(held[:-1], empty) for held, empty in lines]
         """How many first tokens of a held line are read only once, with its empty line."""
         self._endings = [encode(before + name) or [0] for name in names]
         self._going_on = encode(after) or [0]

@@ -92,8 +92,6 @@ class Judge:
 
     def _steps(self, rollout: Rollout) -> Iterator[tuple[Segment, int, Step]]:
         """Each with its time. Those of one row come in order."""
-        if not rollout.segments:
-            return
         spans = rollout.spans(rollout.segments)
         # No step follows a trajectory's last, as at a termination. The hand then counts as unchanged.
         columns = spans.steps["skill"], spans.steps["holding"].long(), spans.following["holding"].long()
